@@ -1,0 +1,1 @@
+"""Turn perf samples into call stacks, for any architecture on any host."""

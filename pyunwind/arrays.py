@@ -1,0 +1,43 @@
+"""NumPy helpers for words in raw buffers and for rows of uneven length."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from mmap import mmap
+
+    from numpy.typing import NDArray
+
+    Buffer = bytes | bytearray | memoryview | mmap
+    Ints = NDArray[Any]
+    Flags = NDArray[np.bool_]
+
+ByteOrder = Literal["little", "big"]
+STRUCT_ORDER = {"little": "<", "big": ">"}
+
+
+def word_view(data: Buffer, kind: str, byte_order: ByteOrder) -> Ints:
+    """View `data` so that item i is the word (of NumPy `kind`, such as "i8") starting at byte i.
+
+    Index it with `view[positions]`: `take` would first copy the whole view.
+    """
+    dtype = np.dtype(STRUCT_ORDER[byte_order] + kind)
+    return np.ndarray((max(len(data) - dtype.itemsize + 1, 0),), dtype, data, strides=(1,))
+
+
+def row_bounds(lengths: Ints) -> Ints:
+    """Return `bounds` such that row i of a flat array is `flat[bounds[i] : bounds[i + 1]]`."""
+    bounds = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=bounds[1:])
+    return bounds
+
+
+def runs(starts: Ints, lengths: Ints, step: int = 1) -> Ints:
+    """Concatenate `range(start, start + length * step, step)` for each start and length."""
+    bounds = row_bounds(lengths)
+    items: Ints = np.repeat(starts - bounds[:-1] * step, lengths)
+    items += np.arange(0, bounds[-1] * step, step)
+    return items

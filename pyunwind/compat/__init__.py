@@ -1,0 +1,1 @@
+"""The interfaces that existing perf scripts expect."""

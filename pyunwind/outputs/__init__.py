@@ -1,0 +1,1 @@
+"""What is made of named stacks: text, folded stacks, flame graphs, reports and pprof."""

@@ -1,0 +1,1 @@
+"""Reading and writing perf.data, and following processes through it."""

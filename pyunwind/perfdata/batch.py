@@ -1,0 +1,48 @@
+"""What the reader hands on: many samples at once, as columns over the recording's own bytes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pyunwind.arrays import Buffer, Ints
+    from pyunwind.binary.mappings import Mappings
+
+
+@dataclass
+class Batch:
+    """Samples in time order. Each column is int64 with an item per sample; addresses wrap to negative.
+
+    A column named `*_at` holds positions in `data`, which is valid until the next batch is asked for.
+    """
+
+    data: Buffer
+    record_at: Ints
+    event: Ints
+    """Indices into the recording's events."""
+    pid: Ints
+    """Like `tid` and `cpu`, -1 if it was not recorded."""
+    tid: Ints
+    cpu: Ints
+    time: Ints
+    period: Ints
+    ip: Ints
+    cpumode: Ints
+    chain: Ints
+    """All recorded callchains in a row, with their context markers and their deferred parts."""
+    chain_length: Ints
+    abi: Ints
+    """0 where there are no user registers, 1 for a 32-bit process and 2 for a 64-bit one."""
+    registers_at: Ints
+    stack_at: Ints
+    stack_size: Ints
+    """The valid part of the dump."""
+    comm: Ints
+    """Indices into `comms`."""
+    comms: list[str]
+    space: Ints
+    """Indices into `spaces`."""
+    spaces: list[Mappings]
+    """Unchanged from here on. A process keeps its object from batch to batch until its code changes."""
+    kernel: Mappings

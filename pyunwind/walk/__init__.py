@@ -1,0 +1,1 @@
+"""Walking stacks: one sample frame by frame, or many at once by replaying rules."""
