@@ -63,6 +63,10 @@ class Arch:
     def word_mask(self) -> int:
         return (1 << 8 * self.word_size) - 1
 
+    def perf_pc_in(self, mask: int) -> int:
+        """Return perf's index of the pc in a sample that has the registers of `mask`."""
+        return self.perf_pc
+
     def address_mask(self, highest_code_address: int) -> int:
         """Return the bits of a return address that are not a signature."""
         fitting = (width for width in self.address_widths if highest_code_address >> width == 0)

@@ -1,0 +1,21 @@
+"""64-bit RISC-V. psABI: https://github.com/riscv-non-isa/riscv-elf-psabi-doc"""
+
+from pyunwind.arch.base import Arch
+
+RA, SP, FP = 1, 2, 8
+
+
+class Riscv64(Arch):
+    name = "riscv64"
+    machines = "riscv64"
+    elf_machine = 243
+    word_size = 8
+    # perf has the pc in the place of x0, which is always zero.
+    perf_registers = {n: n for n in range(1, 32)}
+    perf_pc = 0
+    sp = SP
+    link = RA
+    frame_registers = (FP,)
+
+
+ARCHITECTURES = (Riscv64(),)

@@ -1,0 +1,27 @@
+"""32-bit x86. System V psABI: https://gitlab.com/x86-psABIs/i386-ABI"""
+
+from pyunwind.arch.base import Arch, LibunwindTarget
+
+EAX, ECX, EDX, EBX, ESP, EBP, ESI, EDI, EIP = range(9)
+
+
+class X86(Arch):
+    name = "x86"
+    machines = "i[3-6]86"
+    elf_machine = 3
+    word_size = 4
+    perf_registers = dict(enumerate((EAX, EBX, ECX, EDX, ESI, EDI, EBP, ESP)))
+    perf_pc = 8
+    sp = ESP
+    pc = EIP
+    frame_registers = (EBP,)
+    libunwind = LibunwindTarget(
+        "x86",
+        {register: n for n, register in enumerate((EAX, EDX, ECX, EBX, ESI, EDI, EBP, ESP, EIP))},
+        sampled_pc=8,
+        cursor_pc=8,
+        columns=17,
+    )
+
+
+ARCHITECTURES = (X86(),)
