@@ -1,0 +1,1 @@
+"""Builds the package's optional native libraries. Standard library only: setup.py imports it."""
