@@ -1,0 +1,8 @@
+"""Keeping text from a recording harmless where it is printed."""
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, line breaks and invisible formatting, as in `\\x1b` or `\\u202e`."""
+    if text.isprintable():
+        return text
+    return "".join([char if char.isprintable() else repr(char)[1:-1] for char in text])
