@@ -1,0 +1,75 @@
+"""Opening the place where an output goes."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
+
+Destination = str | os.PathLike[str] | IO[bytes]
+
+
+@contextmanager
+def open_output(file: Destination, mode: int | None = None) -> Iterator[IO[bytes]]:
+    """Yield a binary file that writes to `file`: an open one, which is left open, or a path.
+
+    A regular file, also behind a symlink, is replaced only once the block has succeeded. It gets the
+    permissions `mode`, or else keeps its own. Devices, FIFOs and `/dev/stdout` are written in place.
+    """
+    if not isinstance(file, str | os.PathLike):
+        yield file
+        return
+    path = os.fspath(file)
+    try:
+        existing = os.stat(path).st_mode
+    except FileNotFoundError:
+        existing = None
+    descriptor = None if existing is None else _descriptor_behind(path)
+    if descriptor is not None:
+        # Opening the path anew would truncate a file that the shell opened with `>>`.
+        with open(descriptor, "wb", closefd=False) as stream:
+            yield stream
+    elif path.endswith("/") or (existing is not None and not stat.S_ISREG(existing)):
+        with open(path, "wb") as stream:
+            yield stream
+    else:
+        if existing is not None and not os.access(path, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+        if mode is None and existing is not None:
+            mode = existing & 0o777
+        with _replacement(path, mode) as stream:
+            yield stream
+
+
+def _descriptor_behind(path: str) -> int | None:
+    """Return the descriptor of ours that an existing path such as `/dev/stdout` or `/dev/fd/3` names."""
+    descriptors = os.path.realpath("/proc/self/fd")
+    while os.path.islink(path):
+        directory, name = os.path.split(path)
+        if os.path.realpath(directory) == descriptors:
+            return int(name)
+        path = os.path.join(directory, os.readlink(path))
+    return None
+
+
+@contextmanager
+def _replacement(path: str, mode: int | None) -> Iterator[IO[bytes]]:
+    target = os.path.realpath(path)
+    scratch = os.path.join(os.path.dirname(target), f".pyunwind-{os.urandom(8).hex()}")
+    try:
+        created = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if mode is None else mode)
+        with open(created, "wb") as stream:
+            if mode is not None:
+                os.fchmod(created, mode)
+            yield stream
+        os.replace(scratch, target)
+    except OSError as error:
+        if error.filename == scratch:
+            raise OSError(error.errno, error.strerror, path) from None
+        raise
+    finally:
+        with suppress(OSError):
+            os.unlink(scratch)
