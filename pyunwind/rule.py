@@ -89,6 +89,8 @@ class Rule(NamedTuple):
     """The caller was interrupted: its pc is exact, not a return address, and it may be on another stack."""
     keeps_others: bool = True
     """Whether the registers not in `saved` are known to be unchanged."""
+    backend: str = "python"
+    """Who read it from the table."""
 
 
 class StackEnds(Exception):

@@ -1,0 +1,1 @@
+"""Unwind tables: finding, checking and decoding the entry for an address."""

@@ -1,0 +1,62 @@
+"""All of one file's unwind tables, in order of preference."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from pyunwind.errors import FormatError
+from pyunwind.tables.cfi import CfiTable, Interpreters
+
+if TYPE_CHECKING:
+    from pyunwind.arch import Arch
+    from pyunwind.binary.elf import Elf
+    from pyunwind.binary.module import Module
+    from pyunwind.tables.entry import Entry, Table
+
+
+class Tables:
+    """A table is opened only when those before it have nothing for an address."""
+
+    def __init__(self, module: Module, elf: Elf, arch: Arch, interpreters: Interpreters) -> None:
+        self._arch = arch
+        self._interpreters = interpreters
+        self._open: list[Table] = []
+        self._damaged = False
+        # DWARF describes every instruction. EXIDX describes only a function's body.
+        self._unopened: list[Callable[[], Table | None]] = [
+            lambda: CfiTable.eh_frame(elf, arch, interpreters),
+            lambda: self._debug_frame(elf),
+            lambda: self._debug_frame(module.debug_elf),
+        ]
+
+    def find(self, address: int) -> Entry | None:
+        """Return the entry for `address`. Raises FormatError if damage may be why there is none."""
+        damaged = False
+        for table in self._open:
+            try:
+                if entry := table.find(address):
+                    return entry
+            except FormatError:
+                damaged = True
+        if self._open_another():
+            return self.find(address)
+        if damaged or self._damaged:
+            raise FormatError("an unwind table is damaged")
+        return None
+
+    def _open_another(self) -> bool:
+        while self._unopened:
+            try:
+                if table := self._unopened.pop(0)():
+                    self._open.append(table)
+                    return True
+            except FormatError:
+                self._damaged = True
+        return False
+
+    def _debug_frame(self, elf: Elf | None) -> Table | None:
+        section = elf.section(".debug_frame") if elf else None
+        if elf is None or section is None:
+            return None
+        return CfiTable(self._arch, elf.contents(section), 0, self._interpreters, debug=True).scanned()
