@@ -6,7 +6,9 @@ import platform
 import shlex
 import shutil
 import tempfile
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -44,18 +46,29 @@ OPTIONS = [
 ]
 
 
-def install(package: Path) -> None:
-    """Put the libraries and their licence into a copy of the package, building them unless cached."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pyunwind"
+def install(directory: Path) -> None:
+    """Put the libraries and their licence into a directory, building them unless they are cached."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "pyunwind")
     cached = cache / f"libunwind-{_recipe_digest()}"
-    if not cached.is_dir():
-        _build_all(cached)
-    destination = package / "backends/lib"
-    destination.mkdir(parents=True, exist_ok=True)
-    for built in cached.iterdir():
+    if os.path.isdir(cached):
+        _copy(cached.iterdir(), directory)
+        return
+    with tempfile.TemporaryDirectory() as source:
+        built = _build_all(Path(source))
+        _copy(built, directory)
+        # The cache may be read-only, or another build may have filled it meanwhile.
+        with suppress(OSError):
+            cache.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=cache) as staging:
+                _copy(built, Path(staging))
+                os.rename(staging, cached)
+
+
+def _copy(files: Iterable[Path], directory: Path) -> None:
+    for file in files:
         # Writing into a library that a process has loaded would crash that process.
-        (destination / built.name).unlink(missing_ok=True)
-        shutil.copy(built, destination)
+        (directory / file.name).unlink(missing_ok=True)
+        shutil.copy(file, directory)
 
 
 def _recipe_digest() -> str:
@@ -64,27 +77,19 @@ def _recipe_digest() -> str:
     return hashlib.sha256(repr(recipe + [patch.read_text() for patch in PATCHES]).encode()).hexdigest()[:16]
 
 
-def _build_all(cached: Path) -> None:
-    run("make", "--version")  # Without it, spare the download.
-    # libunwind's makefiles cannot take a space in a path, and the cache's may have one.
-    with tempfile.TemporaryDirectory() as scratch:
-        source = Path(scratch)
-        (source / "source.tar.gz").write_bytes(tarball.fetch())
-        run("tar", "-xf", "source.tar.gz", "--strip-components=1", "--no-same-owner", cwd=source)
-        for patch in PATCHES:
-            run("patch", "-p1", "--input", patch, cwd=source)
-        # The tarball ships these generated for x86-64, where they hide each target's own.
-        (source / "include/libunwind.h").unlink()
-        (source / "include/tdep/libunwind_i.h").unlink()
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            libraries = list(pool.map(partial(_build, source), TARGETS))
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cached.parent) as staging:
-            for library in libraries:
-                shutil.copy(library, staging)
-            shutil.copy(source / "COPYING", Path(staging, LICENSE_NAME))
-            if not cached.is_dir():  # Another build may have finished meanwhile.
-                os.rename(staging, cached)
+def _build_all(source: Path) -> list[Path]:
+    for tool in ("make", "patch"):  # Without them, spare the download.
+        run(tool, "--version")
+    (source / "source.tar.gz").write_bytes(tarball.fetch())
+    run("tar", "-xf", "source.tar.gz", "--strip-components=1", "--no-same-owner", cwd=source)
+    for patch in PATCHES:
+        run("patch", "-p1", "--input", patch, cwd=source)
+    # The tarball ships these generated for x86-64, where they hide each target's own.
+    (source / "include/libunwind.h").unlink()
+    (source / "include/tdep/libunwind_i.h").unlink()
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        libraries = list(pool.map(partial(_build, source), TARGETS))
+    return [*libraries, (source / "COPYING").rename(source / LICENSE_NAME)]
 
 
 def _build(source: Path, target: str) -> Path:

@@ -1,0 +1,41 @@
+# Each target sets up .venv with what it needs. Another interpreter: make test PYTHON=python3.13 VENV=/tmp/venv
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+DEMO := -i docs/demo/perf.data --symfs docs/demo/sysroot
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard ci/*.py ci/patches/* stubs/*)
+
+.PHONY: demo test lint bench clean
+
+demo: $(VENV)/installed
+	$(BIN)/pyunwind fold $(DEMO)
+	@mkdir -p build
+	$(BIN)/pyunwind flamegraph $(DEMO) -o build/demo.html
+	@echo "Open build/demo.html in a browser for the flame graph."
+
+test: $(VENV)/installed-test
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile $(TESTS)
+
+lint: $(VENV)/installed-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports --no-cache
+
+bench: $(VENV)/installed
+	$(BIN)/python bench/run.py
+
+clean:
+	rm -rf .venv build dist wheelhouse pyunwind.egg-info pyunwind/backends/lib
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit("pyunwind needs Python 3.10 or later" if sys.version_info < (3, 10) else 0)'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: EXTRAS :=
+$(VENV)/installed-test: EXTRAS := [test]
+$(VENV)/installed-lint: EXTRAS := [test,lint]
+$(VENV)/installed $(VENV)/installed-test $(VENV)/installed-lint: $(BUILD_INPUTS) | $(BIN)/pip
+	@echo "Installing into $(VENV). The first time, this builds libunwind, which takes about half a minute."
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.$(EXTRAS)'
+	@touch $@ $(VENV)/installed
