@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from pyunwind.binary.module import Module
     from pyunwind.tables.entry import Entry, Table
 
+PT_GNU_SFRAME = 0x6474E554
+PT_ARM_EXIDX, EM_ARM = 0x70000001, 40
+
 
 class Tables:
     """A table is opened only when those before it have nothing for an address."""
@@ -28,6 +31,8 @@ class Tables:
             lambda: CfiTable.eh_frame(elf, arch, interpreters),
             lambda: self._debug_frame(elf),
             lambda: self._debug_frame(module.debug_elf),
+            lambda: self._sframe(elf),
+            lambda: self._exidx(elf),
         ]
 
     def find(self, address: int) -> Entry | None:
@@ -60,3 +65,21 @@ class Tables:
         if elf is None or section is None:
             return None
         return CfiTable(self._arch, elf.contents(section), 0, self._interpreters, debug=True).scanned()
+
+    def _sframe(self, elf: Elf) -> Table | None:
+        # A linker that writes no such segment has not merged the sections, nor fixed their addresses.
+        segment = elf.segment(PT_GNU_SFRAME)
+        if segment is None:
+            return None
+        from pyunwind.tables.sframe import SframeTable
+
+        return SframeTable(self._arch, elf.contents(segment), segment.address)
+
+    def _exidx(self, elf: Elf) -> Table | None:
+        # Each machine gives the segment types of this range its own meaning.
+        segment = elf.segment(PT_ARM_EXIDX)
+        if segment is None or elf.arch is None or elf.arch.elf_machine != EM_ARM:
+            return None
+        from pyunwind.tables.ehabi import ExidxTable
+
+        return ExidxTable(elf, segment)
