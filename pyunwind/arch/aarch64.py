@@ -1,6 +1,6 @@
 """64-bit ARM. AAPCS64 and AADWARF64: https://github.com/ARM-software/abi-aa"""
 
-from pyunwind.arch.base import Arch, LibunwindTarget
+from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline
 
 FP, LR, SP, PC = 29, 30, 31, 32
 VG = 46
@@ -21,6 +21,10 @@ class Aarch64(Arch):
     frame_registers = (FP,)
     address_widths = (39, 42, 47, 48, 52)
     libunwind = LibunwindTarget("aarch64", {n: n for n in range(33)}, PC, LR, columns=97)
+    marker_symbols = (b"$",)
+    signal_trampolines = (SignalTrampoline("681180d2 010000d4", context=312),)
+    signal_context = (*range(PC), INTERRUPTED_PC)
+    instruction_set = "aarch64"
 
 
 ARCHITECTURES = (Aarch64(),)

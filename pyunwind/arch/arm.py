@@ -1,6 +1,6 @@
 """32-bit ARM, with Thumb. AAPCS32, AADWARF32 and EHABI: https://github.com/ARM-software/abi-aa"""
 
-from pyunwind.arch.base import Arch, LibunwindTarget
+from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline
 
 THUMB_FP, FP, IP, SP, LR, PC = 7, 11, 12, 13, 14, 15
 AARCH64_PERF_PC = 32
@@ -19,6 +19,15 @@ class Arm(Arch):
     frame_registers = (THUMB_FP, FP)
     mode_bits = 1
     libunwind = LibunwindTarget("arm", {n: n for n in range(16)}, PC, PC, columns=128)
+    marker_symbols = (b"$",)
+    # r7 = sigreturn (0x77) or rt_sigreturn (0xad), whose frame starts with a siginfo; then svc.
+    signal_trampolines = tuple(
+        SignalTrampoline(code.replace("NR", number), context)
+        for code in ("NR70a0e3 000000ef", "NR70a0e3 NR0090ef", "4ff0NR07 00df", "NR27 00df")
+        for number, context in (("77", 32), ("ad", 160))
+    )
+    signal_context = (*range(PC), INTERRUPTED_PC)
+    instruction_set = "arm"
 
     def perf_pc_in(self, mask: int) -> int:
         # A 64-bit kernel has the pc in its own place; only newer ones repeat it as r15.

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from pyunwind.arrays import ByteOrder
 
+INTERRUPTED_PC = -2
+"""Stands for the pc in `Arch.signal_context`."""
+
 
 class LibunwindTarget(NamedTuple):
     """How libunwind names a target and numbers its registers."""
@@ -22,6 +25,17 @@ class LibunwindTarget(NamedTuple):
     """The register that holds a frame's pc in a cursor."""
     columns: int
     """How many DWARF columns its saved register state has."""
+
+
+class SignalTrampoline(NamedTuple):
+    """The code to which a signal handler returns, and where it has the interrupted registers."""
+
+    code: str
+    """In hexadecimal, in memory order, with a space between instructions."""
+    context: int
+    """From sp at the first instruction to the first word of `Arch.signal_context`."""
+    popped: int = 0
+    """What the first instruction adds to sp."""
 
 
 class Arch:
@@ -55,6 +69,17 @@ class Arch:
     address_widths: tuple[int, ...] = ()
     """Where pointers are signed: the widths that user addresses can have, ascending."""
     libunwind: LibunwindTarget | None = None
+
+    descriptor_section: str | None = None
+    """Where function symbols and the entry point lead to a descriptor, whose first word is the code's."""
+    marker_symbols: tuple[bytes, ...] = ()
+    """Prefixes of symbols that name no function."""
+
+    signal_trampolines: tuple[SignalTrampoline, ...] = ()
+    signal_context: tuple[int | None, ...] = ()
+    """The register in each word of the kernel's `struct sigcontext`; None for the words we do not need."""
+    instruction_set: str | None = None
+    """The module of `arch.code` that reads this CPU's code. Without one, stacks end where tables do."""
 
     def __repr__(self) -> str:
         return self.name

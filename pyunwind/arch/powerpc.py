@@ -5,7 +5,7 @@
 64-bit ELFv2: https://openpowerfoundation.org/specifications/64bitelfabi/
 """
 
-from pyunwind.arch.base import Arch, LibunwindTarget
+from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline
 
 SP, FP, LR = 1, 31, 65
 PERF_NIP, PERF_LINK = 32, 36
@@ -19,6 +19,8 @@ class PowerPc(Arch):
     link = LR
     frame_registers = (FP,)
     saves_below_sp = True
+    signal_context = (*range(32), INTERRUPTED_PC, None, None, None, LR)
+    instruction_set = "powerpc"
 
 
 class Ppc32(PowerPc):
@@ -31,6 +33,10 @@ class Ppc32(PowerPc):
     saves_below_sp = False
     # libunwind has no pc here, and starts from the register that its header calls LR.
     libunwind = LibunwindTarget("ppc32", REGISTERS, sampled_pc=36, cursor_pc=36, columns=115)
+    signal_trampolines = (
+        SignalTrampoline("38000077 44000002", context=96),
+        SignalTrampoline("380000ac 44000002", context=400),
+    )
 
 
 class Ppc64le(PowerPc):
@@ -39,6 +45,7 @@ class Ppc64le(PowerPc):
     elf_machine = 21
     word_size = 8
     libunwind = LibunwindTarget("ppc64", REGISTERS, sampled_pc=114, cursor_pc=114, columns=115)
+    signal_trampolines = (SignalTrampoline("80002138 ac000038 02000044", context=360, popped=128),)
 
 
 class Ppc64(Ppc64le):
@@ -46,6 +53,8 @@ class Ppc64(Ppc64le):
     machines = "powerpc64"
     byte_order = "big"
     compat = "ppc32"
+    descriptor_section = ".opd"
+    signal_trampolines = (SignalTrampoline("38210080 380000ac 44000002", context=360, popped=128),)
 
 
 ARCHITECTURES = (Ppc32(), Ppc64(), Ppc64le())

@@ -1,6 +1,6 @@
 """64-bit RISC-V. psABI: https://github.com/riscv-non-isa/riscv-elf-psabi-doc"""
 
-from pyunwind.arch.base import Arch
+from pyunwind.arch.base import INTERRUPTED_PC, Arch, SignalTrampoline
 
 RA, SP, FP = 1, 2, 8
 
@@ -16,6 +16,10 @@ class Riscv64(Arch):
     sp = SP
     link = RA
     frame_registers = (FP,)
+    marker_symbols = (b"$",)
+    signal_trampolines = (SignalTrampoline("9308b008 73000000", context=304),)
+    signal_context = (INTERRUPTED_PC, *range(1, 32))
+    instruction_set = "riscv64"
 
 
 ARCHITECTURES = (Riscv64(),)

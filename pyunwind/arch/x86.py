@@ -1,6 +1,6 @@
 """32-bit x86. System V psABI: https://gitlab.com/x86-psABIs/i386-ABI"""
 
-from pyunwind.arch.base import Arch, LibunwindTarget
+from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline
 
 EAX, ECX, EDX, EBX, ESP, EBP, ESI, EDI, EIP = range(9)
 
@@ -22,6 +22,12 @@ class X86(Arch):
         cursor_pc=8,
         columns=17,
     )
+    signal_trampolines = (
+        SignalTrampoline("58 b877000000 cd80", context=20, popped=4),
+        SignalTrampoline("b8ad000000 cd80", context=176),
+    )
+    signal_context = (EDI, ESI, EBP, ESP, EBX, EDX, ECX, EAX, None, None, INTERRUPTED_PC)
+    instruction_set = "x86"
 
 
 ARCHITECTURES = (X86(),)

@@ -1,6 +1,6 @@
 """x86-64. System V psABI: https://gitlab.com/x86-psABIs/x86-64-ABI"""
 
-from pyunwind.arch.base import Arch, LibunwindTarget
+from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline
 
 RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP = range(8)
 RIP = 16
@@ -22,6 +22,12 @@ class X86_64(Arch):
     # The loader's lazy-binding trampoline hangs on rbx.
     frame_registers = (RBP, RBX)
     libunwind = LibunwindTarget("x86_64", {n: n for n in range(17)}, RIP, RIP, columns=17)
+    signal_trampolines = (
+        SignalTrampoline("48c7c00f000000 0f05", context=40),
+        SignalTrampoline("b80f000000 0f05", context=40),
+    )
+    signal_context = (*range(8, 16), RDI, RSI, RBP, RBX, RDX, RAX, RCX, RSP, INTERRUPTED_PC)
+    instruction_set = "x86"
 
 
 ARCHITECTURES = (X86_64(),)

@@ -1,0 +1,84 @@
+"""32-bit ARM code: its two instruction sets, and conditional execution."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from pyunwind.arch.arm import LR, SP
+from pyunwind.arch.code import arm_mode, thumb_mode
+from pyunwind.arch.code.steps import GO, Decoder, Effect, Steps, go, load, move
+
+MAX_CONDITIONAL_RUN = 8
+BX_PC = 0x4778
+
+
+def _it_block(half: int) -> list[bool]:
+    """For each instruction that an IT instruction covers, tell whether it has the first one's condition."""
+    if half >> 8 != 0xBF:
+        return []
+    mask, low = half & 15, half >> 4 & 1
+    return [True] * bool(mask) + [mask >> bit & 1 == low for bit in (3, 2, 1) if mask & (1 << bit) - 1]
+
+
+class ArmDecoder(Decoder):
+    """Neighbours with one condition are decoded together: `popeq {lr}; bxeq lr` does both or neither."""
+
+    preserved = range(4, 12)
+    call_sizes = (4, 2, 8)
+    resolver_arguments = (load(LR, SP, 0), move(SP, SP, 4))
+
+    def decode(self, address: int) -> Steps:
+        if address & 1:
+            block = _it_block(self.number(address - 1, 2))
+            return self._thumb_block(address + 2, block) if block else thumb_mode.decode(self, address)
+        condition = self.number(address) >> 28
+        if condition >= arm_mode.ALWAYS:
+            return arm_mode.decode(self.number, address)
+        end = address + 4
+        while end - address < 4 * MAX_CONDITIONAL_RUN and self.number(end) >> 28 == condition:
+            end += 4
+        run = ((arm_mode.decode(self.number, at), at + 4) for at in range(address, end, 4))
+        return go(end) + _joined(run, end)
+
+    def resume(self, address: int) -> Steps:
+        """perf does not sample the CPSR, so an IT block is looked for in the code before."""
+        for start in range(address - 2, address - 16, -2) if address & 1 else ():
+            block, at = _it_block(self.number(start - 1, 2)), start + 2
+            while block and at < address:
+                block, at = block[1:], at + thumb_mode.size(self.number(at - 1, 2))
+            if block and at == address:
+                return self._thumb_block(address, block)
+        return self.decode(address)
+
+    def _thumb_block(self, address: int, block: list[bool]) -> Steps:
+        runs: tuple[list[tuple[Steps, int]], ...] = ([], [])
+        for holds in block:
+            following = address + thumb_mode.size(self.number(address - 1, 2))
+            runs[holds].append((thumb_mode.decode(self, address), following))
+            address = following
+        return _joined(runs[0], address) + _joined(runs[1], address)
+
+    def with_mode(self, pc: int) -> int | None:
+        """Most A32 instructions start with the condition "always", and few pairs of Thumb halfwords do."""
+        if pc & 2 or self.number(pc, 2) == BX_PC:
+            return pc | 1
+        tops = [self.number(at) >> 24 for at in range(pc - 16, pc + 20, 4)]
+        like_arm = [0xE0 <= top < 0xF0 or 0xF2 <= top <= 0xF5 for top in tops]
+        # Either side alone may be another function, in the other mode.
+        before, after = sum(like_arm[:5]), sum(like_arm[4:])
+        if min(before, after) >= 3 or (like_arm[4] and max(before, after) == 5):
+            return pc
+        return pc | 1 if max(before, after) <= 1 or (before + after <= 3 and not like_arm[4]) else None
+
+
+def _joined(run: Iterable[tuple[Steps, int]], end: int) -> Steps:
+    """Make one step of instructions that run in a row, up to the first that branches."""
+    effects: list[Effect] = []
+    for steps, following in run:
+        if len(steps) != 1 or (steps[0].flow, steps[0].next) != (GO, following):
+            return tuple(step._replace(effects=(*effects, *step.effects)) for step in steps)
+        effects += steps[0].effects
+    return go(end, *effects)
+
+
+DECODER = ArmDecoder
