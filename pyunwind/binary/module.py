@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.rule import Label, Stop
@@ -23,10 +24,19 @@ class Symbol(NamedTuple):
     """A function. It covers the module's offsets from `start` up to `end`."""
 
     name: str
-    """Demangled and without parameters, as perf prints it."""
+    """Demangled, as perf prints it."""
     start: int
     end: int
     binding: int = 1
+
+
+class Function(NamedTuple):
+    """Where a function lies, in the module's offsets."""
+
+    start: int
+    end: int
+    mode: int = 0
+    """The bits of its symbol's value that are in `Arch.mode_bits`."""
 
 
 class Line(NamedTuple):
@@ -77,6 +87,14 @@ class Module:
         """Return the function that covers each offset. Offsets in one function get the same object."""
         return [None] * len(offsets)
 
+    def function(self, offset: int) -> Function | None:
+        """Return the bounds of the function that covers an offset, without decoding its name."""
+        return None
+
+    def offset_of(self, name: str) -> int | None:
+        """Return where the function starts that the symbol table calls `name`."""
+        return None
+
     def inlined(self, offsets: Sequence[int]) -> list[tuple[str, ...]]:
         """Return the names of the functions inlined at each offset, innermost first."""
         return [()] * len(offsets)
@@ -87,3 +105,10 @@ class Module:
         The tuple is empty where there is no line information.
         """
         return [()] * len(offsets)
+
+    def close(self) -> None:
+        """Let go of the files. They would be opened again on demand."""
+        for owner in type(self).__mro__:
+            for name, member in vars(owner).items():
+                if isinstance(member, cached_property):
+                    vars(self).pop(name, None)

@@ -1,0 +1,187 @@
+"""The functions that ELF symbol tables name."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pyunwind.arrays import STRUCT_ORDER, word_view
+from pyunwind.binary.demangle import demangle
+from pyunwind.binary.elf import SHF_EXECINSTR, Elf, Section
+from pyunwind.binary.module import Function
+from pyunwind.binary.symbols import SymbolTable
+
+if TYPE_CHECKING:
+    from pyunwind.arrays import Ints
+
+STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC = 0, 2, 10
+STV_INTERNAL, STV_HIDDEN = 1, 2
+PT_GNU_EH_FRAME = 0x6474E550
+MAX_NAME_BYTES = 1 << 16
+FIELDS = {
+    4: (("name", "u4"), ("value", "u4"), ("size", "u4"), ("info", "u1"), ("other", "u1"), ("section", "u2")),
+    8: (("name", "u4"), ("info", "u1"), ("other", "u1"), ("section", "u2"), ("value", "u8"), ("size", "u8")),
+}
+
+
+def records(elf: Elf, section: Section, fields: Sequence[tuple[str, str]]) -> Ints:
+    """View a section as an array of records."""
+    dtype = np.dtype([(name, STRUCT_ORDER[elf.byte_order] + kind) for name, kind in fields])
+    data = elf.contents(section)
+    return np.frombuffer(data, dtype, len(data) // dtype.itemsize)
+
+
+def code_offsets(elf: Elf, addresses: Ints) -> tuple[Ints, Ints]:
+    """Return the offset of each address and how much code follows it, which is 0 outside the code."""
+    offsets, room = np.zeros((2, len(addresses)), np.uint64)
+    for segment in elf.code_segments:
+        into = addresses - np.uint64(segment.address)
+        within = into < np.uint64(segment.size)
+        np.copyto(offsets, into + np.uint64(segment.offset), where=within)
+        np.copyto(room, np.uint64(segment.size) - into, where=within)
+    return offsets, room
+
+
+class SymbolSection:
+    """A .symtab or .dynsym, with its strings."""
+
+    def __init__(self, elf: Elf, section: Section) -> None:
+        self.elf = elf
+        self.entries = records(elf, section, FIELDS[elf.word_size])
+        self._strings = Strings(
+            elf, elf.sections[section.link] if section.link < len(elf.sections) else section
+        )
+
+    def names(self, rows: Ints) -> list[str]:
+        return self._strings.at(self.entries["name"][rows].tolist())
+
+    def rows_named(self, name: str) -> Ints:
+        return np.flatnonzero(np.isin(self.entries["name"], list(self._strings.positions(name)), kind="sort"))
+
+    def functions(self, program: Elf) -> tuple[Ints, Ints, Ints, Ints]:
+        """Return the row, value and size of each function, and where its section ends."""
+        sections, arch = self.elf.sections, program.arch
+        kind = self.entries["info"] & 15
+        homes = np.minimum(self.entries["section"].astype(np.intp), len(sections))
+        is_code = np.array([bool(s.flags & SHF_EXECINSTR) for s in sections] + [False])
+        # Hidden labels are annobin's notes and the like, never functions.
+        visibility = self.entries["other"] & 3
+        is_label = (kind == STT_NOTYPE) & (visibility != STV_HIDDEN) & (visibility != STV_INTERNAL)
+        is_function = ((kind == STT_FUNC) | (kind == STT_GNU_IFUNC)) & (homes != 0)
+        if arch and arch.marker_symbols:
+            labels = np.flatnonzero(is_label)
+            is_label[labels] = ~self._strings.start_with(self.entries["name"][labels], arch.marker_symbols)
+        rows = np.flatnonzero((is_function | is_label & is_code[homes]) & (self.entries["name"] != 0))
+        values, sizes = (self.entries[field][rows].astype(np.uint64) for field in ("value", "size"))
+        limits = np.array([min(s.address + s.size, 2**64 - 1) for s in sections] + [0], np.uint64)[
+            homes[rows]
+        ]
+        if arch and arch.descriptor_section and (descriptors := program.section(arch.descriptor_section)):
+            # The symbol names a descriptor, whose first word is the code's address.
+            words = word_view(program.contents(descriptors), "u8", program.byte_order)
+            into = values - np.uint64(descriptors.address)
+            described = into < len(words)
+            values[described], limits[described] = words[into[described]], 2**64 - 1
+        return rows, values, sizes, limits
+
+
+class Strings:
+    """A string table."""
+
+    def __init__(self, elf: Elf, section: Section) -> None:
+        # Slices of the mapped file itself are bytes, and it can be searched in place.
+        self._data: Any = elf.data.obj
+        self._start = min(section.offset, len(elf.data))
+        self._end = min(section.offset + section.size, len(elf.data))
+
+    def at(self, positions: Sequence[int]) -> list[str]:
+        data, base, find = self._data, self._start, self._data.find
+        starts = [position + base for position in positions]
+        return [
+            data[start : end if (end := find(b"\0", start, start + MAX_NAME_BYTES)) >= 0 else start].decode(
+                errors="backslashreplace"
+            )
+            for start in starts
+        ]
+
+    def positions(self, text: str) -> Iterator[int]:
+        position = self._start - 1
+        while (position := self._data.find(text.encode() + b"\0", position + 1, self._end)) >= 0:
+            yield position - self._start
+
+    def start_with(self, positions: Ints, prefixes: Sequence[bytes]) -> Ints:
+        found = np.zeros(len(positions), bool)
+        for prefix in prefixes:
+            heads = word_view(memoryview(self._data)[self._start : self._end], f"S{len(prefix)}", "little")
+            within = positions < len(heads)
+            found[within] |= heads[positions[within]] == prefix
+        return found
+
+
+def _unwind_entry_starts(elf: Elf) -> Ints:
+    """Return the sorted addresses in .eh_frame_hdr, if it is encoded as every linker does."""
+    segment = elf.segment(PT_GNU_EH_FRAME)
+    if not segment or (header := elf.contents(segment))[:4] != b"\x01\x1b\x03\x3b":
+        return np.zeros(0, np.uint64)
+    relative = word_view(header, "i4", elf.byte_order)[12::8]
+    return relative.astype(np.uint64) + np.uint64(segment.address)
+
+
+def _next_above(ordered: Ints, values: Ints) -> Ints:
+    following: Ints = np.append(ordered, np.uint64(2**64 - 1))[ordered.searchsorted(values, "right")]
+    return following
+
+
+class ElfSymbols:
+    """The functions of `program`, from its own tables or its debug files'."""
+
+    def __init__(self, program: Elf, sources: Sequence[SymbolSection]) -> None:
+        self._sources = sources
+        parts = [source.functions(program) for source in sources]
+        self._first_rows = np.cumsum([0] + [len(part[0]) for part in parts]).tolist()
+        empty = [np.zeros(0, np.intp), *np.zeros((3, 0), np.uint64)]
+        self._rows, self._values, sizes, limits = map(np.concatenate, zip(empty, *parts, strict=True))
+        self._mode_bits = program.arch.mode_bits if program.arch else 0
+        addresses = self._values & ~np.uint64(self._mode_bits)
+        self._starts, room = code_offsets(program, addresses)
+        self._infer_sizes(program, addresses, sizes, limits)
+        self.table = SymbolTable(self._starts, self._starts + np.minimum(sizes, room), self._names)
+
+    @staticmethod
+    def _infer_sizes(program: Elf, addresses: Ints, sizes: Ints, limits: Ints) -> None:
+        """Let a symbol without a size reach to whatever starts next, unless a function covers it."""
+        bare = np.flatnonzero(sizes == 0)
+        if not len(bare):
+            return
+        order = np.argsort(addresses)
+        ordered, at = addresses[order], addresses[bare]
+        covered = np.maximum.accumulate(ordered + sizes[order])[ordered.searchsorted(at, "right") - 1] > at
+        ends = np.minimum(_next_above(ordered, at), _next_above(_unwind_entry_starts(program), at))
+        sizes[bare] = np.where(covered, np.uint64(0), np.maximum(np.minimum(ends, limits[bare]), at) - at)
+
+    def _names(self, rows: Ints) -> tuple[list[str], list[int]]:
+        names, bindings = np.empty(len(rows), object), np.empty(len(rows), np.uint8)
+        for source, first, end in zip(self._sources, self._first_rows, self._first_rows[1:], strict=False):
+            own = (rows >= first) & (rows < end)
+            entries = self._rows[rows[own]]
+            names[own] = list(map(demangle, source.names(entries)))
+            bindings[own] = source.entries["info"][entries] >> 4
+        return names.tolist(), bindings.tolist()
+
+    def function(self, offset: int) -> Function | None:
+        table = self.table
+        if (index := table.find_one(offset)) < 0:
+            return None
+        mode = self._mode_bits and self._values.item(table.row(index)) & self._mode_bits
+        return Function(table.starts.item(index), table.ends.item(index), mode)
+
+    def offset_of(self, name: str) -> int | None:
+        for source, first, end in zip(self._sources, self._first_rows, self._first_rows[1:], strict=False):
+            for row in source.rows_named(name).tolist():
+                at = bisect_right(self._rows, row, first, end) - 1
+                if at >= first and self._rows[at] == row:
+                    return int(self._starts[at])
+        return None

@@ -1,0 +1,89 @@
+"""Turns what a recording says was mapped into modules."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from pyunwind.binary.file_module import FileModule
+from pyunwind.binary.files import Inode
+from pyunwind.binary.host import Origin
+from pyunwind.binary.jit import JitModule
+from pyunwind.binary.kernel import KERNEL, KernelModule, KernelSymbols
+from pyunwind.binary.module import Module
+from pyunwind.binary.places import PathName, Places
+from pyunwind.binary.search import VDSO_NAMES, Search, Wanted
+from pyunwind.errors import Error
+
+__all__ = ["FileFinder", "Origin"]
+
+
+class FileFinder:
+    """Hands out one Module per file. Nothing is looked for until a module is asked about its code."""
+
+    def __init__(
+        self,
+        symfs: PathName | None = None,
+        buildid_dir: PathName | None = None,
+        binaries: Iterable[PathName] = (),
+        kallsyms: PathName | None = None,
+    ) -> None:
+        if kallsyms and not os.path.isfile(kallsyms):
+            raise Error(f"kallsyms {os.fspath(kallsyms)}: no such file")
+        folders = [binaries] if isinstance(binaries, str | os.PathLike) else binaries
+        self._search = Search(Places(symfs, buildid_dir, folders))
+        self._kernel_symbols = KernelSymbols(self._search, os.fspath(kallsyms) if kallsyms else None)
+        self._files: dict[object, FileModule] = {}
+        self._others: dict[object, Module] = {}
+
+    @property
+    def modules(self) -> list[Module]:
+        """All that were handed out."""
+        return [*self._files.values(), *self._others.values()]
+
+    def describe(self, origin: Origin) -> None:
+        """Say which machine made the recording."""
+        self._search.evidence.origin = origin
+
+    def module(
+        self, path: str, *, start: int, end: int, offset: int, build_id: str = "", inode: Inode | None = None
+    ) -> Module:
+        """Return the module of an executable mapping."""
+        inode = inode if inode and inode[2] else None
+        is_low = path in VDSO_NAMES and end <= 1 << 32
+        key = (path, build_id or inode, is_low)
+        module = self._files.get(key)
+        if module is None:
+            module = self._files[key] = FileModule(Wanted(path, build_id, inode, set(), is_low), self._search)
+            if inode:
+                self._search.evidence.inodes[path] = inode
+        module.wanted.spans.add((offset, offset + end - start))
+        return module
+
+    def jit(self, pid: int, parent: Module | None = None) -> Module:
+        """Return a process's generated code. `parent` is that of the process it was forked from."""
+        if (pid, parent) not in self._others:
+            self._others[pid, parent] = JitModule(pid, parent, self._search)
+        return self._others[pid, parent]
+
+    def kernel_module(self, path: str, *, start: int, end: int, offset: int, build_id: str = "") -> Module:
+        """Return the module of a kernel mapping.
+
+        The kernel's own is recorded as [kernel.kallsyms]SYMBOL, with that symbol's address as its offset.
+        """
+        if path.startswith(KERNEL):
+            evidence = self._search.evidence
+            evidence.kernel_build_id = build_id or evidence.kernel_build_id
+            if offset:
+                evidence.kernel_anchor = (path.removeprefix(KERNEL) or "_text", offset)
+            path = KERNEL
+        key = (path, build_id, start)
+        if key not in self._others:
+            self._others[key] = KernelModule(path, build_id, start, self._kernel_symbols)
+        return self._others[key]
+
+    def close(self) -> None:
+        """Let go of every file."""
+        for module in self.modules:
+            module.close()
+        self._kernel_symbols.close()

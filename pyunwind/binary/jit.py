@@ -1,0 +1,121 @@
+"""Generated code, named by the perf-PID.map that its runtime writes."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from heapq import heappop, heappush
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pyunwind.binary.files import read_file
+from pyunwind.binary.module import Attempt, Function, Kind, Module, Symbol
+from pyunwind.binary.places import Place, explain
+from pyunwind.binary.search import USED, Search
+from pyunwind.binary.symbols import ADDRESS_MASK, GLOBAL, unsigned
+from pyunwind.errors import RecordingWarning
+
+if TYPE_CHECKING:
+    from pyunwind.arrays import Ints
+
+MAX_MAP_BYTES = 1 << 30
+LINE = rb"(?m)^[ \t]*(?:0[xX])?([0-9a-fA-F]{1,16})[ \t]+(?:0[xX])?([0-9a-fA-F]{1,16})[ \t]+([^\r\n]+)"
+
+
+class PerfMap:
+    """Lines of "START SIZE name", in hexadecimal. Runtimes reuse memory, so a later line wins."""
+
+    def __init__(self, text: bytes) -> None:
+        self._lines = re.findall(LINE, text.removeprefix(b"\xef\xbb\xbf"))
+        self._starts = [int(line[0], 16) for line in self._lines]
+        sizes = (int(line[1], 16) for line in self._lines)
+        self._ends = [
+            min(start + size, ADDRESS_MASK) for start, size in zip(self._starts, sizes, strict=True)
+        ]
+        self._edges, self._owners = self._flatten()
+        self._symbols: dict[int, Symbol | None] = {-1: None}
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def _flatten(self) -> tuple[Ints, Ints]:
+        """Return sorted addresses, and the line that holds from each to the next, or -1."""
+        waiting = sorted(range(len(self)), key=self._starts.__getitem__, reverse=True)
+        edges, owners = sorted({0, *self._starts, *self._ends}), []
+        latest_first: list[int] = []
+        for edge in edges:
+            while waiting and self._starts[waiting[-1]] == edge:
+                heappush(latest_first, -waiting.pop())
+            while latest_first and self._ends[-latest_first[0]] <= edge:
+                heappop(latest_first)
+            owners.append(-latest_first[0] if latest_first else -1)
+        return np.array(edges, np.uint64), np.array(owners)
+
+    def symbols(self, addresses: Sequence[int]) -> list[Symbol | None]:
+        lines = self._owners[self._edges.searchsorted(unsigned(addresses), "right") - 1].tolist()
+        for line in set(lines).difference(self._symbols):
+            name = self._lines[line][2].decode(errors="backslashreplace")
+            self._symbols[line] = Symbol(name, self._starts[line], self._ends[line], GLOBAL)
+        return [self._symbols[line] for line in lines]
+
+
+class JitModule(Module):
+    """One process's generated code. A forked child still runs what its parent generated."""
+
+    kind = Kind.JIT
+
+    def __init__(self, pid: int, parent: Module | None, search: Search) -> None:
+        super().__init__(f"/tmp/perf-{pid}.map")
+        self._parent = parent if isinstance(parent, JitModule) else None
+        self._search = search
+
+    def _read(self) -> bytes:
+        places, evidence = self._search.places, self._search.evidence
+        candidates = [places.recorded(self.path)] if places.symfs else []
+        if evidence.is_here() if places.symfs else not evidence.is_elsewhere():
+            candidates.append(Place(self.path))
+        self.attempts.clear()
+        for place in candidates:
+            try:
+                text = read_file(place.resolve(), MAX_MAP_BYTES)
+            except OSError as error:
+                self.attempts.append(Attempt(str(place), explain(error)))
+                if not isinstance(error, FileNotFoundError | NotADirectoryError):
+                    warnings.warn(f"cannot read {place}: {explain(error)}", RecordingWarning, stacklevel=2)
+            else:
+                self.attempts.append(Attempt(str(place), USED))
+                return text
+        return b""
+
+    @cached_property
+    def _maps(self) -> list[PerfMap]:
+        """Its own map, then its ancestors'."""
+        # Oldest first, so that a long line of forks does not recurse.
+        unread, ancestor = [], self._parent
+        while ancestor and "_maps" not in vars(ancestor):
+            unread.append(ancestor)
+            ancestor = ancestor._parent
+        for ancestor in reversed(unread):
+            _ = ancestor._maps
+        inherited = self._parent._maps if self._parent else []
+        text = self._read()
+        if not text or text.isspace():
+            return inherited
+        if not (own := PerfMap(text)):
+            warnings.warn(
+                f'{self.path} has no line of the form "START SIZE name"', RecordingWarning, stacklevel=2
+            )
+        return [own, *inherited]
+
+    def symbols(self, offsets: Sequence[int]) -> list[Symbol | None]:
+        found = super().symbols(offsets)
+        for names in self._maps:
+            found = [old or new for old, new in zip(found, names.symbols(offsets), strict=True)]
+        return found
+
+    def function(self, offset: int) -> Function | None:
+        symbol = self.symbols([offset])[0]
+        return Function(symbol.start, symbol.end) if symbol else None
