@@ -1,6 +1,6 @@
 """64-bit ARM. AAPCS64 and AADWARF64: https://github.com/ARM-software/abi-aa"""
 
-from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline
+from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, PythonTrampoline, SignalTrampoline
 
 FP, LR, SP, PC = 29, 30, 31, 32
 VG = 46
@@ -24,6 +24,13 @@ class Aarch64(Arch):
     marker_symbols = (b"$",)
     signal_trampolines = (SignalTrampoline("681180d2 010000d4", context=312),)
     signal_context = (*range(PC), INTERRUPTED_PC)
+    jit_frame_pointer = FP
+    python_trampolines = {
+        # stp; mov; blr; ldp; ret. The longer ones start with bti, or sign and authenticate x30.
+        20: PythonTrampoline(range(4, 16), saves_frame_pointer=True),
+        24: PythonTrampoline(range(8, 20), saves_frame_pointer=True),
+        28: PythonTrampoline(range(8, 20), saves_frame_pointer=True),
+    }
     instruction_set = "aarch64"
 
 

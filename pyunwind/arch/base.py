@@ -38,6 +38,14 @@ class SignalTrampoline(NamedTuple):
     """What the first instruction adds to sp."""
 
 
+class PythonTrampoline(NamedTuple):
+    """What CPython's `-X perf` copies for each Python function. It calls with a frame of two words."""
+
+    framed: range
+    """The offsets at which that frame is on the stack."""
+    saves_frame_pointer: bool
+
+
 class Arch:
     """An ABI. Register numbers are DWARF's unless their name says otherwise."""
 
@@ -78,6 +86,10 @@ class Arch:
     signal_trampolines: tuple[SignalTrampoline, ...] = ()
     signal_context: tuple[int | None, ...] = ()
     """The register in each word of the kernel's `struct sigcontext`; None for the words we do not need."""
+    jit_frame_pointer: int | None = None
+    """In generated code, the register that points at the caller's value of it and then the return address."""
+    python_trampolines: Mapping[int, PythonTrampoline] = {}
+    """By their size, which is all that a recording tells of their code."""
     instruction_set: str | None = None
     """The module of `arch.code` that reads this CPU's code. Without one, stacks end where tables do."""
 

@@ -27,6 +27,7 @@ class X86(Arch):
         SignalTrampoline("b8ad000000 cd80", context=176),
     )
     signal_context = (EDI, ESI, EBP, ESP, EBX, EDX, ECX, EAX, None, None, INTERRUPTED_PC)
+    jit_frame_pointer = EBP
     instruction_set = "x86"
 
 

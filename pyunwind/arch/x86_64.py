@@ -1,6 +1,6 @@
 """x86-64. System V psABI: https://gitlab.com/x86-psABIs/x86-64-ABI"""
 
-from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline
+from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, PythonTrampoline, SignalTrampoline
 
 RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP = range(8)
 RIP = 16
@@ -27,6 +27,15 @@ class X86_64(Arch):
         SignalTrampoline("b80f000000 0f05", context=40),
     )
     signal_context = (*range(8, 16), RDI, RSI, RBP, RBX, RDX, RAX, RCX, RSP, INTERRUPTED_PC)
+    jit_frame_pointer = RBP
+    python_trampolines = {
+        # sub rsp; call; add rsp; ret. The longer of each pair starts with endbr64.
+        11: PythonTrampoline(range(4, 10), saves_frame_pointer=False),
+        15: PythonTrampoline(range(8, 14), saves_frame_pointer=False),
+        # push rbp; mov; call; pop rbp; ret
+        8: PythonTrampoline(range(1, 7), saves_frame_pointer=True),
+        12: PythonTrampoline(range(5, 11), saves_frame_pointer=True),
+    }
     instruction_set = "x86"
 
 

@@ -1,38 +1,120 @@
-"""What to try where unwind tables end."""
+"""What to try where unwind tables end. Each answer holds for an address in a file, whatever the sample.
+
+An address is the file's own. A return address is as it was found: after the call, with its mode bits.
+The code that reads instructions is imported when first needed, which most recordings never do.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import cache
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from pyunwind.rule import Place, Rule
+from pyunwind.arch.base import INTERRUPTED_PC
+from pyunwind.rule import Method, Place, Rule
+from pyunwind.walk.jit import Chooser, jit_rule
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
     from pyunwind.binary.module import Module
+    from pyunwind.walk.reading.reader import FrameReader
 
-Chooser = Callable[[Callable[[Place], "int | None"], Callable[[int], bool]], "Rule | None"]
+__all__ = [
+    "Chooser",
+    "correct_exidx",
+    "follows_call",
+    "is_outermost",
+    "jit_rule",
+    "rule_without_table",
+    "signal_trampoline",
+]
+
+STARTS = frozenset(
+    {"_start", "_start_c", "_dl_start_user", "__libc_start_main", "__libc_start_main_impl", "__libc_init"}
+    | {"libc_start_main_stage2", "__start_thread", "runtime.goexit", "runtime.rt0_go", "runtime.mstart"}
+)
+"""Functions above which there is nothing of the program's."""
+CLONES = frozenset({"clone", "__clone", "clone3", "__clone3", "__GI___clone", "__GI___clone3"})
+"""These return in the parent, and make a call only in the new thread."""
+
+
+def _reader(arch: Arch, module: Module) -> FrameReader | None:
+    # It refers to the module, so it has to live on the module for both to be freed.
+    kept = vars(module)
+    if "frame_reader" not in kept:
+        from pyunwind.arch.code import decoder_for
+        from pyunwind.walk.reading.code import Code
+        from pyunwind.walk.reading.reader import FrameReader
+
+        elf = module.elf
+        decoder = elf and decoder_for(arch, elf.read)
+        kept["frame_reader"] = FrameReader(Code(module, elf, decoder)) if elf and decoder else None
+    reader: FrameReader | None = kept["frame_reader"]
+    return reader
+
+
+@cache
+def _trampoline_positions(arch: Arch) -> list[tuple[bytes, int, Rule]]:
+    """List each instruction of each trampoline: the whole code, the offset in it, and the rule there."""
+    positions = []
+    for trampoline in arch.signal_trampolines:
+        sizes = [len(instruction) // 2 for instruction in trampoline.code.split()]
+        for offset in accumulate(sizes[:-1], initial=0):
+            context = trampoline.context - trampoline.popped * (offset > 0)
+            places = {
+                register: Place(arch.sp, context + arch.word_size * index, load=True)
+                for index, register in enumerate(arch.signal_context)
+                if register is not None
+            }
+            pc = places.pop(INTERRUPTED_PC)
+            saved = tuple(sorted(places.items()))
+            rule = Rule(Place(arch.sp), pc, saved, Method.SIGNAL_TRAMPOLINE, signal=True, keeps_others=False)
+            positions.append((bytes.fromhex(trampoline.code), offset, rule))
+    return positions
 
 
 def signal_trampoline(arch: Arch, module: Module, address: int) -> Rule | None:
+    """Return the rule of the sigreturn trampoline that `address` is in, if it is in one."""
+    if elf := module.elf:
+        for code, offset, rule in _trampoline_positions(arch):
+            if elf.read((address & ~arch.mode_bits) - offset, len(code)) == code:
+                return rule
     return None
 
 
 def rule_without_table(arch: Arch, module: Module, address: int, exact: bool) -> Rule | None:
-    return None
+    """Return the rule that the instructions show at a pc, if `exact`, or else at a return address."""
+    reader = _reader(arch, module)
+    if reader is None:
+        return None
+    return reader.at_pc(address) if exact else reader.at_return_address(address)
 
 
 def correct_exidx(arch: Arch, module: Module, address: int, entry_start: int, body_rule: Rule) -> Rule | None:
-    return body_rule
+    """Return `body_rule` itself if it holds at this pc, or else the rule that does, if it can be found.
+
+    EXIDX is meant for exceptions, so it is only true where a function makes calls.
+    """
+    reader = _reader(arch, module)
+    if reader is None or reader.is_in_body(address, body_rule):
+        return reader and body_rule
+    rule = reader.at_pc(address)
+    return body_rule if rule and rule[:2] == body_rule[:2] else rule
 
 
 def follows_call(arch: Arch, module: Module, address: int) -> bool:
-    return True
+    """Whether `address` can be a return address."""
+    reader = _reader(arch, module)
+    return reader is None or reader.code.call_before(address) is not None
 
 
 def is_outermost(arch: Arch, module: Module, address: int) -> bool:
-    return False
-
-
-def jit_rule(arch: Arch, module: Module, address: int, exact: bool) -> Rule | Chooser | None:
-    return None
+    """Whether a process or thread starts here. `address` is a pc, or the last byte of a call."""
+    reader = _reader(arch, module)
+    if reader is None:
+        return False
+    symbol = reader.code.symbol(address)
+    name = symbol.name.removesuffix(".abi0") if symbol else None
+    if name in CLONES:
+        return any(reader.code.call_before(address + 1 | mode) for mode in {0, arch.mode_bits})
+    return name in STARTS or any(address in part for part in reader.startup)

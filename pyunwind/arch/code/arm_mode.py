@@ -129,7 +129,9 @@ def _data_processing(word: int, following: int) -> Steps:
     elif word >> 25 & 1:
         value = (word & 255) * 0x100000001 >> 2 * (word >> 8 & 15) & 0xFFFFFFFF
         if operation in (ADD, SUB, MOV):
-            effect = move(register, ZERO if operation == MOV else source, -value if operation == SUB else value)
+            effect = move(
+                register, ZERO if operation == MOV else source, -value if operation == SUB else value
+            )
     elif word & 0xFF0 == 0 and operation == MOV:
         return exchange(word & 15) if register == PC else go(following, move(register, word & 15))
     elif word & 0xFF0 == 0 and operation in (ADD, SUB):

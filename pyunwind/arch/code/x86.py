@@ -121,7 +121,9 @@ class X86Decoder(Decoder):
             if opcode in (0x01, 0x03, 0x29, 0x2B):
                 return [add(written, written, other, subtract=opcode >> 3 == SUB)]
             if opcode in (0x81, 0x83) and instruction.reg & 7 in (ADD, SUB):
-                return [move(rm, rm, -instruction.immediate if instruction.reg & 7 else instruction.immediate)]
+                return [
+                    move(rm, rm, -instruction.immediate if instruction.reg & 7 else instruction.immediate)
+                ]
         elif instruction.base in range(16) and opcode in (0x89, 0x8B, 0x8D):
             effect = {0x89: store, 0x8B: load, 0x8D: move}[opcode]
             return [effect(reg, self.registers[instruction.base], instruction.displacement)]

@@ -95,7 +95,9 @@ def _parse(code: memoryview, long_mode: bool) -> Instruction:
         size = 4 if opcode in WITH_DISTANCE else 2 if opcode == 0xC2 else 0
     immediate = int.from_bytes(code[at : at + size], "little", signed=True)
     whole = bool(rex & 8) if long_mode else not narrow
-    return Instruction(at + size, opcode + VECTOR * vector, rex, whole, reg, rm, base, displacement, immediate)
+    return Instruction(
+        at + size, opcode + VECTOR * vector, rex, whole, reg, rm, base, displacement, immediate
+    )
 
 
 def _memory_operand(code: memoryview, at: int, rex: int, long_mode: bool) -> tuple[int | None, int, int]:

@@ -1,0 +1,102 @@
+"""Reading a function from its entry: at each instruction, what holds on every path that leads there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from heapq import heappop, heappush
+from typing import TYPE_CHECKING
+
+from pyunwind.arch.code.steps import CALL, GO, RETURN, TARGET
+from pyunwind.walk.reading.state import Caller, State, Term, distance
+
+if TYPE_CHECKING:
+    from pyunwind.walk.reading.code import Code
+
+MAX_VISITS = 30_000
+"""How many instructions are read for one function, counting those read again."""
+
+
+class FunctionFrames:
+    def __init__(self, code: Code, entry: int, end: int, is_plain: Callable[[int | None], bool]) -> None:
+        self.code = code
+        self.arch = arch = code.arch
+        self.preserved = code.decoder.preserved
+        start = State.initial(arch.sp, (*self.preserved, *filter(None, [arch.link])))
+        returned = start.copy()
+        returned.apply(code.decoder.returning()[0].effects, entry)
+        self.callers_sp, self.target = returned.registers[arch.sp], returned.registers[TARGET]
+        self.states = {entry: start}
+        self.calls: dict[int, tuple[State, int | None]] = {}
+        """By return address: the state in which it returns, and the callee."""
+        # A symbol may name a piece of a function (f.cold), which is entered with the frame already built.
+        if not self._read(entry, end) or not all(
+            self._can_call(*call, is_plain) for call in self.calls.values()
+        ):
+            self.states, self.calls = {}, {}
+
+    def _read(self, entry: int, end: int) -> bool:
+        waiting, queued = [entry], {entry}
+        for _ in range(MAX_VISITS):
+            if not waiting:
+                return True
+            address = heappop(waiting)
+            queued.remove(address)
+            for step in self.code.steps(address):
+                state = self.states[address].copy()
+                state.apply(step.effects, address)
+                if step.flow == RETURN and (distance(state.registers[state.sp], self.callers_sp) or 0) > 0:
+                    if state.registers.get(TARGET) != self.target or self.arch.link:
+                        return False
+                if step.flow == CALL:
+                    state.keep(self.preserved)
+                    self.calls[step.next] = state.copy(), step.callee
+                goes_on = step.flow == GO or (step.flow == CALL and self.code.may_return(step))
+                if goes_on and entry <= step.next < end:
+                    known = self.states.setdefault(step.next, state)
+                    if (known is state or known.merge(state, step.next)) and step.next not in queued:
+                        queued.add(step.next)
+                        heappush(waiting, step.next)
+        return False
+
+    def _can_call(self, state: State, callee: int | None, is_plain: Callable[[int | None], bool]) -> bool:
+        size = distance(self.callers_sp, state.registers[state.sp]) or 0
+        return size % self.code.decoder.call_alignment == 0 or bool(self._record(state)) or is_plain(callee)
+
+    def at_pc(self, pc: int) -> Caller | None:
+        state = self.states.get(pc)
+        return state and self._caller(state)
+
+    def at_return_address(self, address: int) -> Caller | None:
+        if address in self.calls:
+            return self._caller(self.calls[address][0])
+        # Only a computed jump or an exception leads here. Any call needs the frame that the others have.
+        callers = [self._caller(state) for state, _ in self.calls.values()]
+        if callers and (first := callers[0]) and callers.count(first) == len(callers):
+            return first if first.registers[self.arch.sp][0] in self.arch.frame_registers else None
+        return None
+
+    def _record(self, state: State) -> int | None:
+        """Return the frame pointer, if the function has saved the caller's and set up its own."""
+        return next((r for r in self.arch.frame_registers if self._slot(state, (r, 0), r)), None)
+
+    def _slot(self, state: State, value: Term, base: int) -> Term | None:
+        """Find the word on the stack that holds `value`, as a term about `base`."""
+        origin, sp = state.registers.get(base), state.registers[state.sp]
+        slots = [slot for slot, held in state.memory.items() if held == value]
+        for slot in slots + [value[:-1]] * (len(value) > 2):
+            offset = distance(slot, origin)
+            if offset is not None and (distance(slot, sp) or 0) >= 0:
+                return base, offset, 0
+        return None
+
+    def _caller(self, state: State) -> Caller | None:
+        # The frame pointer goes first: some callees pop their arguments, which leaves sp in doubt.
+        base = self._record(state)
+        base = state.sp if base is None else base
+        size = distance(self.callers_sp, state.registers.get(base))
+        registers: dict[int, Term] = {} if size is None else {state.sp: (base, size)}
+        for register, value in ((TARGET, self.target), *((r, (r, 0)) for r in self.preserved)):
+            holders = ((r, 0) for r in (value[0], *state.registers) if state.registers.get(r) == value)
+            if term := self._slot(state, value, base) or next(holders, None):
+                registers[register] = term
+        return Caller(registers) if size is not None and TARGET in registers else None

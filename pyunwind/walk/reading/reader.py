@@ -1,0 +1,121 @@
+"""The answers that a file's instructions give."""
+
+from __future__ import annotations
+
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
+
+from pyunwind.arch.code.steps import CALL, GO, STORE
+from pyunwind.rule import Method, Place, Rule
+from pyunwind.walk.reading.from_entry import FunctionFrames
+from pyunwind.walk.reading.to_return import ReturnFinder
+
+if TYPE_CHECKING:
+    from pyunwind.walk.reading.code import Code
+    from pyunwind.walk.reading.state import Caller
+
+CACHED_FUNCTIONS = 16
+MAX_QUIET_INSTRUCTIONS = 200
+MAX_STARTUP_INSTRUCTIONS = 100
+ET_EXEC, PT_INTERP = 2, 3
+
+
+class FrameReader:
+    def __init__(self, code: Code) -> None:
+        self.code = code
+        self.arch = code.arch
+        self._returns = ReturnFinder(code)
+        self._function = lru_cache(CACHED_FUNCTIONS)(self._read_function)
+        self._in_body: set[tuple[int, int]] = set()
+
+    def at_pc(self, pc: int) -> Rule | None:
+        """Find the rule of a frame that was interrupted at `pc`."""
+        address = self.code.with_mode(pc)
+        if address is None:
+            return None
+        caller = self._returns.from_pc(address)
+        if caller is None and (function := self._function_at(address, address)):
+            caller = function.at_pc(address)
+        rule = self._rule(caller)
+        return rule._replace(method=Method.STUB) if rule and self.code.in_plt(address) else rule
+
+    def at_return_address(self, address: int) -> Rule | None:
+        """Find the rule of a frame that waits for a call to return to `address`."""
+        call = self.code.call_before(address)
+        if call is None:
+            return None
+        caller = self._returns.from_call(call)
+        if caller is None and (function := self._function_at(address - self.arch.mode_bits - 1, address)):
+            caller = function.at_return_address(address)
+        return self._rule(caller) or self.code.decoder.suspended
+
+    def _rule(self, caller: Caller | None) -> Rule | None:
+        return caller.rule(self.arch) if caller else None
+
+    def _function_at(self, inside: int, mode: int) -> FunctionFrames | None:
+        symbol = self.code.symbol(inside)
+        if symbol is None or ".cold" in symbol.name or self.code.in_plt(inside):
+            return None
+        return self._function(symbol.start | mode & self.arch.mode_bits, symbol.end)
+
+    def _read_function(self, entry: int, end: int) -> FunctionFrames:
+        return FunctionFrames(self.code, entry, end, self._returns.is_plain)
+
+    def is_in_body(self, pc: int, rule: Rule) -> bool:
+        """Whether a call is reached from `pc` with nothing done to the frame that `rule` describes."""
+        start = self.code.with_mode(pc)
+        if (
+            start is None
+            or not isinstance(rule.cfa, Place)
+            or rule.return_address == Place(self.arch.link or 0)
+        ):
+            return False
+        base, watched = rule.cfa.base, (self.arch.sp, rule.cfa.base)
+        came_from: dict[int, int | None] = {start: None}
+        waiting = [start]
+        while waiting and len(came_from) < MAX_QUIET_INSTRUCTIONS:
+            address = waiting.pop()
+            steps = self.code.resume(start) if address == start else self.code.steps(address)
+            if any(
+                e[1] == self.arch.link if e[0] == STORE else e[1] in watched for s in steps for e in s.effects
+            ):
+                continue
+            if (address, base) in self._in_body or any(step.flow == CALL for step in steps):
+                on_path: int | None = address
+                while on_path is not None:
+                    self._in_body.add((on_path, base))
+                    on_path = came_from[on_path]
+                return True
+            for step in steps:
+                if step.flow == GO and step.next not in came_from:
+                    came_from[step.next] = address
+                    waiting.append(step.next)
+        return False
+
+    @cached_property
+    def startup(self) -> list[range]:
+        """The instructions that run straight from the file's entry point, with no frame to return to."""
+        elf, code = self.code.elf, self.code
+        address, text = elf.entry, elf.section(".text")
+        # A library has no entry point, but old linkers put the start of .text there.
+        if text and text.address == address and elf.type != ET_EXEC and not elf.segment(PT_INTERP):
+            return []
+        if self.arch.descriptor_section and elf.section(self.arch.descriptor_section):
+            address = code.decoder.number(address, self.arch.word_size)
+        symbol = code.symbol(address)
+        found = [range(symbol.start, symbol.end)] if symbol and address else []
+        run: list[range] = []
+        for _ in range(MAX_STARTUP_INSTRUCTIONS if address else 0):
+            steps, start = code.decoder.decode(address), address & ~self.arch.mode_bits
+            step = steps[0] if steps else None
+            if step is None or step.flow not in (GO, CALL):
+                # After a call that does not return, the next function may have been run into.
+                return found + [*run, range(start, start + 1)] * (self._returns.from_pc(address) is None)
+            run.append(range(start, step.next & ~self.arch.mode_bits if step.flow == CALL else start + 1))
+            if step.flow == CALL:
+                found, run = found + run, []
+                if not code.may_return(step):
+                    break
+            if code.in_plt(address := step.next):
+                return found + run
+        return found

@@ -1,0 +1,130 @@
+"""Reading on from an address to a return: an epilogue says how to leave a frame.
+
+All paths from one address leave the same frame, so one is enough. The danger is a call that never
+returns, after which other code follows. Paths with fewer calls go first. Beyond a call, the link
+register is unknown, and on x86 the stack is misaligned, so another function's return is not believed.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING, NamedTuple
+
+from pyunwind.arch.code.steps import CALL, GO, RETURN, TARGET, Step
+from pyunwind.walk.reading.state import Caller, State, Term, distance
+
+if TYPE_CHECKING:
+    from pyunwind.walk.reading.code import Code
+
+MAX_INSTRUCTIONS = 4000
+"""How many are read for one address."""
+
+
+class Path(NamedTuple):
+    address: int
+    state: State
+    calls: tuple[tuple[Term, int | None], ...]
+    """For each call on the way, sp and the callee."""
+
+
+class ReturnFinder:
+    def __init__(self, code: Code) -> None:
+        self.code = code
+        self.arch = code.arch
+        self.preserved = code.decoder.preserved
+        self._callers: dict[int, Caller] = {}
+        self._plain_callees: dict[int, bool] = {}
+
+    def from_pc(self, pc: int, max_calls: int = MAX_INSTRUCTIONS) -> Caller | None:
+        """Find the caller of a frame that was interrupted at `pc`."""
+        start = Path(pc, State.initial(self.arch.sp, self.arch.perf_registers.values()), ())
+        steps = self.code.resume(pc)
+        if not any(step.effects for step in steps) or len(steps) == 1:
+            return self._remember(pc, self._search(start, steps, max_calls))
+        # Whether a conditional instruction will run is unknown, and an earlier one may have run with it.
+        callers = [self._search(start._replace(state=start.state.copy()), (s,), max_calls) for s in steps]
+        return self._remember(pc, self._agreed(callers))
+
+    def _agreed(self, callers: list[Caller | None]) -> Caller | None:
+        first = callers[0]
+        if first is None or None in callers:
+            return None
+        shared = {
+            r: t for r, t in first.registers.items() if all(c and c.registers.get(r) == t for c in callers)
+        }
+        return Caller(shared) if self.arch.sp in shared and TARGET in shared else None
+
+    def from_call(self, call: Step) -> Caller | None:
+        """Find the caller of a frame that waits for `call` to return."""
+        start = Path(call.next, State.initial(self.arch.sp, self.preserved), ())
+        return self._search(start, (call._replace(effects=()),), MAX_INSTRUCTIONS)
+
+    def _remember(self, address: int, caller: Caller | None) -> Caller | None:
+        if caller:
+            self._callers[address] = caller
+        return caller
+
+    def _search(self, start: Path, steps: tuple[Step, ...], max_calls: int) -> Caller | None:
+        paths: deque[Path] = deque()
+        seen: set[int] = set()
+        address, state, calls = start
+        while len(seen) < MAX_INSTRUCTIONS:
+            for step in steps:
+                after = state if step is steps[-1] else state.copy()
+                after.apply(step.effects, address)
+                if step.flow == GO:
+                    paths.appendleft(Path(step.next, after, calls))
+                elif step.flow == RETURN:
+                    if caller := self._checked(after.registers, after, calls):
+                        return caller
+                elif step.flow == CALL and len(calls) < max_calls and self.code.may_return(step):
+                    after.keep(self.preserved)
+                    paths.append(Path(step.next, after, (*calls, (after.registers[after.sp], step.callee))))
+            while paths and paths[0].address in seen:
+                paths.popleft()
+            if not paths:
+                break
+            address, state, calls = paths.popleft()
+            seen.add(address)
+            if known := self._callers.get(address):
+                restated = {r: term for r, old in known.registers.items() if (term := state.evaluate(old))}
+                if caller := self._checked(restated, state, calls):
+                    return caller
+            steps = self.code.steps(address)
+        return None
+
+    def _checked(
+        self, registers: dict[int, Term], state: State, calls: tuple[tuple[Term, int | None], ...]
+    ) -> Caller | None:
+        """Believe a return only if it takes down a frame: longjmp and a switch of stacks do not."""
+        arch = self.arch
+        sp, target = registers.get(arch.sp), registers.get(TARGET)
+        if sp is None or target is None or min(sp[0], target[0]) < 0 or target[-1]:
+            return None
+        on_stack = (arch.sp, *arch.frame_registers)
+        if len(sp) > 2 and sp[0] not in on_stack:
+            return None
+        if len(target) > 2 and target[0] not in (sp[0], *on_stack):
+            return None
+        if (growth := distance(sp, (arch.sp, 0))) is not None and growth < 0:
+            return None
+        if not all(self._is_aligned(sp, *call) for call in calls):
+            return None
+        # A register stored by way of sp and reloaded by way of the frame pointer was not followed.
+        lost = {term[0] for slot, term in state.memory.items() if term and term[0] != sp[0] != slot[0]}
+        kept = {r: term for r in self.preserved if (term := registers.get(r)) and term[0] >= 0}
+        kept = {r: term for r, term in kept.items() if r not in lost or term == (r, 0)}
+        return Caller({**kept, arch.sp: sp, TARGET: target})
+
+    def _is_aligned(self, callers_sp: Term, sp: Term, callee: int | None) -> bool:
+        size = distance(callers_sp, sp)
+        return size is None or size % self.code.decoder.call_alignment == 0 or self.is_plain(callee)
+
+    def is_plain(self, callee: int | None) -> bool:
+        """Whether a function of this file can return without a call. Compilers need not align for those."""
+        if callee is None or self.code.in_plt(callee):
+            return False
+        if callee not in self._plain_callees:
+            self._plain_callees[callee] = False
+            self._plain_callees[callee] = self.from_pc(callee, max_calls=0) is not None
+        return self._plain_callees[callee]
