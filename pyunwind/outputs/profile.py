@@ -12,13 +12,14 @@ from pyunwind.arrays import row_bounds
 from pyunwind.binary.module import Kind
 from pyunwind.errors import Error
 from pyunwind.outputs.files import Destination, open_output
-from pyunwind.outputs.rows import distinct_rows, ranked
+from pyunwind.outputs.rows import distinct_rows, location_order, ranked_in_use
 from pyunwind.outputs.text import printable
 from pyunwind.rule import STOPS
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Ints
     from pyunwind.outputs.folded import Weight
+    from pyunwind.outputs.report import Order
 
 LOOSE_FRAMES = 8_000_000
 """Merging only strings rows together until they have this many frames, or twice the distinct ones."""
@@ -107,16 +108,15 @@ class Profile:
 
     def compact(self) -> Profile:
         """Return the same profile with each location, thread and row once, in sorted order."""
-        distinct, location_ranks = ranked([_sortable(each) for each in self.locations], self.frames)
-        examples = dict(zip(map(_sortable, self.locations), self.locations, strict=True))
-        threads, thread_ranks = ranked(self.threads, self.thread)
+        locations, location_ranks = ranked_in_use(self.locations, self.frames, location_order)
+        threads, thread_ranks = ranked_in_use(self.threads, self.thread)
         rows = distinct_rows(self, thread_ranks[self.thread] * len(STOPS) + self.stop, location_ranks)
         # Reading everything backwards turns the stacks leaf first again.
         thread, stop = np.divmod(rows.head[::-1], len(STOPS))
         compacted = Profile(
             self.event,
             self.unit,
-            [examples[key] for key in distinct],
+            locations,
             threads,
             rows.frames[::-1].copy(),
             rows.bounds[-1] - rows.bounds[::-1],
@@ -142,6 +142,31 @@ class Profile:
             for chunk in folded_chunks(self, weight):
                 stream.write(chunk.encode())
 
+    def write_flamegraph(self, file: Destination, title: str | None = None) -> None:
+        """Write an interactive flame graph, as one HTML page that needs no network."""
+        from pyunwind.outputs.flamegraph import flamegraph_page
+
+        _write(file, flamegraph_page(self, title).encode())
+
+    def write_report(
+        self, file: Destination, limit: int | None = 30, sort: Order = "self", width: int | None = None
+    ) -> None:
+        """Write the top `limit` functions by "self" or "total" share, in lines of at most `width`."""
+        from pyunwind.outputs.report import report_text
+
+        _write(file, report_text(self, limit, sort, width).encode())
+
+    def write_pprof(self, file: Destination) -> None:
+        """Write a gzipped pprof profile. It has addresses and source lines if this profile has."""
+        from pyunwind.outputs.pprof import pprof_bytes
+
+        _write(file, pprof_bytes(self))
+
+    def _repr_html_(self) -> str:
+        from pyunwind.outputs.flamegraph import flamegraph_iframe
+
+        return flamegraph_iframe(self)
+
     def __repr__(self) -> str:
         return f"<Profile of {self.event!r}: {int(self.samples.sum())} samples>"
 
@@ -160,10 +185,9 @@ class Profile:
         )
 
 
-def _sortable(location: Location) -> tuple[Any, ...]:
-    """None does not compare with text or numbers."""
-    *known, file, line = location
-    return (*known, file is not None, file, line is not None, line)
+def _write(file: Destination, content: bytes) -> None:
+    with open_output(file) as stream:
+        stream.write(content)
 
 
 def _concatenate(parts: list[Profile]) -> Profile:

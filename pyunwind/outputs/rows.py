@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from itertools import count, pairwise
+from collections.abc import Callable, Hashable, Sequence
+from itertools import compress, count, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,7 +13,7 @@ from pyunwind.rule import STOPS, Stop
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Ints
-    from pyunwind.outputs.profile import Profile
+    from pyunwind.outputs.profile import Location, Profile
 
 Item = TypeVar("Item", bound=Hashable)
 
@@ -22,24 +22,44 @@ REASON_FRAMES = [None if stop in _WHOLE else f"[{stop}]" for stop in STOPS]
 """For each of `STOPS`, the frame that an unfinished stack hangs under."""
 
 
-def ranked(items: Sequence[Item], used: Ints | None = None) -> tuple[list[Item], Ints]:
-    """Return the distinct items in sorted order, and each item's index among them.
-
-    With `used`, only the items at those indices count, and the others get an arbitrary index.
-    """
-    wanted = np.full(len(items), used is None)
-    if used is not None:
-        wanted[used] = True
-    kept: Any = items if wanted.all() else [items[index] for index in np.flatnonzero(wanted).tolist()]
+def ranked(items: Sequence[Item]) -> tuple[list[Item], Ints]:
+    """Return the distinct items in sorted order, and each item's index among them."""
     first_at: dict[Any, int] = {}
-    firsts = np.fromiter(map(first_at.setdefault, kept, count()), np.intp, len(kept))
+    firsts = np.fromiter(map(first_at.setdefault, items, count()), np.intp, len(items))
     distinct = list(first_at)
     order = sorted(range(len(distinct)), key=distinct.__getitem__)
-    rank_at = np.zeros(len(kept), np.int32)
+    rank_at = np.zeros(len(items), np.int32)
     rank_at[np.fromiter(first_at.values(), np.intp, len(distinct))[order]] = np.arange(len(distinct))
+    return [distinct[index] for index in order], rank_at[firsts]
+
+
+def ranked_in_use(
+    items: Sequence[Item], used: Ints, key: Callable[[Item], Any] | None = None
+) -> tuple[list[Item], Ints]:
+    """Like `ranked` for the items at the indices `used`; the others get an arbitrary index.
+
+    Items with the same `key` count as one, and any of them may stand for it.
+    """
+    wanted = np.zeros(len(items), bool)
+    wanted[used] = True
+    kept = list(compress(items, wanted.tolist()))
+    distinct, kept_ranks = ranked(kept if key is None else list(map(key, kept)))
+    examples = np.zeros(len(distinct), np.intp)
+    examples[kept_ranks] = np.arange(len(kept))
     ranks = np.zeros(len(items), np.int32)
-    ranks[wanted] = rank_at[firsts]
-    return [distinct[index] for index in order], ranks
+    ranks[wanted] = kept_ranks
+    return [kept[index] for index in examples.tolist()], ranks
+
+
+def location_order(location: Location) -> str:
+    """A sort key that tells locations apart. One string sorts several times faster than the fields."""
+    name, module, kind, inlined, offset, build_id, file, line = location
+    return f"{offset:x}\0{inlined}\0{line}\0{name}\0{module}\0{kind[0]}\0{build_id}\0{file or ''}"
+
+
+def shares_by(profile: Profile) -> Ints:
+    """Return the rows' weights for shares: periods, as in `perf report`, unless none were recorded."""
+    return profile.periods if profile.periods.any() else profile.samples
 
 
 def totals(groups: Ints, weights: Ints, size: int) -> Ints:
