@@ -1,0 +1,77 @@
+"""Profiles made by hand."""
+
+import io
+from typing import NamedTuple
+
+import numpy as np
+from hypothesis import strategies as st
+
+from pyunwind.binary.module import Kind
+from pyunwind.outputs.profile import Location, Profile, Thread
+from pyunwind.rule import STOPS, Stop
+
+
+class Row(NamedTuple):
+    locations: list
+    thread: Thread
+    stop: Stop
+    samples: int
+    period: int
+
+
+def location(name, *, module="/bin/app", kind=Kind.USER, **fields):
+    return Location(name, module, kind, **fields)
+
+
+def row(*frames, comm="app", pid=1, tid=1, stop=Stop.COMPLETE, samples=1, period=None):
+    """`frames` are names or locations, root first."""
+    locations = [location(frame) if isinstance(frame, str) else frame for frame in frames]
+    return Row(locations, Thread(comm, pid, tid), stop, samples, 1000 * samples if period is None else period)
+
+
+def profile(*rows, event="cycles", unit="count"):
+    """Nothing is shared: each frame has its own location and each row its own thread."""
+    locations = [each for row in rows for each in reversed(row.locations)]
+    return Profile(
+        event,
+        unit,
+        locations,
+        [row.thread for row in rows],
+        frames=np.arange(len(locations)),
+        bounds=np.cumsum([0, *(len(row.locations) for row in rows)]),
+        thread=np.arange(len(rows)),
+        stop=np.array([STOPS.index(row.stop) for row in rows], int),
+        samples=np.array([row.samples for row in rows], int),
+        periods=np.array([row.period for row in rows], int),
+    )
+
+
+def written(write, **options):
+    file = io.BytesIO()
+    write(file, **options)
+    return file.getvalue()
+
+
+any_location = st.builds(
+    location,
+    st.sampled_from(["a", "b", "c"]),
+    module=st.sampled_from(["/bin/app", "/lib/libc.so.6"]),
+    inlined=st.booleans(),
+    offset=st.sampled_from([16, 32]),
+    file=st.sampled_from([None, "a.c", "b.c"]),
+    line=st.sampled_from([None, 7]),
+)
+any_rows = st.lists(any_location, min_size=1, max_size=6).flatmap(
+    lambda pool: st.lists(
+        st.builds(
+            lambda frames, **fields: row(*frames, **fields),
+            st.lists(st.sampled_from(pool), max_size=6),
+            comm=st.sampled_from(["app", "worker"]),
+            tid=st.integers(1, 2),
+            stop=st.sampled_from([Stop.COMPLETE, Stop.RECORDED, Stop.DUMP_EXHAUSTED]),
+            samples=st.integers(1, 300),
+            period=st.integers(1, 1 << 40),
+        ),
+        max_size=12,
+    )
+)
