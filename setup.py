@@ -42,4 +42,6 @@ class AnyPythonWheel(bdist_wheel):
         return "py3", "none", super().get_tag()[2]
 
 
-setup(distclass=PlatformDistribution, cmdclass={"build_py": BuildWithLibraries, "bdist_wheel": AnyPythonWheel})
+setup(
+    distclass=PlatformDistribution, cmdclass={"build_py": BuildWithLibraries, "bdist_wheel": AnyPythonWheel}
+)

@@ -1,6 +1,6 @@
 #include "capture.h"
 
-/* One per architecture, in assembly. Stores the registers as they are once it has returned, and returns sp. */
+/* One per architecture, in assembly; returns sp. The pc and sp that it stores are those after its return. */
 __attribute__((visibility("hidden"))) uintptr_t pyunwind_store_registers(uintptr_t *registers);
 
 size_t pyunwind_capture(uintptr_t *registers, unsigned char *stack, size_t limit,
