@@ -3,9 +3,10 @@
 #include "capture.h"
 #include "system.h"
 
-#define CALLED __attribute__((noipa)) static
+#define CALLED __attribute__((noipa, used)) static
 
 static uintptr_t stack_end;
+static int *volatile nowhere;
 static struct {
     uint64_t mask;
     unsigned char trampoline_code[16];
@@ -30,12 +31,13 @@ CALLED void on_signal(void)
     for (unsigned i = 0; i < sizeof sample.trampoline_code; i++)
         sample.trampoline_code[i] = ((const volatile unsigned char *)sample.trampoline)[i];
     take_sample();
+    system_call(__NR_exit, 0, 0, 0, 0);
 }
 
 /* A leaf: where there is a link register, only the signal frame has its return address. */
 CALLED void interrupted(void)
 {
-    system_call(__NR_kill, system_call(__NR_getpid, 0, 0, 0, 0), SIGUSR1, 0, 0);
+    *nowhere = 0;
 }
 
 CALLED void with_alloca(void (*last)(void), unsigned size)
@@ -67,8 +69,7 @@ void _start(void)
 {
     /* A little past this frame, into the auxiliary vector, but short of the strings above that. */
     stack_end = (uintptr_t)__builtin_dwarf_cfa() + 32;
-    handle_signal(SIGUSR1, on_signal);
+    handle_signal(SIGSEGV, on_signal);
     realigned(take_sample);
     realigned(interrupted);
-    system_call(__NR_exit, 0, 0, 0, 0);
 }

@@ -40,11 +40,11 @@ static inline __attribute__((always_inline)) long system_call(long number, long 
 #endif
 }
 
-#define SIGUSR1 10
+#define SIGSEGV 11
 #define SA_SIGINFO 4
 
 #if defined(__x86_64__) || defined(__i386__)
-/* On x86-64 the kernel offers no trampoline of its own, and on x86 QEMU's does not work. */
+/* On x86-64 the kernel offers no trampoline of its own, and on x86 QEMU 7.2 misplaces its. */
 #define SA_RESTORER 0x04000000
 #ifdef __x86_64__
 #define SIGRETURN "mov $15, %rax; syscall"
@@ -64,6 +64,17 @@ void __aeabi_unwind_cpp_pr0(void) {}
 void __aeabi_unwind_cpp_pr1(void) {}
 #endif
 
+#ifdef __powerpc64__
+/* QEMU's trampoline and its distance from the context are not Linux's. This calls the handler as Linux does. */
+static void call_as_linux(int number, void *info, void *context)
+{
+    __asm__ volatile("addi 1, %0, -128; b 1f\n"
+                     ".pushsection .text.trampoline, \"ax\"\n"
+                     ".balign 4; 1: bl on_signal; addi 1, 1, 128; li 0, 172; sc\n"
+                     ".popsection" : : "b"(context));
+}
+#endif
+
 static void handle_signal(int number, void (*handler)(void))
 {
     /* Where the kernel's structure has no restorer, the zero in its place starts the mask. */
@@ -74,6 +85,9 @@ static void handle_signal(int number, void (*handler)(void))
         unsigned long mask[2];
     } action = {0, SA_SIGINFO | SA_RESTORER, restorer, {0, 0}};
 
+#ifdef __powerpc64__
+    handler = (void (*)(void))call_as_linux;
+#endif
     action.handler = handler;
     system_call(__NR_rt_sigaction, number, (long)&action, 0, 8);
 }
