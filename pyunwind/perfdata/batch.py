@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pyunwind.arrays import Buffer, Ints
     from pyunwind.binary.mappings import Mappings
+    from pyunwind.perfdata.records import Records
 
 
 @dataclass
@@ -21,6 +22,10 @@ class Batch:
     record_at: Ints
     event: Ints
     """Indices into the recording's events."""
+    writer: Ints
+    """The event whose layout and register mask the record has: in a read group the leader, else `event`."""
+    id: Ints
+    addr: Ints
     pid: Ints
     """Like `tid` and `cpu`, -1 if it was not recorded."""
     tid: Ints
@@ -46,3 +51,12 @@ class Batch:
     spaces: list[Mappings]
     """Unchanged from here on. A process keeps its object from batch to batch until its code changes."""
     kernel: Mappings
+    ppid: Ints
+    """-1 if the thread's creation was not recorded."""
+    stack_end: Ints
+    """The end of the process's `[stack]` mapping, or 0."""
+    records: Records
+    """The samples' records and all others of the same stretch of time. There may be only others."""
+
+    def __len__(self) -> int:
+        return len(self.record_at)

@@ -1,0 +1,82 @@
+"""Putting records in time order, a batch at a time.
+
+perf drains one buffer per CPU in turn, and marks the end of each such round. Once a round has ended,
+nothing can follow that is older than the newest record of the round before it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pyunwind.perfdata.constants import Flag, Record
+from pyunwind.perfdata.records import Damage, EventIndex, Records
+
+if TYPE_CHECKING:
+    from pyunwind.arrays import Ints
+    from pyunwind.perfdata.layout import Words
+    from pyunwind.perfdata.windows import Window
+
+BATCH_BYTES = 72 << 20
+BATCH_RECORDS = 1 << 16
+_FOREVER = np.iinfo(np.int64).max
+
+
+class _Rounds:
+    def __init__(self) -> None:
+        self.settled = -1
+        """No record up to this time is still to come."""
+        self._newest = self._newest_at_mark = 0
+
+    def add(self, records: Records) -> None:
+        newest = np.maximum(np.maximum.accumulate(records.time), self._newest)
+        for time in newest[records.kind == Record.FINISHED_ROUND][-2:].tolist():
+            self.settled, self._newest_at_mark = self._newest_at_mark, time
+        self._newest = int(newest.max(initial=self._newest))
+
+
+def in_time_order(
+    window: Window, words: Words, index: EventIndex, report: Callable[[str], None]
+) -> Iterator[tuple[Records, Records]]:
+    """Yield each batch of records, along with all those in the window: it and the ones still waiting."""
+    # A deferred callchain comes when its thread next leaves the kernel, any number of rounds later.
+    use_rounds = not any(event.has(Flag.DEFER_CALLCHAIN) for event in index.events)
+    rounds, finished = _Rounds(), False
+    waiting: list[Records] = []
+    while not finished:
+        found: list[int] = []
+        size = 0
+        try:
+            while size < BATCH_BYTES and len(found) < BATCH_RECORDS and not (finished or window.crowded):
+                size += window.advance(found)
+                finished = window.finished
+        except Damage as damage:
+            report(str(damage))
+            finished = True
+        fresh, settled = index.describe(words, found), rounds.settled
+        if use_rounds:
+            rounds.add(fresh)
+        waiting.append(fresh)
+        all_due = finished or (use_rounds and not index.timed)
+        if not (all_due or window.crowded or rounds.settled > settled):
+            window.release(fresh)
+            continue
+        held = Records.join(waiting)
+        by_time = np.argsort(held.time, kind="stable")
+        due = int(np.searchsorted(held.time[by_time], _FOREVER if all_due else rounds.settled, "right"))
+        if window.crowded:
+            sizes = np.cumsum(held.size[by_time])
+            due = max(due, int(np.searchsorted(sizes, sizes[-1] // 2)) + 1)
+        for rows in _split(held, by_time[:due]):
+            batch = held.take(rows)
+            yield batch, held
+            window.release(batch)
+        waiting = [window.keep(held.take(np.sort(by_time[due:])))]
+
+
+def _split(records: Records, rows: Ints) -> list[Ints]:
+    """Cut into equal parts of about a batch each."""
+    parts = round(max(int(records.size[rows].sum()) / BATCH_BYTES, len(rows) / BATCH_RECORDS, 1))
+    return np.array_split(rows, min(parts, len(rows))) if len(rows) else []

@@ -1,0 +1,201 @@
+"""Opening a recording in any of its forms, and reading it as batches of samples."""
+
+from __future__ import annotations
+
+import io
+import mmap
+import os
+import stat
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING, BinaryIO
+
+from pyunwind.binary.finder import FileFinder, Origin
+from pyunwind.errors import Error, FormatError, RecordingWarning
+from pyunwind.perfdata.batch import Batch
+from pyunwind.perfdata.constants import PIPE_HEADER_SIZE, Feature
+from pyunwind.perfdata.header import Header, byte_order_of
+from pyunwind.perfdata.layout import Words
+from pyunwind.perfdata.order import in_time_order
+from pyunwind.perfdata.records import EventIndex
+from pyunwind.perfdata.samples import SampleDecoder
+from pyunwind.perfdata.sideband import Sideband
+from pyunwind.perfdata.streams import CompressedStream, Stream, read_file, read_pipe
+from pyunwind.perfdata.windows import STEP_BYTES, FileWindow, StreamWindow, Window
+
+if TYPE_CHECKING:
+    from pyunwind.perfdata.streams import ReadInto
+
+
+class PerfData:
+    """A perf.data file, a `--threads` directory, or a stream such as `perf record -o -` writes."""
+
+    header: Header
+
+    def __init__(self, source: str | os.PathLike[str] | BinaryIO, files: FileFinder) -> None:
+        self.name = os.fspath(source) if isinstance(source, str | os.PathLike) else _name_of(source)
+        self.size: int | None = None
+        """Of the input in bytes, unless it is a pipe."""
+        self.position = 0
+        self.lost = 0
+        """The number of samples that were lost while recording; known once the batches have been read."""
+        self.inputs: list[os.stat_result] = []
+        """The files that are read."""
+        self._files = files
+        self._resources = ExitStack()
+        self._map: mmap.mmap | None = None
+        self._pipe: ReadInto | None = None
+        self._parts: list[tuple[str, int]] = []
+        self._warned: set[str] = set()
+        with self._plain_errors(), ExitStack() as self._resources:
+            self._open(source)
+            self._resources = self._resources.pop_all()
+        self.rereadable = self._map is not None
+        """Whether `batches` can be called more than once, also in several forked processes at a time."""
+        files.describe(Origin(self.header.machine, self.header.hostname, self.header.os_release))
+
+    def __enter__(self) -> PerfData:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the input. The map goes with the last batch that refers to it, so none can dangle."""
+        self._map = self._pipe = None
+        self._resources.close()
+
+    def batches(self, shard: tuple[int, int] = (0, 1)) -> Iterator[Batch]:
+        """Yield the samples in time order. With `shard=(k, n)`, only every n-th batch from the k-th on."""
+        problems = [self.header.problem] if self.header.problem else []
+        index = EventIndex(self.header.events)
+        with self._plain_errors():
+            window = self._window(index, problems.append)
+        words = Words(window.data, self.header.byte_order)
+        decoder, sideband = SampleDecoder(index, words), Sideband(self.header, self._files, words)
+        mine, shards = shard
+        with self._plain_errors():
+            for number, (records, held) in enumerate(in_time_order(window, words, index, problems.append)):
+                self.position = window.position
+                if number % shards == mine:
+                    columns = decoder.decode(records)
+                    decoder.add_chains(columns, held)
+                    threads = sideband.follow(records, columns.pop("row"), columns["pid"], columns["tid"])
+                    yield Batch(data=window.data, records=records, **columns, **threads)
+                    continue
+                if mine == 0 or decoder.reads_counters:  # The first shard counts everyone's damage.
+                    decoder.decode(records)
+                sideband.skip(records)
+        self.position, self.lost = self.size or window.position, sideband.lost
+        if mine == 0:
+            if problems:
+                self._warn(f"{self.name} is {problems[0]}; using the whole samples that could be read")
+            elif decoder.damaged:
+                self._warn(f"{self.name} is damaged: {decoder.damaged} of its samples could not be read")
+            if self.lost:
+                advice = "lower perf record's -F, or raise its -m"
+                self._warn(f"{self.name}: {self.lost} samples were lost while recording; {advice}")
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            warnings.warn(text, RecordingWarning, stacklevel=3)
+
+    @contextmanager
+    def _plain_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Error(f"{error.filename or self.name}: {error.strerror or error}") from error
+        except FormatError as error:
+            raise FormatError(f"{self.name}: {error}") from None
+
+    def _open(self, source: str | os.PathLike[str] | BinaryIO) -> None:
+        if not isinstance(source, str | os.PathLike):
+            self._read_header(source)
+            return
+        path = os.path.join(source, "data") if os.path.isdir(source) else os.fspath(source)
+        if os.path.isdir(source) and not os.path.exists(path):
+            raise FormatError("a directory, but not one that perf record wrote")
+        self._read_header(self._resources.enter_context(open(path, "rb")))  # noqa: SIM115
+        if Feature.DIR_FORMAT in self.header.announced and self.size:
+            with os.scandir(os.path.dirname(path) or ".") as entries:
+                names = [
+                    e.path for e in entries if e.name[:5] == "data." and e.name[5:].isdigit() and e.is_file()
+                ]
+            for part in sorted(names):
+                self.inputs.append(os.stat(part))
+                self._parts.append((part, self.inputs[-1].st_size))
+                self.size += self.inputs[-1].st_size
+
+    def _read_header(self, file: BinaryIO) -> None:
+        regular = False
+        if isinstance(getattr(file, "raw", file), io.FileIO):
+            self.inputs.append(os.fstat(file.fileno()))
+            regular = stat.S_ISREG(self.inputs[0].st_mode) and file.tell() == 0
+            if file.isatty():
+                raise FormatError("a terminal; name a file, or pipe `perf record -o -` in")
+            _enlarge_pipe(file)
+        fill = read_pipe(file)
+
+        def read(size: int) -> bytes:
+            buffer = bytearray(size)
+            return bytes(buffer[: fill(memoryview(buffer))])
+
+        start = read(PIPE_HEADER_SIZE)
+        self.header = header = Header(byte_order_of(start))
+        piped = int.from_bytes(start[8:], header.byte_order) == PIPE_HEADER_SIZE
+        if piped:
+            self._pipe = read_pipe(file, header.read_pipe(read))
+            if not regular:
+                return
+        elif not regular:
+            file = self._spool(start, file)
+        self._descriptor = os.dup(file.fileno())
+        self._resources.callback(os.close, self._descriptor)
+        self._map, self._pipe = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), None
+        self.size = len(self._map)
+        if piped:
+            header.data_start, header.data_end = PIPE_HEADER_SIZE, self.size
+        else:
+            header.read_file(self._map)
+
+    def _spool(self, start: bytes, file: BinaryIO) -> BinaryIO:
+        """A file's features come after its samples, so one that arrives through a pipe is stored first."""
+        import shutil
+        import tempfile
+
+        copy = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        copy.write(start)
+        shutil.copyfileobj(file, copy, STEP_BYTES)
+        copy.flush()
+        return copy
+
+    def _window(self, index: EventIndex, report: Callable[[str], None]) -> Window:
+        header = self.header
+        compressed = Feature.COMPRESSED in header.announced
+        if self._map is not None:
+            if not (compressed or self._parts):
+                return FileWindow(self._map, header.data_start, header.data_end, header.order)
+            inputs = [read_file(self._descriptor, header.data_start, header.data_end)]
+            inputs += [read_file(path, 0, size) for path, size in self._parts]
+        elif self._pipe:
+            inputs, self._pipe = [self._pipe], None
+        else:
+            raise Error(f"{self.name} is closed" if self.rereadable else f"{self.name} can be read only once")
+        streams = [(CompressedStream if compressed else Stream)(read, header.order) for read in inputs]
+        return StreamWindow(streams, index, report)
+
+
+def _name_of(file: BinaryIO) -> str:
+    name = getattr(file, "name", None)
+    return name if isinstance(name, str) else "the input"
+
+
+def _enlarge_pipe(file: BinaryIO) -> None:
+    """With the default 64 KiB, writer and reader spend their time waking each other."""
+    import fcntl
+
+    with suppress(OSError):
+        fcntl.fcntl(file.fileno(), fcntl.F_SETPIPE_SZ, STEP_BYTES)

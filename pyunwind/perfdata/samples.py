@@ -1,0 +1,176 @@
+"""Decoding many samples at once into columns."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pyunwind.arrays import row_bounds, runs
+from pyunwind.perfdata.constants import (
+    CONTEXT_USER,
+    CONTEXT_USER_DEFERRED,
+    RECORD_HEADER_SIZE,
+    Flag,
+    Misc,
+    Read,
+    Record,
+    Sample,
+)
+from pyunwind.perfdata.layout import Words, locate, read_layout
+
+if TYPE_CHECKING:
+    from pyunwind.arrays import Ints
+    from pyunwind.perfdata.event import Event
+    from pyunwind.perfdata.records import EventIndex, Records
+
+    Columns = dict[str, Ints]
+
+_PLAIN_COLUMNS = (
+    ("id", Sample.IDENTIFIER, 0, "i8"),
+    ("id", Sample.ID, 0, "i8"),
+    ("ip", Sample.IP, 0, "i8"),
+    ("pid", Sample.TID, 0, "i4"),
+    ("tid", Sample.TID, 4, "i4"),
+    ("time", Sample.TIME, 0, "i8"),
+    ("addr", Sample.ADDR, 0, "i8"),
+    ("cpu", Sample.CPU, 0, "i4"),
+    ("period", Sample.PERIOD, 0, "i8"),
+    ("chain_length", Sample.CALLCHAIN, 0, "i8"),
+    ("abi", Sample.REGS_USER, 0, "i8"),
+)
+_BODY_COLUMNS = {
+    "chain_at": Sample.CALLCHAIN,
+    "registers_at": Sample.REGS_USER,
+    "stack_at": Sample.STACK_USER,
+}
+_DEFAULTS = {
+    **dict.fromkeys([column[0] for column in _PLAIN_COLUMNS], 0),
+    **dict.fromkeys([*_BODY_COLUMNS, "stack_size", "counters", "counters_at", "whole"], 0),
+    **dict.fromkeys(["pid", "tid", "cpu"], -1),
+}
+
+
+def _take(columns: Columns, rows: Ints) -> Columns:
+    return {name: column[rows] for name, column in columns.items()}
+
+
+def _decode_event(event: Event, words: Words, at: Ints, end: Ints) -> dict[str, Ints | int]:
+    fields = locate(event, at, words.count)
+    found: dict[str, Ints | int] = {"period": event.field("sample_period")}
+    for name, field, offset, kind in _PLAIN_COLUMNS:
+        if field in fields:
+            found[name] = words(fields[field][0] + offset, kind)
+    found |= {name: fields[field][0] + 8 for name, field in _BODY_COLUMNS.items() if field in fields}
+    whole = next(reversed(fields.values()), (at, at))[1] <= end
+    if Sample.REGS_USER in fields:
+        whole &= words.count(fields[Sample.REGS_USER][0], "u8") <= 2
+    if Sample.STACK_USER in fields:
+        start, stop = fields[Sample.STACK_USER]
+        found["stack_size"] = valid = words.count(stop - 8, "u8")  # Without a dump, this is its size: 0.
+        whole &= valid <= words.count(start, "u8")
+    if Sample.READ in fields and event.read_format & Read.ID:
+        found["counters_at"] = start = fields[Sample.READ][0]
+        found["counters"] = words.count(start, "u8") if event.read_format & Read.GROUP else 1
+    return found | {"whole": whole}
+
+
+class SampleDecoder:
+    """Decodes the batches of one pass over a recording, in order."""
+
+    def __init__(self, index: EventIndex, words: Words) -> None:
+        self._index, self._words = index, words
+        self.reads_counters = any(event.sample_type & Sample.READ for event in index.events)
+        """If so, a sample's period depends on the samples before it, and no batch may be left out."""
+        self.damaged = 0
+        self._counts: dict[tuple[int, int], int] = {}
+        self._deferred: tuple[Records, Ints, Ints] | None = None
+
+    def decode(self, records: Records) -> Columns:
+        """Return the columns of the samples that are whole; "row" is their place among the records."""
+        rows = np.flatnonzero(records.kind == Record.SAMPLE)
+        at, size, writer = records.at[rows], records.size[rows], records.event[rows]
+        columns = {name: np.full(len(rows), default, np.int64) for name, default in _DEFAULTS.items()}
+        for event, own in by_event(writer):
+            decoded = _decode_event(self._index.events[event], self._words, at[own], at[own] + size[own])
+            for name, values in decoded.items():
+                columns[name][own] = values
+        cpumode = self._words(at + 4, "u2") & Misc.CPUMODE
+        columns |= {"row": rows, "record_at": at, "event": writer, "writer": writer, "cpumode": cpumode}
+        whole = np.flatnonzero(columns.pop("whole"))
+        if len(whole) < len(rows):
+            self.damaged += len(rows) - len(whole)
+            columns = _take(columns, whole)
+        if self.reads_counters:
+            columns = self._spread_counters(columns)
+        del columns["counters"], columns["counters_at"]
+        return columns
+
+    def add_chains(self, columns: Columns, held: Records) -> None:
+        """Gather the callchains, putting deferred user frames from `held` in place of their cookies."""
+        at, length = columns.pop("chain_at"), columns["chain_length"]
+        last = np.maximum(at + 8 * length - 8, 8)
+        deferred = np.flatnonzero((length >= 2) & (self._words(last - 8) == CONTEXT_USER_DEFERRED))
+        if len(deferred):
+            late_at, late_length = np.zeros_like(at), np.zeros_like(at)
+            late_at[deferred], late_length[deferred] = self._late_frames(self._words(last[deferred]), held)
+            length[deferred] -= 1
+            columns["chain_length"] = length + late_length
+            at, length = (
+                np.column_stack([at, late_at]).ravel(),
+                np.column_stack([length, late_length]).ravel(),
+            )
+        columns["chain"] = chain = self._words(runs(at, length, 8))
+        if len(deferred):
+            chain[row_bounds(length)[2 * deferred + 1] - 1] = CONTEXT_USER
+
+    def _late_frames(self, cookies: Ints, held: Records) -> tuple[Ints, Ints]:
+        """Return the position and number of each cookie's frames: none if their record never came."""
+        if not self._deferred or self._deferred[0] is not held:
+            late = held.take(held.kind == Record.CALLCHAIN_DEFERRED)
+            at = late.at[24 + 8 * self._words.count(late.at + 16, "u8") <= late.size] + RECORD_HEADER_SIZE
+            at = at[np.argsort(self._words(at))]
+            self._deferred = held, at, self._words(at)
+        _, at, known = self._deferred
+        if not len(at):
+            return np.zeros_like(cookies), np.zeros_like(cookies)
+        slots = np.minimum(np.searchsorted(known, cookies), len(at) - 1)
+        return at[slots] + 16, self._words(at[slots] + 8) * (known[slots] == cookies)
+
+    def _spread_counters(self, columns: Columns) -> Columns:
+        """As in perf, a sample counts once for each counter that it read and that rose, by that much."""
+        copies = np.maximum(columns["counters"], 1)
+        member = runs(np.zeros_like(copies), copies)
+        columns = _take(columns, np.repeat(np.arange(len(copies)), copies))
+        rows = np.flatnonzero(columns["counters"])
+        layouts = np.array([(*read_layout(event), event.has(Flag.INHERIT)) for event in self._index.events])
+        value_at, id_at, stride, per_thread = layouts[columns["writer"][rows]].T
+        at = columns["counters_at"][rows] + member[rows] * stride
+        columns["id"][rows] = ids = self._words(at + id_at)
+        columns["event"][rows] = self._index.owners(ids)
+        columns["period"][rows] = self._rises(
+            ids, columns["tid"][rows] * per_thread, self._words(at + value_at)
+        )
+        counted = (columns["counters"] == 0) | ((columns["period"] != 0) & (columns["event"] >= 0))
+        return _take(columns, np.flatnonzero(counted))
+
+    def _rises(self, ids: Ints, tids: Ints, values: Ints) -> Ints:
+        order = np.lexsort((tids, ids))
+        ids, tids, values = ids[order], tids[order], values[order]
+        before = np.roll(values, 1)
+        starts = np.flatnonzero(np.diff(ids, prepend=ids[:1] - 1) | np.diff(tids, prepend=0)).tolist()
+        for start, end in zip(starts, [*starts[1:], len(ids)], strict=False):
+            counter = int(ids[start]), int(tids[start])
+            before[start], self._counts[counter] = self._counts.get(counter, 0), int(values[end - 1])
+        rises = np.empty_like(values)
+        rises[order] = values - before
+        return rises
+
+
+def by_event(events: Ints) -> list[tuple[int, Ints | slice]]:
+    """Return each known event that occurs, with its rows."""
+    if len(events) and events.min() == events.max() >= 0:
+        return [(int(events[0]), slice(None))]
+    order = np.argsort(events, kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(events[order])) + 1)
+    return [(int(events[rows[0]]), rows) for rows in groups if len(rows) and events[rows[0]] >= 0]
