@@ -46,6 +46,9 @@ class Method(Label):
 STOPS = tuple(Stop)
 """Columns of stop reasons hold indices into this tuple."""
 
+UNFINISHED = frozenset(Stop) - {Stop.COMPLETE, Stop.NO_USER_REGISTERS, Stop.RECORDED}
+"""A kernel thread has no user stack, and of a recorded chain we cannot tell."""
+
 TABLE_METHODS = frozenset({Method.CFI, Method.EXIDX, Method.SFRAME})
 
 CFA = -1

@@ -71,7 +71,11 @@ class Row:
         # PowerPC has two numbers for its link register; the sampled one goes by `arch.link`.
         unsaved = column if arch.link is None or column in arch.perf_registers.values() else arch.link
         return_address = dict(self.saved).get(column, Place(unsaved))
-        return Rule(cfa, return_address, self.saved, signal=self.owner.conventions.signal)
+        saved, signal = self.saved, self.owner.conventions.signal
+        if arch.cfa_bias and not signal:
+            # Such an ABI saves sp like any register, even in an unsampled one; the CFA says the same.
+            saved = tuple(item for item in saved if item[0] != arch.sp)
+        return Rule(cfa, return_address, saved, signal=signal)
 
 
 class Rows(NamedTuple):

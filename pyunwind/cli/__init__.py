@@ -1,0 +1,68 @@
+"""The `pyunwind` command."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+import warnings
+from contextlib import suppress
+
+from pyunwind.cli.arguments import parse
+from pyunwind.errors import Error, RecordingWarning
+from pyunwind.outputs.text import printable
+
+INTERRUPTED = 130
+
+
+def main() -> None:
+    """Run the command line and exit."""
+    arguments = parse(sys.argv[1:])
+    # Nearly all that we allocate lives to the end, and scanning it again and again takes a fifth of a run.
+    gc.set_threshold(200_000)
+    _import_numpy_without_threads()
+    from pyunwind.cli import commands
+
+    said: set[str] = set()
+
+    def say_once(message: Warning | str, *_: object, **__: object) -> None:
+        if str(message) not in said:
+            said.add(str(message))
+            _say(f"warning: {message}")
+
+    warnings.simplefilter("always", RecordingWarning)
+    warnings.showwarning = say_once
+    status = 0
+    try:
+        if note := commands.run(arguments):
+            _say(note)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os._exit(0)  # Whoever read the output has seen enough.
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    except (Error, OSError, MemoryError) as error:
+        _say(_describe(error))
+        status = 1
+    if getattr(arguments, "script", None):
+        sys.exit(status)  # The user's script may have files to flush and exit handlers.
+    os._exit(status)  # Freeing every object first would only take time.
+
+
+def _import_numpy_without_threads() -> None:
+    """OpenBLAS starts a spinning thread per core as it loads, and nothing here does linear algebra."""
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        __import__("numpy")
+        del os.environ["OPENBLAS_NUM_THREADS"]
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return "out of memory" if isinstance(error, MemoryError) else str(error)
+
+
+def _say(text: str) -> None:
+    with suppress(OSError):
+        print(f"pyunwind: {printable(text)}", file=sys.stderr, flush=True)

@@ -1,0 +1,34 @@
+"""One profile from many recordings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from pyunwind.outputs.profile import Profile
+from pyunwind.recording import Recording
+
+if TYPE_CHECKING:
+    import os
+    from concurrent.futures import Executor
+
+
+def profile(
+    paths: Iterable[str | os.PathLike[str]],
+    *,
+    executor: Executor | None = None,
+    lines: bool = True,
+    **options: Any,
+) -> Profile:
+    """Profile each recording and merge the results. `options` are those of `open`.
+
+    With an executor, each recording is one task, and its worker must be able to read the paths.
+    """
+    task = partial(_profile_one, lines=lines, options=options)
+    return Profile.merge(executor.map(task, paths) if executor else map(task, paths))
+
+
+def _profile_one(path: str | os.PathLike[str], lines: bool, options: dict[str, Any]) -> Profile:
+    with Recording(path, **options) as recording:
+        return recording.profile(lines=lines)

@@ -1,0 +1,105 @@
+"""What the library hands to its users: samples, stacks and frames."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pyunwind.walk.sites import HOWS
+
+if TYPE_CHECKING:
+    from pyunwind.binary.module import Kind, Line
+    from pyunwind.naming import Names
+    from pyunwind.rule import Method, Stop
+
+_FIELDS = ("address", "module", "name", "inlined", "method", "backend", "kind", "offset")
+
+
+class Frame:
+    """One call in a stack. Samples share their equal frames, so do not change one."""
+
+    __slots__ = (*_FIELDS, "_source")
+    address: int
+    """The runtime address: the pc, or in an unwound caller the return address minus one."""
+    module: str
+    """The path of the mapped file, as recorded."""
+    name: str | None
+    """The function, demangled; None outside any symbol."""
+    inlined: bool
+    """Whether the function was inlined into the next frame, which has the same address."""
+    method: Method
+    """How the frame was found."""
+    backend: str | None
+    """Who stepped to it from its callee; None for a sampled or recorded frame."""
+    kind: Kind
+    offset: int
+    """Of `address` in the module's file."""
+    _source: tuple[Names, int, int] | Line
+
+    def __init__(self, names: Names, site: int, level: int, address: int, how: int) -> None:
+        module = names.sites.modules[site]
+        self.address = address
+        self.module = module.path
+        self.kind = module.kind
+        self.offset = names.sites.offsets[site]
+        self.name = names.name(site, level)
+        self.inlined = level < len(names.inlined[site])
+        self.method, self.backend = HOWS[how]
+        self._source = names, site, level
+
+    @property
+    def file(self) -> str | None:
+        """The source file, if there is debug information. It is read when first asked for."""
+        return self._line().file
+
+    @property
+    def line(self) -> int | None:
+        """The line in `file`."""
+        return self._line().line
+
+    def _line(self) -> Line:
+        if len(self._source) == 3:
+            names, site, level = self._source
+            self._source = names.line(site, level)
+        return self._source
+
+    def _values(self) -> tuple[Any, ...]:
+        return tuple(getattr(self, field) for field in _FIELDS)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Frame) and self._values() == other._values()
+
+    def __hash__(self) -> int:
+        return hash((self.address, self.name))
+
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        return None, dict(zip(_FIELDS, self._values(), strict=True), _source=self._line())
+
+    def __repr__(self) -> str:
+        return f"<Frame {self.address:#x} {self.name!r} in {self.module!r}{', inlined' * self.inlined}>"
+
+
+class Stack(NamedTuple):
+    """The result of `Unwinder.unwind`."""
+
+    frames: tuple[Frame, ...]
+    """Leaf first."""
+    stop: Stop
+    """Why it ends there."""
+
+
+class Sample(NamedTuple):
+    """One sample of a recording."""
+
+    pid: int
+    tid: int
+    comm: str
+    time: int
+    """In nanoseconds of the recording's clock."""
+    cpu: int | None
+    """None unless it was recorded."""
+    event: str
+    period: int
+    frames: tuple[Frame, ...]
+    """Leaf first: the kernel's frames, then the process's."""
+    stop: Stop
+    """Why the stack ends where it does."""

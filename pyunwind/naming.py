@@ -1,0 +1,167 @@
+"""Names for sites, looked up once each and only when something asks."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from pyunwind.arrays import row_bounds, runs
+from pyunwind.binary.module import Line, Module, Symbol
+
+if TYPE_CHECKING:
+    from pyunwind.arrays import Ints
+    from pyunwind.walk.sites import Sites
+
+T = TypeVar("T")
+
+NO_LINE = Line(None, None)
+
+
+class Scopes(NamedTuple):
+    """Stacks with a frame for each inlined function too."""
+
+    scopes: Ints
+    bounds: Ints
+    counts: Ints | None
+    """How many scopes each machine frame became; None if always one."""
+
+    def spread(self, column: Ints) -> Ints:
+        """Turn a column with an item per machine frame into one with an item per scope."""
+        return column if self.counts is None else np.repeat(column, self.counts)
+
+
+class Names:
+    """Each site has a scope per function inlined there, innermost first, and then one for its symbol.
+
+    Scopes are numbered in the order of their sites.
+    """
+
+    def __init__(self, sites: Sites, *, inline: bool) -> None:
+        self.sites = sites
+        self._inline = inline
+        self.symbols: list[Symbol | None] = []
+        self.inlined: list[tuple[str, ...]] = []
+        self.first_scope = np.zeros(1, np.int64)
+        """Per site, and one more at the end."""
+        self._lines: dict[int, tuple[Line, ...]] = {}
+
+    def update(self) -> None:
+        """Name the sites that walks have added."""
+        new = range(len(self.symbols), len(self.sites.offsets))
+        if new:
+            groups = self._by_module(new)
+            self.symbols += self._ask(groups, lambda module: module.symbols)
+            inlined = self._ask(groups, lambda module: module.inlined) if self._inline else [()] * len(new)
+            self.inlined += inlined
+            counts = np.fromiter(map(len, inlined), np.int64, len(new)) + 1
+            self.first_scope = np.append(self.first_scope, self.first_scope[-1] + counts.cumsum())
+
+    def expand(self, sites: Ints, bounds: Ints) -> Scopes:
+        self.update()
+        if self.first_scope[-1] == len(self.symbols):
+            return Scopes(sites, bounds, None)
+        counts = np.diff(self.first_scope).take(sites)
+        return Scopes(runs(self.first_scope.take(sites), counts), row_bounds(counts).take(bounds), counts)
+
+    def split(self, scopes: Ints) -> tuple[list[int], list[int]]:
+        """Return each scope's site, and its place among that site's scopes."""
+        sites = self.first_scope.searchsorted(scopes, "right") - 1
+        return sites.tolist(), (scopes - self.first_scope.take(sites)).tolist()
+
+    def name(self, site: int, level: int) -> str | None:
+        inlined, symbol = self.inlined[site], self.symbols[site]
+        return inlined[level] if level < len(inlined) else symbol.name if symbol else None
+
+    def load_lines(self, sites: Iterable[int]) -> None:
+        """Look up many sites' lines together, which is faster than leaving each to `line`."""
+        new = [site for site in dict.fromkeys(sites) if site not in self._lines]
+        self._lines.update(
+            zip(new, self._ask(self._by_module(new), lambda module: module.lines), strict=True)
+        )
+
+    def line(self, site: int, level: int) -> Line:
+        """With inlined frames off, a site's only scope has the innermost line, as in perf."""
+        if site not in self._lines:
+            self.load_lines([site])
+        lines = self._lines[site]
+        return lines[level] if level < len(lines) else NO_LINE
+
+    def _by_module(self, sites: Sequence[int]) -> tuple[dict[Module, list[int]], list[int]]:
+        """Return the sites' offsets per module, and where each site is among all of those in a row."""
+        modules, offsets = self.sites.modules, self.sites.offsets
+        places: dict[Module, list[int]] = defaultdict(list)
+        for place, site in enumerate(sites):
+            places[modules[site]].append(place)
+        order = np.argsort(np.fromiter(chain.from_iterable(places.values()), np.int64, len(sites))).tolist()
+        return {module: [offsets[sites[p]] for p in group] for module, group in places.items()}, order
+
+    @staticmethod
+    def _ask(
+        groups: tuple[dict[Module, list[int]], list[int]],
+        question: Callable[[Module], Callable[..., list[T]]],
+    ) -> list[T]:
+        offsets, order = groups
+        answers = list(chain.from_iterable(question(module)(offsets[module]) for module in offsets))
+        return list(map(answers.__getitem__, order))
+
+
+class FrameMemo:
+    """Makes an object once per distinct frame, and hands it out for all frames of a batch without Python.
+
+    A frame is a site or a scope, and the details that can vary for one: its runtime address, and so on.
+    """
+
+    def __init__(self, make: Callable[..., Iterable[Any]]) -> None:
+        self._make = make
+        """Takes the columns that `objects` got, cut down to the frames to be made."""
+        self._objects = np.empty(0, object)
+        self._details = np.empty((0, 0), np.int64)
+
+    def objects(self, keys: Ints, *details: Ints) -> Ints:
+        size = int(keys.max(initial=0)) + 1
+        if size > len(self._objects):
+            objects, known = np.empty(2 * size, object), np.zeros((1 + len(details), 2 * size), np.int64)
+            objects[: len(self._objects)] = self._objects
+            known[: len(self._details), : len(self._objects)] = self._details
+            self._objects, self._details = objects, known
+        columns = (np.ones(len(keys), np.int64), *(detail.view(np.int64) for detail in details))
+        stale = self._differing(keys, columns)
+        result: Ints = self._objects.take(keys)
+        if len(stale):
+            keys, details = keys.take(stale), tuple(detail.take(stale) for detail in details)
+            chosen, inverse = _distinct(keys, details)
+            keys, details = keys.take(chosen), tuple(detail.take(chosen) for detail in details)
+            made = np.fromiter(self._make(keys, *details), object, len(chosen))
+            result[stale] = made.take(inverse)
+            self._objects[keys] = made
+            for known, column in zip(self._details, columns, strict=True):
+                known[keys] = column.take(stale.take(chosen))
+        return result
+
+    def _differing(self, keys: Ints, columns: tuple[Ints, ...]) -> Ints:
+        differs = np.zeros(len(keys), np.bool_)
+        for known, column in zip(self._details, columns, strict=True):
+            differs |= known.take(keys) != column
+        return differs.nonzero()[0]
+
+
+def _distinct(keys: Ints, details: tuple[Ints, ...]) -> tuple[Ints, Ints]:
+    """Return an index for each distinct row, and for each row its place among those."""
+    example = np.empty(keys.max() + 1, np.int64)
+    example[keys] = np.arange(len(keys))
+    twin = example.take(keys)
+    # Most keys come with one set of details. Only the other rows need a sort.
+    others = np.logical_or.reduce([detail.take(twin) != detail for detail in details]).nonzero()[0]
+    if len(others):
+        columns = [column.take(others) for column in (keys, *details)]
+        order = np.lexsort(columns)
+        changes = np.logical_or.reduce([np.diff(column.take(order)) != 0 for column in columns])
+        starts = np.append(True, changes)
+        others = others.take(order)
+        twin[others] = others[starts].take(starts.cumsum() - 1)
+    is_example = twin == np.arange(len(keys))
+    return is_example.nonzero()[0], (is_example.cumsum() - 1).take(twin)

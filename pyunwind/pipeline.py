@@ -1,0 +1,147 @@
+"""From a batch of samples to its stacks: picking each thread's ops table, and adding recorded chains."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pyunwind import arch as architectures
+from pyunwind.arrays import row_bounds
+from pyunwind.binary.mappings import Mappings
+from pyunwind.binary.module import Module
+from pyunwind.errors import RecordingWarning
+from pyunwind.perfdata.constants import CONTEXT_USER, Misc
+from pyunwind.rule import STOPS, Stop
+from pyunwind.walk.locator import Locator
+from pyunwind.walk.sites import SITE_SHIFT, Sites
+from pyunwind.walk.snapshots import Snapshots, register_layout
+from pyunwind.walk.stacks import Rows, Stacks
+from pyunwind.walk.walker import Walker
+
+if TYPE_CHECKING:
+    from pyunwind.arch import Arch
+    from pyunwind.arrays import Flags, Ints
+    from pyunwind.perfdata.batch import Batch
+    from pyunwind.perfdata.header import Header
+
+CONTEXT_KERNEL = -128
+LOWEST_CONTEXT = -4095
+"""In a callchain, the values from here to -1 say whose addresses follow."""
+ABI_32 = 1
+
+
+class Pipeline:
+    def __init__(self, header: Header, *, backend: str, replay: bool, max_depth: int) -> None:
+        self.sites = Sites()
+        self._header = header
+        self._backend, self._replay, self._max_depth = backend, replay, max_depth
+        self.walkers: dict[Arch, Walker] = {}
+        self._machine = architectures.for_machine(header.machine)
+        self._recorded = Locator(lambda module, offset, _: self.sites.add(module, offset) << SITE_SHIFT)
+        self._elsewhere = Mappings(Module("[unknown]"))
+        self._dumps = np.array(
+            [bool(event.stack_request and event.registers_mask) for event in header.events]
+        )
+        if self._dumps.any() and header.machine and not self._machine:
+            text = f"stacks from {header.machine} cannot be unwound: that architecture is not supported"
+            warnings.warn(text, RecordingWarning, stacklevel=2)
+
+    def close(self) -> None:
+        while self.walkers:
+            self.walkers.popitem()[1].backend.close()
+
+    def stacks(self, batch: Batch) -> Stacks:
+        dumped = self._dumps.take(batch.writer)
+        stop = np.where(dumped, STOPS.index(Stop.NO_USER_REGISTERS), STOPS.index(Stop.RECORDED))
+        unwound = np.zeros(len(stop), np.bool_)
+        walks = []
+        for (arch, mask), samples in self._by_registers(batch, dumped & (batch.abi != 0)).items():
+            if arch is None:
+                stop[samples] = STOPS.index(
+                    Stop.NO_UNWIND_INFO if self._header.machine else Stop.BINARY_MISSING
+                )
+                continue
+            layout = register_layout(arch, mask)
+            if layout.pc is not None and arch.sp in layout.slots:
+                columns = (batch.registers_at, batch.stack_at, batch.stack_size, batch.space)
+                registers_at, stack_at, stack_size, space = (column.take(samples) for column in columns)
+                snapshots = Snapshots(
+                    arch, layout, batch.data, registers_at, stack_at, stack_size, space, batch.spaces
+                )
+                walks.append((samples, self._walker(arch).walk_many(snapshots)))
+                unwound[samples] = True
+        recorded, cut = self._recorded_frames(batch, unwound)
+        stop[cut] = STOPS.index(Stop.DEPTH_LIMIT)
+        return Stacks(recorded, stop, walks)
+
+    def _walker(self, arch: Arch) -> Walker:
+        if arch not in self.walkers:
+            self.walkers[arch] = Walker(
+                arch, self.sites, backend=self._backend, replay=self._replay, max_depth=self._max_depth
+            )
+        return self.walkers[arch]
+
+    def _by_registers(self, batch: Batch, wanted: Flags) -> dict[tuple[Arch | None, int], Ints]:
+        """Group samples by architecture and register mask."""
+        samples = wanted.nonzero()[0]
+        space = 0 if self._header.machine else batch.space.take(samples)
+        keys = space << 20 | batch.writer.take(samples) << 2 | batch.abi.take(samples)
+        distinct, inverse = np.unique(keys, return_inverse=True)
+        groups: dict[tuple[Arch | None, int], int] = {}
+        numbers = []
+        for key in distinct.tolist():
+            arch = self._architecture(batch.spaces[key >> 20], narrow=key & 3 == ABI_32)
+            mask = self._header.events[key >> 2 & 0x3FFFF].registers_mask
+            numbers.append(groups.setdefault((arch, mask), len(groups)))
+        group = np.array(numbers, np.int64).take(inverse)
+        return {pair: samples[group == number] for pair, number in groups.items()}
+
+    def _architecture(self, space: Mappings, *, narrow: bool) -> Arch | None:
+        """The header's architecture, else that of the mapped files, in the sample's word size."""
+        arch = self._machine
+        if not self._header.machine:
+            files = (item.module.elf for item in space.items if item.module)
+            arch = next((elf.arch for elf in files if elf), None)
+        if arch and narrow != (arch.word_size == 4):
+            relatives = (
+                a for a in architectures.architectures() if arch.compat == a.name or a.compat == arch.name
+            )
+            arch = next(relatives, None)
+        return arch if arch and arch.byte_order == self._header.byte_order else None
+
+    def _recorded_frames(self, batch: Batch, unwound: Flags) -> tuple[Rows, Flags]:
+        """Return the frames that the kernel recorded, and which samples had more than there is room for."""
+        count = len(unwound)
+        first_context = np.select(
+            [batch.cpumode == Misc.KERNEL, batch.cpumode == Misc.USER], [CONTEXT_KERNEL, CONTEXT_USER], -1
+        )
+        # Each chain gets its sample's mode in front, and the sampled ip behind for want of anything else.
+        bounds = row_bounds(batch.chain_length)
+        chain = np.insert(
+            batch.chain,
+            np.column_stack([bounds[:-1], bounds[1:]]).ravel(),
+            np.column_stack([first_context, batch.ip]).ravel(),
+        )
+        sample = np.repeat(np.arange(count), batch.chain_length + 2)
+        ip_at = bounds[1:] + 2 * np.arange(count) + 1
+        is_context = (chain < 0) & (chain >= LOWEST_CONTEXT)
+        context = chain.take(np.maximum.accumulate(np.arange(len(chain)) * is_context))
+        context[ip_at] = first_context
+        kept = ~is_context & ~((context == CONTEXT_USER) & unwound.take(sample))
+        has_more = np.bincount(sample[kept], minlength=count) > kept.take(ip_at)
+        kept[ip_at[has_more]] = False
+        kept[ip_at[~has_more & ~unwound]] = True
+
+        chain, sample, context = chain[kept], sample[kept], context[kept]
+        lengths = np.bincount(sample, minlength=count)
+        cut = lengths > self._max_depth
+        if cut.any():
+            kept = np.arange(len(chain)) - row_bounds(lengths).take(sample) < self._max_depth
+            chain, sample, context = chain[kept], sample[kept], context[kept]
+        in_user = context == CONTEXT_USER
+        spaces = [self._elsewhere, batch.kernel, *(batch.spaces if in_user.any() else ())]
+        space = np.where(in_user, batch.space.take(sample) + 2, context == CONTEXT_KERNEL)
+        nodes = self._recorded.lookup(self._recorded.enter(spaces).take(space), chain)
+        return Rows(np.minimum(lengths, self._max_depth), nodes, chain), cut

@@ -1,0 +1,228 @@
+"""A perf recording as its users see it."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
+
+import numpy as np
+
+from pyunwind import backends
+from pyunwind.binary.finder import FileFinder
+from pyunwind.errors import BackendError, Error, RecordingWarning
+from pyunwind.frames import Frame, Sample
+from pyunwind.naming import FrameMemo, Names
+from pyunwind.perfdata.reader import PerfData
+from pyunwind.pipeline import Pipeline
+from pyunwind.rule import STOPS, Stop
+from pyunwind.selection import Selection, events_named, time_spans
+from pyunwind.walk.walker import depth_limit
+from pyunwind.workers import Worker, in_parallel
+
+if TYPE_CHECKING:
+    from pyunwind.arrays import Ints
+    from pyunwind.columns import Columns
+    from pyunwind.outputs.profile import Profile
+    from pyunwind.perfdata.batch import Batch
+    from pyunwind.walk.stacks import Stacks
+
+    StrPath = str | os.PathLike[str]
+
+T = TypeVar("T")
+
+BYTES_PER_JOB = 64 << 20
+"""With less than this to read, another process costs more than it saves."""
+
+
+class Recording:
+    """An open recording; iterating gives its samples in time order. A file can be read any number of times.
+
+    - `source`: a perf.data file, a `--threads` directory, or a binary stream such as `sys.stdin.buffer`.
+    - `symfs`: the folder that stands for the recorded machine's `/`. `buildid_dir`: perf's build-id cache.
+      `binaries`: folders to search by build id. `kallsyms`: the recorded kernel's symbols.
+    - `backend`: "auto", "libdw", "libunwind" or "python". With `replay` off it steps every frame.
+    - `inline`: whether inlined functions get frames. `max_stack`: the most machine frames to unwind.
+    - `event`, `pids`, `tids`, `comms`, `cpus`, `time`: keep only these samples. `time` is a (first, last)
+      pair of nanoseconds, either of which may be None, or text as for perf's `--time`.
+    - `jobs`: how many processes aggregate a large file. More than one means `os.fork`.
+    """
+
+    def __init__(
+        self,
+        source: StrPath | BinaryIO = "perf.data",
+        *,
+        symfs: StrPath | None = None,
+        buildid_dir: StrPath | None = None,
+        binaries: Iterable[StrPath] = (),
+        kallsyms: StrPath | None = None,
+        backend: str = "auto",
+        replay: bool = True,
+        inline: bool = True,
+        max_stack: int | None = None,
+        event: str | None = None,
+        pids: Iterable[int] | None = None,
+        tids: Iterable[int] | None = None,
+        comms: Iterable[str] | None = None,
+        cpus: Iterable[int] | None = None,
+        time: str | tuple[int | None, int | None] | None = None,
+        jobs: int = 1,
+    ) -> None:
+        if backend not in ("auto", *backends.NAMES):
+            raise BackendError(f"unknown backend {backend!r}; choose auto, {', '.join(backends.NAMES)}")
+        if jobs < 1:
+            raise Error(f"jobs must be at least 1, not {jobs}")
+        max_depth = depth_limit(max_stack)
+        self._data = PerfData(source, FileFinder(symfs, buildid_dir, binaries, kallsyms))
+        header = self._data.header
+        try:
+            self._selection = Selection(
+                None if event is None else events_named(header, event),
+                _as_set(pids),
+                _as_set(tids),
+                _as_set(comms),
+                _as_set(cpus),
+                None if time is None else time_spans(header, time),
+            )
+            self._selection.check(header)
+        except BaseException:
+            self._data.close()
+            raise
+        self._jobs = jobs
+        self._pipeline = Pipeline(header, backend=backend, replay=replay, max_depth=max_depth)
+        self._names = Names(self._pipeline.sites, inline=inline)
+        self._stop_counts = np.zeros(len(STOPS), np.int64)
+        self.progress: Callable[[int, int | None], object] | None = None
+        """If set, it is called now and then with the bytes read so far and, if known, their total."""
+
+    @property
+    def events(self) -> list[str]:
+        """The names of the recorded events."""
+        return [event.name for event in self._data.header.events]
+
+    @property
+    def machine(self) -> str:
+        """What `uname -m` printed on the recording machine; empty if the file does not say."""
+        return self._data.header.machine
+
+    @property
+    def lost(self) -> int:
+        """How many samples were lost while recording. Known once the samples have been read."""
+        return self._data.lost
+
+    @property
+    def stops(self) -> dict[Stop, int]:
+        """How many stacks ended for each reason, in the latest pass over the samples."""
+        return {stop: count for stop, count in zip(STOPS, self._stop_counts.tolist(), strict=True) if count}
+
+    def __iter__(self) -> Iterator[Sample]:
+        frames = FrameMemo(self._make_frames)
+        return chain.from_iterable(self._samples(batch, stacks, frames) for batch, stacks in self._unwound())
+
+    def profile(self, *, lines: bool = True) -> Profile:
+        """Aggregate the stacks of one event: the first that has samples, unless `event` chose another.
+
+        Without `lines` it has functions but no addresses or source lines, which is faster; pprof shows them.
+        """
+        from pyunwind.aggregate import Aggregator
+        from pyunwind.outputs.profile import Profile
+
+        events = self._data.header.events
+
+        def aggregate(worker: Worker) -> dict[int, Profile]:
+            aggregator = Aggregator(self._names, events, lines=lines)
+            for batch, stacks in self._unwound(worker):
+                aggregator.add(batch, stacks)
+            return aggregator.profiles()
+
+        parts = sorted(
+            (item for part in self._shared(aggregate) for item in part.items()), key=lambda i: i[0]
+        )
+        first, *others = dict.fromkeys([part.event for _, part in parts] or [events[0].name])
+        if others:
+            text = f"this profile is of {first}; to see {', '.join(others)} instead, choose that event"
+            warnings.warn(text, RecordingWarning, stacklevel=2)
+        profile = Profile.merge(
+            [Profile.empty(first, events[0].unit), *(p for _, p in parts if p.event == first)]
+        )
+        self._stop_counts = np.bincount(profile.stop, profile.samples, len(STOPS)).astype(np.int64)
+        return profile
+
+    def columns(self, *, lines: bool = False) -> Columns:
+        """Return `(samples, frames)`: two dicts of NumPy arrays, each ready for a pandas or Polars DataFrame."""
+        from pyunwind.columns import gather
+
+        return gather(self._unwound(), self._names, self._data.header.events, lines=lines)
+
+    def diagnose(self) -> dict[str, Any]:
+        """Account for the stacks that are unfinished, as `pyunwind doctor --json` does."""
+        from pyunwind.diagnosis import account, examine
+
+        parts = self._shared(lambda worker: examine(self._unwound(worker), self._names, self._data.header))
+        return account(parts, self._data)
+
+    def close(self) -> None:
+        """Close the input and free the backends. Samples and profiles stay usable."""
+        self._data.close()
+        self._pipeline.close()
+
+    def __enter__(self) -> Recording:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _unwound(self, worker: Worker | None = None) -> Iterator[tuple[Batch, Stacks]]:
+        """Yield the worker's batches, of the selected samples, each with its stacks."""
+        shard = (worker or Worker()).shard
+        self._stop_counts = np.zeros(len(STOPS), np.int64)
+        for batch in self._data.batches(shard):
+            batch = self._selection.apply(batch)
+            yield batch, self._stacks(batch, shard)
+
+    def _stacks(self, batch: Batch, shard: tuple[int, int]) -> Stacks:
+        stacks = self._pipeline.stacks(batch)
+        self._stop_counts += np.bincount(stacks.stop, minlength=len(STOPS))
+        if self.progress and shard[0] == 0:
+            self.progress(self._data.position, self._data.size)
+        return stacks
+
+    def _shared(self, job: Callable[[Worker], T]) -> list[T]:
+        """Run a pass over the samples in as many processes as are allowed and worth it."""
+        worthwhile = (self._data.size or 0) // BYTES_PER_JOB if self._data.rereadable else 1
+        results = in_parallel(
+            lambda worker: (job(worker), self._stop_counts), max(min(self._jobs, worthwhile), 1)
+        )
+        self._stop_counts = np.sum([counts for _, counts in results], axis=0)
+        return [result for result, _ in results]
+
+    def _make_frames(self, scopes: Ints, addresses: Ints, hows: Ints) -> Iterable[Frame]:
+        return map(partial(Frame, self._names), *self._names.split(scopes), addresses.tolist(), hows.tolist())
+
+    def _samples(self, batch: Batch, stacks: Stacks, memo: FrameMemo) -> Iterator[Sample]:
+        scopes = self._names.expand(stacks.sites, stacks.bounds)
+        objects = memo.objects(scopes.scopes, scopes.spread(stacks.addresses), scopes.spread(stacks.hows))
+        frames, bounds = tuple(objects.tolist()), scopes.bounds.tolist()
+        rows = zip(
+            batch.pid.tolist(),
+            batch.tid.tolist(),
+            map(batch.comms.__getitem__, batch.comm.tolist()),
+            batch.time.tolist(),
+            [None if cpu < 0 else cpu for cpu in batch.cpu.tolist()],
+            map(self.events.__getitem__, batch.event.tolist()),
+            batch.period.tolist(),
+            map(frames.__getitem__, map(slice, bounds, bounds[1:])),
+            map(STOPS.__getitem__, stacks.stop.tolist()),
+            strict=True,
+        )
+        return map(partial(tuple.__new__, Sample), rows)
+
+
+open = Recording
+
+
+def _as_set(items: Iterable[T] | None) -> frozenset[Any] | None:
+    return None if items is None else frozenset([items] if isinstance(items, str | int) else items)

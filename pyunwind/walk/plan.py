@@ -1,0 +1,115 @@
+"""Deciding, once per address, how a frame there is left. Every driver follows the same plan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from pyunwind.binary.module import Kind, Module
+from pyunwind.errors import FormatError
+from pyunwind.rule import TABLE_METHODS, Method, Place, Rule, Stop
+from pyunwind.tables.search import Tables
+from pyunwind.walk import tableless
+
+if TYPE_CHECKING:
+    from pyunwind.arch import Arch
+    from pyunwind.tables.cfi import Interpreters
+    from pyunwind.tables.entry import Entry
+
+# How a walk came to an address.
+EXACT = 0  # It is the pc: the thread was sampled or interrupted there.
+RETURNED = 1  # It is a return address that a table led to.
+GUESSED = 2  # It is a return address found without a table.
+ARRIVALS = 3
+
+FEWEST_SIGNAL_REGISTERS = 8
+"""Some kernels mark the vdso's trampoline as a signal frame, yet do not say where the registers are."""
+
+Chooser = Callable[[Callable[[Place], int | None], Callable[[int], bool]], Rule | None]
+
+
+class Plan(NamedTuple):
+    back: int
+    """How far before the found address the frame's instruction is: a return address lies after its call."""
+    way: Rule | Chooser | Stop
+    entry: Entry | None = None
+    """The table entry that `way` was read from, and that the backend gets to step."""
+    address: int = 0
+    """The file's own address of the frame's instruction."""
+
+
+UNMAPPED = Plan(0, Stop.NO_UNWIND_INFO)
+
+
+def arrival_after(rule: Rule) -> int:
+    if rule.signal:
+        return EXACT
+    return RETURNED if rule.method in TABLE_METHODS else GUESSED
+
+
+def refusal(rule: Rule, return_address: int | None = None) -> Stop:
+    """Why a stack ends when `rule` leads to no believable caller."""
+    if rule.method not in TABLE_METHODS:
+        return Stop.NO_UNWIND_INFO
+    return Stop.COMPLETE if return_address == 0 and not rule.signal else Stop.BAD_UNWIND_INFO
+
+
+class Planner:
+    """Plans the frames of one architecture."""
+
+    def __init__(self, arch: Arch) -> None:
+        self.arch = arch
+        self._interpreters: Interpreters = {}
+        self._tables: dict[Module, Tables] = {}
+
+    def plan(self, module: Module, offset: int, arrival: int) -> Plan | None:
+        """Return None if no caller can be at `offset`."""
+        arch, exact, elf = self.arch, arrival == EXACT, module.elf
+        mode = offset & arch.mode_bits
+        back = mode if exact else mode + 1
+        if elf is None:
+            if module.kind is Kind.JIT:
+                return Plan(back, tableless.jit_rule(arch, module, offset, exact) or Stop.NO_UNWIND_INFO)
+            return Plan(back, module.problem)
+        address = elf.code_address(offset - back)
+        if address is None and (first := elf.code_address(offset)) is not None:
+            address = first - back
+        if address is None or elf.arch is not arch:
+            return UNMAPPED if exact else None
+        found = address + back
+
+        tables = self._tables.get(module)
+        if tables is None:
+            tables = self._tables[module] = Tables(module, elf, arch, self._interpreters)
+        rule = entry = None
+        stop = Stop.NO_UNWIND_INFO
+        try:
+            if entry := tables.find(address):
+                rule = entry.rule(address)
+        except FormatError:
+            stop = Stop.BAD_UNWIND_INFO
+
+        # A handler returns to the trampoline's first instruction, which follows no call.
+        if rule and rule.signal and len(rule.saved) >= FEWEST_SIGNAL_REGISTERS:
+            return Plan(mode, rule, entry, address)
+        if (rule is None or rule.signal or (entry and found - mode >= entry.end)) and (
+            trampoline := tableless.signal_trampoline(arch, module, found)
+        ):
+            return Plan(mode, trampoline)
+        if arrival == GUESSED and not tableless.follows_call(arch, module, found):
+            return None
+
+        if rule is None or entry is None:
+            if tableless.is_outermost(arch, module, found):
+                return Plan(back, Stop.COMPLETE)
+            return Plan(back, tableless.rule_without_table(arch, module, found, exact) or stop)
+        if exact and rule.method is Method.EXIDX:
+            corrected = tableless.correct_exidx(arch, module, found, entry.start, rule)
+            if corrected is not rule:
+                return Plan(back, corrected or stop)
+        return Plan(back, rule, entry, address)
+
+    def is_outermost(self, module: Module, offset: int) -> bool:
+        """Whether a stack is whole if it ends with the instruction at `offset`, whatever stopped it."""
+        address = module.elf.code_address(offset) if module.elf and module.elf.arch is self.arch else None
+        return address is not None and tableless.is_outermost(self.arch, module, address)

@@ -1,0 +1,161 @@
+"""The distinct rules met so far, numbered, and reduced to the few integers that replay needs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from pyunwind.backends.base import STACK_REACH, Backend
+from pyunwind.rule import CFA, STOPS, Place, Rule, Stop, Value
+from pyunwind.tables.expression import is_straight
+from pyunwind.walk.plan import EXACT, Chooser, Planner, arrival_after, refusal
+from pyunwind.walk.sites import HOW, HOW_SHIFT, NOWHERE, RULE_MASK, RULE_SHIFT, SITE_SHIFT, Sites
+
+if TYPE_CHECKING:
+    from pyunwind.arrays import Ints
+    from pyunwind.binary.module import Module
+
+# The kinds of shape. `top` is the caller's sp.
+ON_SP = 0  # top = sp + offset, return address at top + offset
+IN_LINK = 1  # top = sp + offset, return address in the link register
+ON_REGISTER = 2  # top = frame register + offset, return address at top + offset
+COMPUTED = 3  # any other rule without branches: realigned frames, signal frames, the PLT
+CHOSEN = 4  # the rule depends on what is on the stack
+
+LOST = 1 << 60
+"""As a slot's offset: past every dump, so that reading the register fails."""
+UNCHANGED = -LOST
+"""As a slot's offset: below sp, where a slot means that the register still holds its value."""
+WALK_AGAIN = len(STOPS)
+"""As a stop: only a walk with all registers can tell."""
+UNDECIDED = WALK_AGAIN + 1
+
+
+class Shape(NamedTuple):
+    """A rule as replay sees it. The defaults end a stack."""
+
+    kind: int = ON_SP
+    base: int = 0
+    """With ON_REGISTER, an index into `Arch.frame_registers`."""
+    top: int = 0
+    return_slot: int = LOST
+    least_rise: int = 1
+    arrival: int = EXACT
+    stop: int = UNDECIDED
+    """Why every stack ends here, if it does."""
+    if_zero: int = WALK_AGAIN
+    if_refused: int = WALK_AGAIN
+    slots: tuple[int, ...] = ()
+    """Where each frame register is saved."""
+
+
+class Columns(NamedTuple):
+    """`Shape`, with an array per field."""
+
+    kind: Ints
+    base: Ints
+    top: Ints
+    return_slot: Ints
+    least_rise: Ints
+    arrival: Ints
+    stop: Ints
+    if_zero: Ints
+    if_refused: Ints
+    slots: Ints
+
+
+class Rulebook:
+    def __init__(self, planner: Planner, backend: Backend, sites: Sites) -> None:
+        self._plan = planner.plan
+        self._arch = planner.arch
+        self._backend = backend
+        self._sites = sites
+        self.ways: list[Rule | Chooser | Stop] = []
+        self.shapes: list[Shape] = []
+        self._bits: dict[tuple[Rule | Chooser | Stop, bool], int] = {}
+        self._asked: tuple[dict[int, int], dict[int, int]] = ({}, {})
+        self._asked_rules: list[object] = []
+        self._ending = Shape(slots=(UNCHANGED,) * len(self._arch.frame_registers))
+        self._table = np.zeros((len(Shape._fields) - 1 + len(self._ending.slots), 0), np.int64)
+        self._filled = 0
+        self.bits(Stop.NO_UNWIND_INFO, exact=True)  # Rule 0, of the node NOWHERE.
+
+    def resolve(self, module: Module, offset: int, arrival: int) -> int:
+        """Make the node for an address."""
+        plan = self._plan(module, offset, arrival)
+        if plan is None:
+            return NOWHERE
+        back, way, entry, address = plan
+        exact = arrival == EXACT
+        if entry is None:
+            bits = self.bits(way, exact)
+        elif (bits := self._asked[exact].get(id(way), 0)) == 0:
+            # Equal rows of a table are one object, so the backend is asked once for all of them.
+            bits = self._asked[exact][id(way)] = self.bits(self._backend.rule(entry, address) or way, exact)
+            self._asked_rules.append(way)
+        return self._sites.add(module, max(offset - back, 0)) << SITE_SHIFT | bits | back
+
+    def bits(self, way: Rule | Chooser | Stop, exact: bool) -> int:
+        """Return the rule and how fields of a node."""
+        bits = self._bits.get((way, exact))
+        if bits is None:
+            how = HOW[way.method, way.backend] if isinstance(way, Rule) else 0
+            bits = self._bits[way, exact] = min(len(self.ways), RULE_MASK) << RULE_SHIFT | how << HOW_SHIFT
+            self.shapes.append(self._shape(way, exact) if len(self.ways) < RULE_MASK else self._again())
+            self.ways.append(way)
+        return bits
+
+    def columns(self) -> Columns:
+        count = len(self.shapes)
+        if self._filled < count:
+            if count > self._table.shape[1]:
+                grown = np.zeros((len(self._table), 4 * count), np.int64)
+                grown[:, : self._filled] = self._table[:, : self._filled]
+                self._table = grown
+            rows = [shape[:-1] + shape.slots for shape in self.shapes[self._filled :]]
+            self._table.T[self._filled : count] = rows
+            self._filled = count
+            fixed = len(Shape._fields) - 1
+            self._columns = Columns._make((*self._table[:fixed], self._table[fixed:]))
+        return self._columns
+
+    def _again(self) -> Shape:
+        return self._ending._replace(stop=WALK_AGAIN)
+
+    def _shape(self, way: Rule | Chooser | Stop, exact: bool) -> Shape:
+        if isinstance(way, Stop):
+            return self._ending._replace(stop=STOPS.index(way))
+        if not isinstance(way, Rule):
+            return self._again()._replace(kind=CHOSEN)
+        if way.return_address is None:
+            return self._shape(Stop.COMPLETE, exact)
+        arch, cfa, saved = self._arch, way.cfa, dict(way.saved)
+        least_rise = 0 if exact and not way.signal else 1
+        return_slot = self._slot(way.return_address)
+        kind, base, top = COMPUTED, 0, 0
+        plain = not way.signal and arch.sp not in saved
+        if plain and isinstance(cfa, Place) and not cfa.load and abs(cfa.offset) < STACK_REACH:
+            top = cfa.offset - arch.cfa_bias
+            if cfa.base in arch.frame_registers and return_slot != LOST:
+                kind, base = ON_REGISTER, arch.frame_registers.index(cfa.base)
+            elif cfa.base == arch.sp and top >= least_rise and top % arch.word_size == 0:
+                if return_slot != LOST and top + return_slot >= 0:
+                    kind = ON_SP
+                elif exact and arch.link is not None and way.return_address == Place(arch.link):
+                    kind = IN_LINK
+        if kind == COMPUTED and not all(
+            is_straight(v) for v in (cfa, way.return_address, *saved.values()) if v
+        ):
+            return self._again()
+        unlisted = UNCHANGED if way.keeps_others else LOST
+        slots = tuple([self._slot(saved[n]) if n in saved else unlisted for n in arch.frame_registers])
+        if_zero, if_refused = STOPS.index(refusal(way, 0)), STOPS.index(refusal(way))
+        arrival = arrival_after(way)
+        return Shape(kind, base, top, return_slot, least_rise, arrival, UNDECIDED, if_zero, if_refused, slots)
+
+    def _slot(self, value: Value | None) -> int:
+        """Return how far from the caller's sp a value is stored, if it is so simple."""
+        if isinstance(value, Place) and value.base == CFA and value.load and abs(value.offset) < STACK_REACH:
+            return value.offset + self._arch.cfa_bias
+        return LOST

@@ -1,0 +1,65 @@
+"""Sampled registers and stacks where they lie in a buffer, in perf's layout."""
+
+from __future__ import annotations
+
+import struct
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from pyunwind.arrays import STRUCT_ORDER
+from pyunwind.backends.base import FrameState
+
+if TYPE_CHECKING:
+    from pyunwind.arch import Arch
+    from pyunwind.arrays import Buffer, Ints
+    from pyunwind.binary.mappings import Mappings
+
+SLOT_SIZE = 8
+"""perf stores every register in 64 bits, on 32-bit machines too."""
+
+
+class RegisterLayout(NamedTuple):
+    """Where a mask puts the registers: they are packed in the order of its bits."""
+
+    count: int
+    pc: int | None
+    slots: dict[int, int]
+    """DWARF number to index."""
+
+
+@cache
+def register_layout(arch: Arch, mask: int) -> RegisterLayout:
+    indices = [index for index in range(mask.bit_length()) if mask >> index & 1]
+    slots = {arch.perf_registers[i]: slot for slot, i in enumerate(indices) if i in arch.perf_registers}
+    pc = arch.perf_pc_in(mask)
+    return RegisterLayout(len(indices), indices.index(pc) if pc in indices else None, slots)
+
+
+class Snapshots(NamedTuple):
+    """Samples of one architecture and register mask, which has the pc and sp. The dump starts at sp."""
+
+    arch: Arch
+    layout: RegisterLayout
+    data: Buffer
+    registers_at: Ints
+    stack_at: Ints
+    stack_size: Ints
+    space: Ints
+    spaces: list[Mappings]
+
+    def register_at(self, slot: int) -> Ints:
+        """Return the positions of a register as a word of the architecture's own size."""
+        skipped = SLOT_SIZE - self.arch.word_size if self.arch.byte_order == "big" else 0
+        return self.registers_at + (slot * SLOT_SIZE + skipped)
+
+    def unpack(self, sample: int) -> tuple[Mappings, int, FrameState]:
+        """Return one sample's mappings, its pc and its leaf frame."""
+        arch, layout, mask = self.arch, self.layout, self.arch.word_mask
+        values = struct.unpack_from(
+            f"{STRUCT_ORDER[arch.byte_order]}{layout.count}Q", self.data, self.registers_at[sample]
+        )
+        registers = {number: values[slot] & mask for number, slot in layout.slots.items()}
+        start = int(self.stack_at[sample])
+        dump = memoryview(self.data)[start : start + int(self.stack_size[sample])]
+        frame = FrameState(arch, registers, dump, registers[arch.sp])
+        return self.spaces[self.space[sample]], values[layout.pc or 0] & mask, frame

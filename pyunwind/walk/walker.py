@@ -1,0 +1,91 @@
+"""One architecture's unwinder: a planner, an ops table, and the drivers over them."""
+
+from __future__ import annotations
+
+from itertools import chain
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pyunwind import backends
+from pyunwind.errors import Error
+from pyunwind.rule import STOPS, Stop
+from pyunwind.walk.locator import Locator
+from pyunwind.walk.lockstep import Lockstep
+from pyunwind.walk.plan import Planner
+from pyunwind.walk.rulebook import WALK_AGAIN, Rulebook
+from pyunwind.walk.single import SingleReplay
+from pyunwind.walk.sites import SITE_SHIFT, Sites
+from pyunwind.walk.stacks import Rows, Walked
+from pyunwind.walk.stepper import Stepper, Trace
+
+if TYPE_CHECKING:
+    from pyunwind.arch import Arch
+    from pyunwind.arrays import Ints
+    from pyunwind.backends.base import FrameState
+    from pyunwind.binary.mappings import Mappings
+    from pyunwind.walk.snapshots import Snapshots
+
+MAX_DEPTH = 1 << 20
+"""Without `max_stack`. perf's largest dump, 64 KiB, cannot hold a sixteenth of it."""
+
+_MAY_BE_WHOLE = (Stop.DUMP_EXHAUSTED, Stop.NO_UNWIND_INFO, Stop.BAD_UNWIND_INFO)
+
+
+def depth_limit(max_stack: int | None) -> int:
+    if max_stack is not None and max_stack < 1:
+        raise Error(f"a stack needs room for at least one frame, not {max_stack}")
+    return min(max_stack or MAX_DEPTH, MAX_DEPTH)
+
+
+class Walker:
+    def __init__(self, arch: Arch, sites: Sites, *, backend: str, replay: bool, max_depth: int) -> None:
+        self.backend = backends.load(backend, arch)
+        self._sites = sites
+        self._replay = replay
+        self._max_depth = max_depth
+        self._planner = Planner(arch)
+        self._rulebook = Rulebook(self._planner, self.backend, sites)
+        self._locator = Locator(self._rulebook.resolve)
+        self._stepper = Stepper(self._planner, self.backend, sites, max_depth)
+        self._single = SingleReplay(arch, self._rulebook, self._locator, max_depth)
+        self._outermost: dict[int, bool] = {}
+
+    def walk_one(self, mappings: Mappings, pc: int, leaf: FrameState) -> Trace:
+        trace = self._single.walk(mappings, pc, leaf) if self._replay else None
+        trace = trace or self._stepper.walk(mappings, pc, leaf)
+        if trace.stop in _MAY_BE_WHOLE and self._is_outermost(trace.nodes[-1] >> SITE_SHIFT):
+            return trace._replace(stop=Stop.COMPLETE)
+        return trace
+
+    def walk_many(self, snapshots: Snapshots) -> Walked:
+        walk = Lockstep(snapshots, self._rulebook, self._locator)
+        if self._replay:
+            walk.run(self._max_depth)
+        else:
+            walk.stop[:] = WALK_AGAIN
+        stepped = (walk.stop == WALK_AGAIN).nonzero()[0]
+        traces = [self._stepper.walk(*snapshots.unpack(sample)) for sample in stepped.tolist()]
+        walk.depth[stepped] = [len(trace.pcs) for trace in traces]
+        walk.stop[stepped] = [STOPS.index(trace.stop) for trace in traces]
+        walk.last_sp[stepped] = _wrapped([trace.last_sp for trace in traces])
+        walk.last_node[stepped] = [trace.nodes[-1] for trace in traces]
+        nodes = _wrapped(list(chain.from_iterable(trace.nodes for trace in traces)))
+        pcs = _wrapped(list(chain.from_iterable(trace.pcs for trace in traces)))
+
+        doubtful = np.array([stop in _MAY_BE_WHOLE for stop in STOPS]).take(walk.stop).nonzero()[0]
+        sites, inverse = np.unique(walk.last_node.take(doubtful) >> SITE_SHIFT, return_inverse=True)
+        whole = np.array([self._is_outermost(site) for site in sites.tolist()], np.bool_)
+        walk.stop[doubtful[whole.take(inverse)]] = STOPS.index(Stop.COMPLETE)
+        rows = Rows(walk.depth.take(stepped), nodes, pcs)
+        return Walked(walk.depth, walk.stop, walk.sp, walk.last_sp, stepped, rows, walk.levels)
+
+    def _is_outermost(self, site: int) -> bool:
+        if site not in self._outermost:
+            module, offset = self._sites.modules[site], self._sites.offsets[site]
+            self._outermost[site] = self._planner.is_outermost(module, offset)
+        return self._outermost[site]
+
+
+def _wrapped(words: list[int]) -> Ints:
+    return np.array(words, np.uint64).view(np.int64)
