@@ -3,7 +3,8 @@
 from pyunwind.arch.base import INTERRUPTED_PC, Arch, SignalTrampoline
 
 FP, LINK, SP = 11, 14, 15
-FLOATS_IN_DWARF_ORDER = (0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15)
+FLOATS = (16, 20, 17, 21, 18, 22, 19, 23, 24, 28, 25, 29, 26, 30, 27, 31)
+"""The DWARF numbers of f0 to f15."""
 
 
 class S390x(Arch):
@@ -13,7 +14,7 @@ class S390x(Arch):
     word_size = 8
     byte_order = "big"
     # A leaf may keep general registers, sp among them, in floating-point ones.
-    perf_registers = {n: n for n in range(16)} | {16 + f: 16 + n for n, f in enumerate(FLOATS_IN_DWARF_ORDER)}
+    perf_registers = dict(enumerate((*range(16), *FLOATS)))
     perf_pc = 33
     sp = SP
     link = LINK
@@ -21,7 +22,7 @@ class S390x(Arch):
     # The caller provides the area in which a function saves registers.
     cfa_bias = 160
     signal_trampolines = (SignalTrampoline("0a77", context=184), SignalTrampoline("0aad", context=344))
-    signal_context = (INTERRUPTED_PC, *range(16))
+    signal_context = (INTERRUPTED_PC, *range(16), *[None] * 9, *FLOATS)
     instruction_set = "s390x"
 
 

@@ -17,7 +17,7 @@ from pyunwind.arch.code.steps import (
     signed,
     store,
 )
-from pyunwind.arch.s390x import FLOATS_IN_DWARF_ORDER, LINK
+from pyunwind.arch.s390x import FLOATS, LINK
 
 ALWAYS = 15
 COMPARE_AND_BRANCH = {0x44, 0x45, 0x64, 0x65, 0x76, 0x77, 0x7C, 0x7D, 0x7E, 0x7F}
@@ -25,10 +25,6 @@ COMPARE_AND_BRANCH = {0x44, 0x45, 0x64, 0x65, 0x76, 0x77, 0x7C, 0x7D, 0x7E, 0x7F
 LOADS_AND_ARITHMETIC = {0x02, 0x08, 0x09, 0x12, 0x14, 0x15, 0x16, 0x58, 0x77, 0x80, 0x81, 0x90, 0x91, 0x94}
 """The last bytes of the common ones that start with E3."""
 COMPARISONS = {0x15, 0x19, 0xB920, 0xB921, 0xB930, 0xB931}
-
-
-def _float(number: int) -> int:
-    return 16 + FLOATS_IN_DWARF_ORDER.index(number)
 
 
 class S390xDecoder(Decoder):
@@ -101,9 +97,9 @@ def _between_registers(opcode: int, r1: int, r2: int) -> list[Effect]:
     if opcode in (0xB908, 0xB909):  # agr, sgr
         return [add(r1, r1, r2, subtract=opcode == 0xB909)]
     if opcode == 0xB3C1:  # ldgr
-        return [move(_float(r1), r2)]
+        return [move(FLOATS[r1], r2)]
     if opcode == 0xB3CD:  # lgdr
-        return [move(r1, _float(r2))]
+        return [move(r1, FLOATS[r2])]
     return [lose(r1)] if opcode >> 8 == 0xB9 and opcode not in COMPARISONS else []
 
 
