@@ -21,6 +21,14 @@ def load(name: str, arch: Arch) -> Backend:
         for native in NAMES[:-1]:
             with suppress(BackendError):
                 return load(native, arch)
+    if name == "libdw":
+        from pyunwind.backends.libdw import LibdwBackend
+
+        return LibdwBackend(arch)
+    if name == "libunwind":
+        from pyunwind.backends.libunwind import LibunwindBackend
+
+        return LibunwindBackend(arch)
     if name in ("auto", "python"):
         from pyunwind.backends.python import PythonBackend
 

@@ -6,7 +6,20 @@ libdw needs libelf, so the `elf_*` functions are found through the same handle.
 from __future__ import annotations
 
 import os
-from ctypes import CDLL, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from ctypes import (
+    CDLL,
+    POINTER,
+    Structure,
+    c_bool,
+    c_char_p,
+    c_int,
+    c_int64,
+    c_size_t,
+    c_uint,
+    c_uint8,
+    c_uint64,
+    c_void_p,
+)
 from functools import cache
 from typing import Any
 
@@ -25,7 +38,49 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dwarf_end": (c_int, c_void_p),
     "dwarf_offdie": (c_void_p, c_void_p, c_uint64, c_void_p),
     "dwarf_formstring": (c_char_p, c_void_p),
+    "dwarf_getcfi_elf": (c_void_p, c_void_p),
+    "dwarf_cfi_end": (c_int, c_void_p),
+    "dwarf_cfi_addrframe": (c_int, c_void_p, c_uint64, c_void_p),
+    "dwarf_frame_cfa": (c_int, c_void_p, c_void_p, c_void_p),
+    "dwarf_frame_register": (c_int, c_void_p, c_int, c_void_p, c_void_p, c_void_p),
+    "dwfl_begin": (c_void_p, c_void_p),
+    "dwfl_end": (None, c_void_p),
+    "dwfl_report_module": (c_void_p, c_void_p, c_char_p, c_uint64, c_uint64),
+    "dwfl_report_end": (c_int, c_void_p, c_void_p, c_void_p),
+    "dwfl_attach_state": (c_bool, c_void_p, c_void_p, c_int, c_void_p, c_void_p),
+    "dwfl_getthread_frames": (c_int, c_void_p, c_int, c_void_p, c_void_p),
+    "dwfl_thread_state_registers": (c_bool, c_void_p, c_int, c_uint, c_void_p),
+    "dwfl_thread_state_register_pc": (None, c_void_p, c_uint64),
+    "dwfl_frame_reg": (c_int, c_void_p, c_uint, c_void_p),
 }
+
+
+FIND_ELF_ARGUMENTS = (c_void_p, c_void_p, c_void_p, c_uint64, c_void_p, POINTER(c_void_p))
+MEMORY_READ_ARGUMENTS = (c_void_p, c_uint64, POINTER(c_uint64))
+
+
+class DwarfOp(Structure):
+    _fields_ = (("atom", c_uint8), ("number", c_int64), ("number2", c_int64), ("offset", c_uint64))
+
+
+class DwflCallbacks(Structure):
+    _fields_ = tuple(
+        (name, c_void_p) for name in ("find_elf", "find_debuginfo", "section_address", "debuginfo_path")
+    )
+
+
+class DwflThreadCallbacks(Structure):
+    _fields_ = tuple(
+        (name, c_void_p)
+        for name in (
+            "next_thread",
+            "get_thread",
+            "memory_read",
+            "set_initial_registers",
+            "detach",
+            "thread_detach",
+        )
+    )
 
 
 class Library:
@@ -35,6 +90,8 @@ class Library:
         self.path = path
         self._handle = CDLL(path)
         self.elf_version(EV_CURRENT)
+        self.free = CDLL(None).free  # The process's own, which may not be the C library's.
+        self.free.restype, self.free.argtypes = None, [c_void_p]
 
     def __getattr__(self, name: str) -> Any:
         if name not in PROTOTYPES:

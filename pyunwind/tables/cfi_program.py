@@ -71,7 +71,8 @@ class Row:
         # PowerPC has two numbers for its link register; the sampled one goes by `arch.link`.
         unsaved = column if arch.link is None or column in arch.perf_registers.values() else arch.link
         return_address = dict(self.saved).get(column, Place(unsaved))
-        saved, signal = self.saved, self.owner.conventions.signal
+        signal = self.owner.conventions.signal
+        saved = tuple(item for item in self.saved if item[0] in self.owner.followed)
         if arch.cfa_bias and not signal:
             # Such an ABI saves sp like any register, even in an unsampled one; the CFA says the same.
             saved = tuple(item for item in saved if item[0] != arch.sp)
@@ -94,6 +95,8 @@ class Interpreter:
         self.arch = arch
         self.conventions = conventions
         self.decoded: dict[bytes, Rows] = {}
+        self.followed = {*arch.perf_registers.values(), arch.pc}
+        """A register that no sample has stays unknown, in every backend alike."""
         self._rows: dict[tuple[Place | None, Value | None, Saved], Row] = {}
         self.initial = self._row(None, None, ())
         self.initial = self.run(conventions.initial_instructions, Reader.uleb).rows[-1]

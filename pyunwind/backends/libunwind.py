@@ -1,0 +1,243 @@
+"""The ops table of libunwind, with every ctypes declaration of it. https://www.nongnu.org/libunwind/
+
+There is one library per target. It reads everything through our accessors, which show it the stack dump
+and a table of just one entry. Only its public interface is used, so rules come from a step of a tagged frame.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Iterable, Mapping
+from ctypes import POINTER, PyDLL, Structure, addressof, c_int, c_uint32, c_uint64, c_void_p
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pyunwind.arrays import STRUCT_ORDER
+from pyunwind.backends.native import FIRST_PC, NativeBackend, Staged
+from pyunwind.backends.tagged import TaggedFrame
+from pyunwind.errors import BackendError
+from pyunwind.rule import CFA, Method, Place, Value
+
+if TYPE_CHECKING:
+    from pyunwind.arch import Arch
+    from pyunwind.tables.entry import Entry
+
+BUNDLED = os.path.join(os.path.dirname(__file__), "lib")
+BYTE_ORDERS = {"little": 1234, "big": 4321}
+CURSOR_SIZE = 1 << 15
+"""Twice the largest target's."""
+ACCESSOR_COUNT = 16
+"""Newer versions add optional accessors at the end."""
+STOP_UNWIND, NO_INFO = -5, -10
+"""Accessors fail with the first. After any other error, libunwind guesses a caller and reports success."""
+REMOTE_TABLE, ARM_EXIDX = 2, 3
+IN_MEMORY, IN_REGISTER = 1, 2
+CACHE_GLOBAL = 1
+"""That is, in the address space. The per-thread cache would be shared by all address spaces."""
+
+TABLE_ADDRESS = FIRST_PC - (1 << 16)
+INDEX_SIZE = 8
+MAX_EXIDX_INSTRUCTIONS = 21
+"""libunwind copies them, with the closing one, to a small buffer without looking at its size."""
+
+
+class Table(NamedTuple):
+    format: int
+    words: memoryview
+    """In the host's byte order whatever the target's, for libunwind picks bytes out of them that way."""
+
+
+class Library:
+    """One target's functions and structures."""
+
+    def __init__(self, path: str, target: str, word_size: int) -> None:
+        # Holding the GIL is quicker, and no thread then has one of the library's locks at a fork.
+        handle = PyDLL(path)
+        self.word = word = c_uint32 if word_size == 4 else c_uint64
+
+        def bind(name: str, result: Any, *arguments: Any) -> Any:
+            function = handle[f"_U{target}_{name}"]
+            function.restype, function.argtypes = result, arguments
+            return function
+
+        self.create_addr_space = bind("create_addr_space", c_void_p, c_void_p, c_int)
+        self.destroy_addr_space = bind("destroy_addr_space", None, c_void_p)
+        self.set_caching_policy = bind("set_caching_policy", c_int, c_void_p, c_int)
+        self.init_remote = bind("init_remote", c_int, c_void_p, c_void_p, c_void_p)
+        self.step = bind("step", c_int, c_void_p)
+        self.get_reg = bind("get_reg", c_int, c_void_p, c_int, c_void_p)
+        self.get_save_loc = bind("get_save_loc", c_int, c_void_p, c_int, c_void_p)
+        self.has_exidx = hasattr(handle, f"_U{target}_search_unwind_table")
+        search = "search_unwind_table" if self.has_exidx else "dwarf_search_unwind_table"
+        self.search = bind(search, c_int, c_void_p, word, c_void_p, c_void_p, c_int, c_void_p)
+
+        class DynInfo(Structure):
+            _fields_ = (
+                *[(name, c_void_p) for name in ("next", "prev")],
+                *[(name, word) for name in ("start_ip", "end_ip", "gp")],
+                *[(name, c_int) for name in ("format", "pad")],
+                ("load_offset", word),
+                ("union", c_void_p * 0),
+                *[(name, word) for name in ("name_ptr", "segbase", "table_len", "table_data")],
+            )
+
+        class SaveLoc(Structure):
+            _fields_ = (("type", c_int), ("where", word), ("extra", word * 4))
+
+        self.DynInfo, self.SaveLoc = DynInfo, SaveLoc
+
+
+def load(arch: Arch) -> Library:
+    """Look in PYUNWIND_LIBUNWIND_DIR if it is set; else in the package, then among the system's libraries."""
+    if arch.libunwind is None:
+        raise BackendError(f"the libunwind backend does not have {arch.name}; use libdw or python")
+    name = f"libunwind-{arch.libunwind.name}.so"
+    if folder := os.environ.get("PYUNWIND_LIBUNWIND_DIR"):
+        paths = [os.path.join(folder, name), os.path.join(folder, f"{name}.8")]
+    else:
+        paths = [os.path.join(BUNDLED, name), f"{name}.8"]
+    problems = []
+    for path in paths:
+        try:
+            return _open(path, arch.libunwind.name, arch.word_size)
+        except (OSError, AttributeError) as error:
+            problems.append(str(error))
+    raise BackendError(
+        f"cannot load libunwind for {arch.name} ({problems[0]}); install pyunwind's binary wheel, "
+        "or for this machine's own architecture libunwind8 (Debian, Ubuntu) or libunwind (Fedora), "
+        f"or set PYUNWIND_LIBUNWIND_DIR to a folder that has {name}"
+    )
+
+
+_open = cache(Library)
+
+
+class LibunwindBackend(NativeBackend):
+    name = "libunwind"
+
+    def __init__(self, arch: Arch) -> None:
+        self._lib = lib = load(arch)
+        assert arch.libunwind
+        self._target = arch.libunwind
+        super().__init__(arch, lib.step, self._target.registers)
+        self._dwarf_numbers = {theirs: ours for ours, theirs in self._target.registers.items()}
+        self._cursor = (c_uint64 * (CURSOR_SIZE // 8))()
+        self._word = lib.word()
+        self._index = lib.DynInfo(end_ip=arch.word_mask, segbase=TABLE_ADDRESS, table_data=TABLE_ADDRESS)
+        self._pc, self._table = 0, Table(REMOTE_TABLE, memoryview(b""))
+        self._skips_search = self._failed = False
+
+        add, result = self._callbacks.add, POINTER(lib.word)
+        # Some that the manual calls optional are called regardless, so none of the first eight is null.
+        accessors = (c_void_p * ACCESSOR_COUNT)(*[self._callbacks.constant(NO_INFO)] * 8)
+        accessors[0] = add(self._find_proc_info, c_void_p, lib.word, c_void_p, c_int, failure=STOP_UNWIND)
+        accessors[3] = add(self._access_mem, c_void_p, lib.word, result, failure=STOP_UNWIND)
+        accessors[4] = add(self._access_reg, c_void_p, c_int, result, failure=STOP_UNWIND)
+        space = lib.create_addr_space(accessors, BYTE_ORDERS[arch.byte_order])
+        self._space = self._own(space, lib.destroy_addr_space)
+        # The cache keeps its default size: a larger one is not freed with its address space.
+        lib.set_caching_policy(self._space, CACHE_GLOBAL)
+
+    def _accepts(self, entry: Entry) -> bool:
+        return self._lib.has_exidx if entry.method is Method.EXIDX else super()._accepts(entry)
+
+    def _load_table(self, data: bytes, fde_at: int) -> Table:
+        index = struct.pack(STRUCT_ORDER[self.arch.byte_order] + "ii", 0, INDEX_SIZE + fde_at)
+        return Table(REMOTE_TABLE, self._as_words(index + data))
+
+    def _stage(self, entry: Entry, address: int, pc_bits: int = 0) -> Staged | None:
+        if entry.method is not Method.EXIDX:
+            return super()._stage(entry, address, pc_bits)
+        from pyunwind.tables.ehabi import FINISH, LR, PC, ExidxEntry
+
+        assert isinstance(entry, ExidxEntry)
+        if len(entry.instructions) > MAX_EXIDX_INSTRUCTIONS or not self._finalizer.alive:
+            return None
+        # One index entry for all addresses, pointing at the next word: personality 1, with its word count.
+        count = (len(entry.instructions) + 2) // 4
+        data = (bytes([0x81, count]) + entry.instructions).ljust(4 + 4 * count, bytes([FINISH]))
+        words = struct.pack(f"={count + 3}I", 0, 4, *struct.unpack(f">{count + 1}I", data))
+        column = PC if entry.rule(address).signal else LR
+        return Staged(FIRST_PC, column, Table(ARM_EXIDX, self._as_words(words)))
+
+    def _as_words(self, data: bytes) -> memoryview:
+        padded = memoryview(data + bytes(-len(data) % 8))
+        return padded.cast("I") if self.arch.word_size == 4 else padded.cast("Q")
+
+    def _read_rule(self, entry: Entry, address: int) -> tuple[Place, Mapping[int, Value | None], int] | None:
+        staged = self._stage_for_step(entry, address)
+        frame = TaggedFrame(self.arch, self._known)
+        after = staged and self._run(staged, frame, self._replayed)
+        if not staged or not after or len(after) < len({staged.return_column, *self._replayed}):
+            return None
+        sp = after[self.arch.sp]
+        values = {number: frame.origin(value, sp) for number, value in after.items()}
+        cfa, values[self.arch.sp] = values[self.arch.sp], Place(CFA)
+        return cfa and (cfa, values, staged.return_column)
+
+    def _library_step(self, staged: Staged, numbers: Iterable[int]) -> dict[int, int] | None:
+        lib, cursor, frame = self._lib, addressof(self._cursor), self._frame
+        if TABLE_ADDRESS - len(frame.dump) <= frame.dump_start <= staged.pc + 8:
+            return None  # The accessor could not tell the stack from what we made up.
+        self._pc, self._table, self._failed = staged.pc, staged.table, False
+        # On ARM it first looks for EXIDX, and would leak a DWARF entry that it got for an answer.
+        self._skips_search = lib.has_exidx and self._table.format != ARM_EXIDX
+        # On aarch64 it guesses whenever it cannot read the frame pointer, so any failed access counts.
+        if lib.init_remote(cursor, self._space, None) < 0 or lib.step(cursor) < 0 or self._failed:
+            return None
+        return_address = self._return_address()
+        if return_address is None or return_address == staged.pc:
+            return None
+        after = {staged.return_column: return_address}
+        theirs, word, at = self._target.registers, self._word, addressof(self._word)
+        for number in numbers:
+            if number != staged.return_column:
+                status = lib.get_reg(cursor, theirs[number], at)
+                if status == 0:
+                    after[number] = word.value
+                elif status != STOP_UNWIND:  # It takes a slot at address zero for an undefined register.
+                    return None
+        return after
+
+    def _return_address(self) -> int | None:
+        lib, cursor, number = self._lib, addressof(self._cursor), self._target.cursor_pc
+        if lib.get_reg(cursor, number, addressof(self._word)) == 0 and self._word.value:
+            return int(self._word.value)
+        # On aarch64 it takes a zero frame pointer for the end of the stack, and forgets the pc.
+        location = lib.SaveLoc()
+        lib.get_save_loc(cursor, number, addressof(location))
+        if location.type == IN_REGISTER:
+            return self._frame.registers.get(self._dwarf_numbers.get(location.where, CFA))
+        return self._read_stack(location.where) if location.type == IN_MEMORY else None
+
+    def _find_proc_info(self, space: int, pc: int, info: int, need_unwind_info: int) -> int:
+        if self._skips_search:
+            self._skips_search = False
+            return STOP_UNWIND
+        index, exidx = self._index, self._table.format == ARM_EXIDX
+        self._skips_search = exidx  # If that fails, it asks again for DWARF.
+        index.format = self._table.format
+        index.table_len = INDEX_SIZE if exidx else INDEX_SIZE // self.arch.word_size
+        failed = self._lib.search(space, pc, addressof(index), info, need_unwind_info, None) < 0
+        return STOP_UNWIND if failed else 0
+
+    def _access_mem(self, _space: int, address: int, result: Any) -> int:
+        words = self._table.words
+        if 0 <= (position := address - TABLE_ADDRESS) < words.nbytes:
+            result[0] = words[position // words.itemsize]
+            return 0
+        # It looks for a signal trampoline's instructions at the pc.
+        return self._answer(0 if -1 <= address - self._pc <= 4 else self._read_stack(address), result)
+
+    def _access_reg(self, _space: int, number: int, result: Any) -> int:
+        if number == self._target.sampled_pc:
+            return self._answer(self._pc, result)
+        return self._answer(self._frame.registers.get(self._dwarf_numbers.get(number, CFA)), result)
+
+    def _answer(self, word: int | None, result: Any) -> int:
+        if word is None:
+            self._failed = True
+            return STOP_UNWIND
+        result[0] = word
+        return 0
