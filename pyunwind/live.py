@@ -49,7 +49,7 @@ def capture(*, backend: str = "auto", stack_size: int = 8192) -> Stack:
     # Taken out while in use, since another thread, or a signal handler on this one, may call meanwhile.
     known_code, unwinder = _idle.pop(backend, (None, None))
     if unwinder is None or known_code != code:
-        space = AddressSpace(stub.arch)
+        space = AddressSpace(stub.arch, pid=os.getpid())
         for mapping in code:
             space.map(*mapping)
         unwinder = Unwinder(space, backend=backend)
