@@ -126,7 +126,7 @@ class LibunwindBackend(NativeBackend):
         self._word = lib.word()
         self._index = lib.DynInfo(end_ip=arch.word_mask, segbase=TABLE_ADDRESS, table_data=TABLE_ADDRESS)
         self._pc, self._table = 0, Table(REMOTE_TABLE, memoryview(b""))
-        self._skips_search = self._failed = False
+        self._skips_search = self._stepping = self._failed = False
 
         add, result = self._callbacks.add, POINTER(lib.word)
         # Some that the manual calls optional are called regardless, so none of the first eight is null.
@@ -184,7 +184,7 @@ class LibunwindBackend(NativeBackend):
         # On ARM it first looks for EXIDX, and would leak a DWARF entry that it got for an answer.
         self._skips_search = lib.has_exidx and self._table.format != ARM_EXIDX
         # On aarch64 it guesses whenever it cannot read the frame pointer, so any failed access counts.
-        if lib.init_remote(cursor, self._space, None) < 0 or lib.step(cursor) < 0 or self._failed:
+        if lib.init_remote(cursor, self._space, None) < 0 or not self._step_cursor() or self._failed:
             return None
         return_address = self._return_address()
         if return_address is None or return_address == staged.pc:
@@ -200,13 +200,23 @@ class LibunwindBackend(NativeBackend):
                     return None
         return after
 
+    def _step_cursor(self) -> bool:
+        self._stepping = True
+        try:
+            return bool(self._lib.step(self._cursor) >= 0)
+        finally:
+            self._stepping = False
+
+    def _cursor_pc(self) -> int:
+        self._lib.get_reg(self._cursor, self._target.cursor_pc, addressof(self._word))
+        return self._word.value
+
     def _return_address(self) -> int | None:
-        lib, cursor, number = self._lib, addressof(self._cursor), self._target.cursor_pc
-        if lib.get_reg(cursor, number, addressof(self._word)) == 0 and self._word.value:
-            return int(self._word.value)
+        if pc := self._cursor_pc():
+            return pc
         # On aarch64 it takes a zero frame pointer for the end of the stack, and forgets the pc.
-        location = lib.SaveLoc()
-        lib.get_save_loc(cursor, number, addressof(location))
+        location = self._lib.SaveLoc()
+        self._lib.get_save_loc(self._cursor, self._target.cursor_pc, addressof(location))
         if location.type == IN_REGISTER:
             return self._frame.registers.get(self._dwarf_numbers.get(location.where, CFA))
         return self._read_stack(location.where) if location.type == IN_MEMORY else None
@@ -227,8 +237,9 @@ class LibunwindBackend(NativeBackend):
         if 0 <= (position := address - TABLE_ADDRESS) < words.nbytes:
             result[0] = words[position // words.itemsize]
             return 0
-        # It looks for a signal trampoline's instructions at the pc.
-        return self._answer(0 if -1 <= address - self._pc <= 4 else self._read_stack(address), result)
+        # A step looks for a signal trampoline at the pc, and on ppc64 for a TOC load at the caller's.
+        is_code = self._stepping and -words.itemsize < address - self._cursor_pc() <= 4
+        return self._answer(0 if is_code else self._read_stack(address), result)
 
     def _access_reg(self, _space: int, number: int, result: Any) -> int:
         if number == self._target.sampled_pc:
