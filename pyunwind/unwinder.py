@@ -53,7 +53,7 @@ class AddressSpace:
     """The code that a process has mapped.
 
     `symfs`, `buildid_dir` and `binaries` say where its files are, as for `open`. With `pid`, generated
-    code is named from that process's perf-PID.map.
+    code is named from that process's perf-PID.map; if it is our own, "[vdso]" is this machine's.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class AddressSpace:
         self._arch = architectures.named(arch)
         self.arch = self._arch.name
         self._files = FileFinder(symfs, buildid_dir, tuple(binaries))
-        self._files.describe(Origin(self.arch))
+        self._files.describe(Origin.here() if pid == os.getpid() else Origin(self.arch))
         self._mappings = Mappings(self._files.jit(pid))
         self._in_use = False
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.binary.module import Kind, Module
 from pyunwind.errors import FormatError
-from pyunwind.rule import TABLE_METHODS, Method, Place, Rule, Stop
+from pyunwind.rule import TABLE_METHODS, Method, Rule, Stop
 from pyunwind.tables.search import Tables
 from pyunwind.walk import tableless
+from pyunwind.walk.jit import Chooser
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
@@ -20,12 +20,11 @@ if TYPE_CHECKING:
 EXACT = 0  # It is the pc: the thread was sampled or interrupted there.
 RETURNED = 1  # It is a return address that a table led to.
 GUESSED = 2  # It is a return address found without a table.
-ARRIVALS = 3
+LEVEL = 3  # It is a return address that a table led to from a caller with no frame of its own.
+ARRIVALS = 4
 
 FEWEST_SIGNAL_REGISTERS = 8
 """Some kernels mark the vdso's trampoline as a signal frame, yet do not say where the registers are."""
-
-Chooser = Callable[[Callable[[Place], int | None], Callable[[int], bool]], Rule | None]
 
 
 class Plan(NamedTuple):
@@ -41,10 +40,23 @@ class Plan(NamedTuple):
 UNMAPPED = Plan(0, Stop.NO_UNWIND_INFO)
 
 
-def arrival_after(rule: Rule) -> int:
+def is_frameless(arch: Arch, rule: Rule) -> bool:
+    """PowerPC keeps a return address in the caller's frame, so glibc calls the vdso without making one."""
+    stored = rule.return_address is not None and rule.return_address.load
+    return rule.cfa == (arch.sp, arch.cfa_bias, False) and stored and rule.method in TABLE_METHODS
+
+
+def least_rise(arch: Arch, rule: Rule, exact: bool) -> int:
+    """How far sp must rise for a step to be believed."""
+    return int(rule.signal or not (exact or is_frameless(arch, rule)))
+
+
+def arrival_after(arch: Arch, rule: Rule, exact: bool) -> int:
     if rule.signal:
         return EXACT
-    return RETURNED if rule.method in TABLE_METHODS else GUESSED
+    if rule.method not in TABLE_METHODS:
+        return GUESSED
+    return LEVEL if not exact and is_frameless(arch, rule) else RETURNED
 
 
 def refusal(rule: Rule, return_address: int | None = None) -> Stop:
@@ -100,13 +112,19 @@ class Planner:
             return None
 
         if rule is None or entry is None:
-            if tableless.is_outermost(arch, module, found):
+            if tableless.is_outermost(arch, module, address):
                 return Plan(back, Stop.COMPLETE)
             return Plan(back, tableless.rule_without_table(arch, module, found, exact) or stop)
+        if arrival == LEVEL and is_frameless(arch, rule):
+            return Plan(back, Stop.BAD_UNWIND_INFO)  # Two in a row would share one slot, and could loop.
         if exact and rule.method is Method.EXIDX:
-            corrected = tableless.correct_exidx(arch, module, found, entry.start, rule)
+            corrected = tableless.correct_exidx(arch, module, found, rule)
             if corrected is not rule:
                 return Plan(back, corrected or stop)
+        elif rule.method is Method.CFI:
+            corrected = tableless.correct_cfi(arch, module, found, exact, entry.end, rule)
+            if corrected is not rule:
+                return Plan(back, corrected)
         return Plan(back, rule, entry, address)
 
     def is_outermost(self, module: Module, offset: int) -> bool:

@@ -9,12 +9,13 @@ import numpy as np
 from pyunwind.backends.base import STACK_REACH, Backend
 from pyunwind.rule import CFA, STOPS, Place, Rule, Stop, Value
 from pyunwind.tables.expression import is_straight
-from pyunwind.walk.plan import EXACT, Chooser, Planner, arrival_after, refusal
+from pyunwind.walk.plan import EXACT, Planner, arrival_after, least_rise, refusal
 from pyunwind.walk.sites import HOW, HOW_SHIFT, NOWHERE, RULE_MASK, RULE_SHIFT, SITE_SHIFT, Sites
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Ints
     from pyunwind.binary.module import Module
+    from pyunwind.walk.jit import Chooser
 
 # The kinds of shape. `top` is the caller's sp.
 ON_SP = 0  # top = sp + offset, return address at top + offset
@@ -131,7 +132,7 @@ class Rulebook:
         if way.return_address is None:
             return self._shape(Stop.COMPLETE, exact)
         arch, cfa, saved = self._arch, way.cfa, dict(way.saved)
-        least_rise = 0 if exact and not way.signal else 1
+        rise = least_rise(arch, way, exact)
         return_slot = self._slot(way.return_address)
         kind, base, top = COMPUTED, 0, 0
         plain = not way.signal and arch.sp not in saved
@@ -139,7 +140,7 @@ class Rulebook:
             top = cfa.offset - arch.cfa_bias
             if cfa.base in arch.frame_registers and return_slot != LOST:
                 kind, base = ON_REGISTER, arch.frame_registers.index(cfa.base)
-            elif cfa.base == arch.sp and top >= least_rise and top % arch.word_size == 0:
+            elif cfa.base == arch.sp and top >= rise and top % arch.word_size == 0:
                 if return_slot != LOST and top + return_slot >= 0:
                     kind = ON_SP
                 elif exact and arch.link is not None and way.return_address == Place(arch.link):
@@ -151,8 +152,8 @@ class Rulebook:
         unlisted = UNCHANGED if way.keeps_others else LOST
         slots = tuple([self._slot(saved[n]) if n in saved else unlisted for n in arch.frame_registers])
         if_zero, if_refused = STOPS.index(refusal(way, 0)), STOPS.index(refusal(way))
-        arrival = arrival_after(way)
-        return Shape(kind, base, top, return_slot, least_rise, arrival, UNDECIDED, if_zero, if_refused, slots)
+        arrival = arrival_after(arch, way, exact)
+        return Shape(kind, base, top, return_slot, rise, arrival, UNDECIDED, if_zero, if_refused, slots)
 
     def _slot(self, value: Value | None) -> int:
         """Return how far from the caller's sp a value is stored, if it is so simple."""

@@ -15,13 +15,14 @@ from pyunwind.rule import TABLE_METHODS, Place, Rule, StackEnds, Stop
 from pyunwind.tables.expression import evaluate
 from pyunwind.walk import tableless
 from pyunwind.walk.locator import locate
-from pyunwind.walk.plan import EXACT, UNMAPPED, Chooser, Plan, Planner, arrival_after, refusal
+from pyunwind.walk.plan import EXACT, UNMAPPED, Plan, Planner, arrival_after, least_rise, refusal
 from pyunwind.walk.sites import HOW, HOW_SHIFT, NOWHERE, SITE_SHIFT, Sites
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
     from pyunwind.binary.mappings import Mappings
     from pyunwind.binary.module import Module
+    from pyunwind.walk.jit import Chooser
 
 
 class Trace(NamedTuple):
@@ -75,14 +76,14 @@ class Stepper:
                 rule, backend, caller = self._step(plan, site, exact, frame, mappings)
                 nodes[-1] |= HOW[rule.method, backend] << HOW_SHIFT
                 pc = caller.return_address & mask
-                found = self._plan(mappings, pc, arrival_after(rule))
+                found = self._plan(mappings, pc, arrival_after(arch, rule, exact))
                 if found is None:
                     raise StackEnds(refusal(rule, pc))
                 sp = frame.registers[arch.sp]
                 rise = caller.registers[arch.sp] - sp
                 if rule.signal and rise <= 0 and not switched_stacks:
                     switched_stacks = True
-                elif rise < (0 if exact and not rule.signal else 1) or (
+                elif rise < least_rise(arch, rule, exact) or (
                     rise % arch.word_size and rule.method not in TABLE_METHODS
                 ):
                     raise StackEnds(refusal(rule))

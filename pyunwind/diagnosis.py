@@ -1,0 +1,243 @@
+"""Working out why stacks are unfinished, which files are responsible, and what would help."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from pyunwind.backends.base import STACK_REACH
+from pyunwind.binary.module import Attempt, Kind
+from pyunwind.rule import STOPS, UNFINISHED, Stop
+from pyunwind.walk.sites import NOWHERE
+
+if TYPE_CHECKING:
+    from pyunwind.arrays import Ints
+    from pyunwind.naming import Names
+    from pyunwind.perfdata.batch import Batch
+    from pyunwind.perfdata.header import Header
+    from pyunwind.perfdata.reader import PerfData
+    from pyunwind.walk.stacks import Stacks
+
+LARGEST_DUMP = 65528
+FUNCTIONS_PER_FILE = 3
+_GRAIN_BITS = 8
+_OUTERMOST_FRAME = 512
+"""Room for what the last step reads above the outermost sp."""
+
+
+class File(NamedTuple):
+    path: str
+    build_id: str
+    kind: Kind
+
+
+@dataclass
+class Findings:
+    """What one pass, or one worker's share of it, saw."""
+
+    stops: Counter[Stop] = field(default_factory=Counter)
+    endings: Counter[tuple[Stop, File, str]] = field(default_factory=Counter)
+    """Unfinished stacks, by the function that they end in."""
+    unnamed: Counter[File] = field(default_factory=Counter)
+    """Frames outside any symbol."""
+    attempts: dict[File, list[Attempt]] = field(default_factory=dict)
+    short_dumps: int = 0
+    """Exhausted dumps that were smaller than perf asked for."""
+    exhausted: Counter[tuple[int, ...]] = field(default_factory=Counter)
+    """The other exhausted dumps, by thread, the end of its process's main stack, and coarse sp."""
+    tops: Counter[tuple[int, ...]] = field(default_factory=Counter)
+    """Complete stacks, by thread, the end of its process's main stack, and outermost sp."""
+
+
+def examine(unwound: Iterable[tuple[Batch, Stacks]], names: Names, header: Header) -> Findings:
+    found = Findings()
+    requests = np.array([event.stack_request for event in header.events])
+    unfinished = np.array([stop in UNFINISHED for stop in STOPS])
+    endings: Counter[tuple[int, ...]] = Counter()
+    frames = np.zeros(0, np.int64)
+    for batch, stacks in unwound:
+        found.stops.update(dict(zip(STOPS, np.bincount(stacks.stop).tolist(), strict=False)))
+        frames = np.pad(frames, (0, len(names.sites.offsets) - len(frames)))
+        frames += np.bincount(stacks.sites, minlength=len(frames))
+        _count(endings, unfinished.take(stacks.stop), stacks.stop, stacks.sites.take(stacks.bounds[1:] - 1))
+        exhausted = stacks.stop == STOPS.index(Stop.DUMP_EXHAUSTED)
+        # The largest dumps are trimmed by what else the 64 KiB record holds.
+        short = batch.stack_size < np.minimum(requests.take(batch.writer), LARGEST_DUMP - 4096)
+        found.short_dumps += int((exhausted & short).sum())
+        _count(found.exhausted, exhausted & ~short, batch.tid, batch.stack_end, stacks.sp >> _GRAIN_BITS)
+        _count(
+            found.tops, stacks.stop == STOPS.index(Stop.COMPLETE), batch.tid, batch.stack_end, stacks.last_sp
+        )
+
+    names.update()
+    modules = names.sites.modules
+    files = {module: File(module.path, module.build_id, module.kind) for module in set(modules)}
+    for (stop, site), count in endings.items():
+        symbol = names.symbols[site]
+        function = symbol.name if symbol else f"offset {names.sites.offsets[site]:#x}" * (site != NOWHERE)
+        found.endings[STOPS[stop], files[modules[site]], function] += count
+    for site in frames.nonzero()[0].tolist():
+        if names.symbols[site] is None:
+            found.unnamed[files[modules[site]]] += int(frames[site])
+    found.attempts = {file: module.attempts for module, file in files.items() if module.attempts}
+    return found
+
+
+def _count(counter: Counter[tuple[int, ...]], chosen: Ints, *columns: Ints) -> None:
+    counter.update(zip(*(column[chosen].tolist() for column in columns), strict=True))
+
+
+def account(parts: list[Findings], data: PerfData) -> dict[str, Any]:
+    """Put the findings together, as plain data."""
+    found = Findings()
+    for part in parts:
+        for name in ("stops", "endings", "unnamed", "exhausted", "tops", "short_dumps"):
+            setattr(found, name, getattr(found, name) + getattr(part, name))
+        for file, attempts in part.attempts.items():
+            found.attempts[file] = max(attempts, found.attempts.get(file, []), key=len)
+    total = found.stops.total()
+    request = max(event.stack_request for event in data.header.events)
+    dump_size, finished = _dump_size_needed(found, request)
+    return {
+        "recording": data.name,
+        "machine": data.header.machine,
+        "samples": total,
+        "lost": data.lost,
+        "dump_size": request,
+        "suggested_dump_size": dump_size,
+        "stops": [
+            {
+                "reason": str(stop),
+                "stacks": count,
+                "share": count / total,
+                "advice": _general_advice(stop, found, request, dump_size, finished),
+                "files": _files_responsible(stop, found),
+            }
+            for stop, count in _ranked(found.stops)
+        ],
+        "unnamed": [
+            _describe(file, found) | {"frames": count, "advice": _naming_advice(file)}
+            for file, count in _ranked(found.unnamed)
+        ],
+    }
+
+
+def _ranked(counter: Counter[Any]) -> list[tuple[Any, int]]:
+    """Unlike `most_common`, this does not depend on the order in which things were counted."""
+    return sorted(counter.items(), key=lambda item: (-item[1], item[0]))
+
+
+def _dump_size_needed(found: Findings, request: int) -> tuple[int | None, float | None]:
+    """Return a dump size to try, and the share of the exhausted stacks that it would finish, if known.
+
+    A stack reaches up to where its thread's complete stacks end, or at most to the end of [stack].
+    """
+    tops: dict[tuple[int, ...], int] = {}
+    for *thread, top in sorted(found.tops):
+        tops[tuple(thread)] = top + _OUTERMOST_FRAME
+    needs: Counter[int] = Counter()
+    for (tid, stack_end, grain), count in found.exhausted.items():
+        depths = (top - (grain << _GRAIN_BITS) for top in (tops.get((tid, stack_end), 0), stack_end))
+        if need := next((depth for depth in depths if request < depth < STACK_REACH), None):
+            needs[need] += count
+    if not found.exhausted or request >= LARGEST_DUMP:
+        return None, None
+    if 2 * needs.total() < found.exhausted.total():
+        return min(4 * request, LARGEST_DUMP), None
+    size = min(-(-max(needs) // 4096) * 4096, LARGEST_DUMP)
+    return size, sum(count for need, count in needs.items() if need <= size) / found.exhausted.total()
+
+
+def _general_advice(
+    stop: Stop, found: Findings, request: int, dump_size: int | None, finished: float | None
+) -> list[str]:
+    if stop is not Stop.DUMP_EXHAUSTED:
+        return [_ADVICE[stop]] if stop in _ADVICE else []
+    advice = []
+    if found.exhausted:
+        advice.append(f"These stacks are deeper than the {request} bytes that perf copied of each.")
+        if dump_size is None or finished == 0:
+            advice.append(
+                f"perf copies at most {LARGEST_DUMP} bytes. Build with -fno-omit-frame-pointer and record "
+                "with --call-graph fp."
+            )
+        else:
+            effect = (
+                f"that should finish {finished:.0%} of them" if finished else "how deep they go is not known"
+            )
+            advice.append(f"Record with --call-graph dwarf,{dump_size}: {effect}.")
+    if found.short_dumps:
+        advice.append(
+            f"In {found.short_dumps} samples the kernel copied less than perf asked for, because a stack page "
+            "was not in memory or a signal stack ended. A larger dump would not help those."
+        )
+    return advice
+
+
+_ADVICE = {
+    Stop.DEPTH_LIMIT: "Raise --max-stack, or leave it out.",
+    Stop.NO_USER_REGISTERS: "These are kernel threads or exiting processes, which have no user stack.",
+    Stop.RECORDED: "These samples have no stack dump to unwind. For one, record with --call-graph dwarf.",
+}
+
+
+def _files_responsible(stop: Stop, found: Findings) -> list[dict[str, Any]]:
+    functions: dict[File, Counter[str]] = {}
+    for (reason, file, function), count in found.endings.items():
+        if reason is stop:
+            functions.setdefault(file, Counter())[function] = count
+    return [
+        _describe(file, found)
+        | {
+            "stacks": count,
+            "functions": [name for name, _ in _ranked(functions[file])[:FUNCTIONS_PER_FILE] if name],
+            "advice": _file_advice(stop, file),
+        }
+        for file, count in _ranked(Counter({file: own.total() for file, own in functions.items()}))
+    ]
+
+
+def _describe(file: File, found: Findings) -> dict[str, Any]:
+    looked_for = [attempt._asdict() for attempt in found.attempts.get(file, ())]
+    return {"path": file.path, "build_id": file.build_id or None, "looked_for": looked_for}
+
+
+def _wanted(file: File) -> str:
+    return f"with build id {file.build_id}" if file.build_id else "that ran"
+
+
+def _file_advice(stop: Stop, file: File) -> str | None:
+    if stop in (Stop.DUMP_EXHAUSTED, Stop.DEPTH_LIMIT):
+        return None
+    if file.path == "[unknown]":
+        return "No recorded mapping holds this code: it ran during an exec, or its mmap record was lost."
+    if file.kind is Kind.JIT:
+        return "This is generated code. Have the runtime keep frame pointers and write a perf-PID.map."
+    if stop is Stop.NO_UNWIND_INFO:
+        return (
+            "No unwind table covers this code. Rebuild it with -funwind-tables -fasynchronous-unwind-tables "
+            f"(assembly needs .cfi directives), or supply the debug file of the binary {_wanted(file)}."
+        )
+    if stop is Stop.BAD_UNWIND_INFO:
+        return (
+            "Its unwind table is damaged or wrong here, or reads memory below sp, which perf does not copy."
+        )
+    changed = "The file found is not the one that ran. " * (stop is Stop.BINARY_CHANGED)
+    return (
+        f"{changed}Fetch the file {_wanted(file)} and point to it with --symfs or --binaries; "
+        "`perf archive` on the recording machine collects all that are needed."
+    )
+
+
+def _naming_advice(file: File) -> str | None:
+    if file.kind is Kind.KERNEL:
+        return "Copy the recorded kernel's /proc/kallsyms, as root, and give it as --kallsyms."
+    if file.kind is Kind.JIT:
+        return "Have the runtime write a perf-PID.map, and keep it in /tmp or in the symfs's tmp."
+    if file.path.startswith("["):
+        return None
+    return f"Supply the unstripped binary {_wanted(file)}, or its debug file, with --binaries or debuginfod."

@@ -1,0 +1,72 @@
+"""The text of `pyunwind doctor`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pyunwind import backends
+from pyunwind.arch import architectures
+from pyunwind.errors import BackendError
+from pyunwind.outputs.text import printable
+from pyunwind.rule import Stop
+
+FILES_SHOWN = 6
+"""Per reason. The JSON has them all, and for each all the places where it was looked for."""
+_NOT_FOUND = (Stop.BINARY_MISSING, Stop.BINARY_CHANGED)
+
+
+def account_text(account: dict[str, Any]) -> str:
+    machine = f" from {account['machine']}" * bool(account["machine"])
+    lost = f", and {account['lost']} lost while recording" * bool(account["lost"])
+    lines = [f"{account['recording']}: {account['samples']} samples{machine}{lost}", ""]
+    lines += [f"{stop['share']:7.1%} {stop['stacks']:9}  {stop['reason']}" for stop in account["stops"]]
+    for stop in account["stops"]:
+        if stop["advice"] or stop["files"]:
+            lines += ["", f"{stop['reason']}:", *(f"  {advice}" for advice in stop["advice"])]
+            lines += _files(stop["files"], "stacks", every_place=stop["reason"] in _NOT_FOUND)
+    if account["unnamed"]:
+        lines += ["", "frames without a name:", *_files(account["unnamed"], "frames", every_place=False)]
+    return _text(lines)
+
+
+def _files(files: list[dict[str, Any]], counted: str, *, every_place: bool) -> Iterator[str]:
+    for file in files[:FILES_SHOWN]:
+        yield f"  {file['path']}: {file[counted]} {counted.removesuffix('s' * (file[counted] == 1))}"
+        if file.get("functions"):
+            yield f"      ending mostly at {', '.join(file['functions'])}"
+        if every_place:
+            yield from (f"      {attempt['path']}: {attempt['outcome']}" for attempt in file["looked_for"])
+        if file["advice"]:
+            yield f"    > {file['advice']}"
+    if len(files) > FILES_SHOWN:
+        yield f"  and {len(files) - FILES_SHOWN} more files, which --json lists"
+
+
+def backend_matrix() -> dict[str, Any]:
+    """Try every backend on every architecture."""
+    matrix: dict[str, Any] = {}
+    for arch in architectures():
+        row = matrix[arch.name] = {}
+        for name in backends.NAMES:
+            try:
+                backend = backends.load(name, arch)
+            except BackendError as error:
+                row[name] = {"available": False, "reason": str(error)}
+            else:
+                row[name] = {"available": True, "library": backend.library}
+                backend.close()
+    return matrix
+
+
+def backend_matrix_text(matrix: dict[str, Any]) -> str:
+    return _text(
+        f"{arch * (name == backends.NAMES[0]):9} {name:10} "
+        + (f"yes  {cell['library'] or 'built in'}" if cell["available"] else f"no   {cell['reason']}")
+        for arch, row in matrix.items()
+        for name, cell in row.items()
+    )
+
+
+def _text(lines: Iterable[str]) -> str:
+    return "".join(f"{printable(line)}\n" for line in lines)
