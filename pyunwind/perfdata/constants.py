@@ -10,6 +10,7 @@ FILE_HEADER_SIZE = 104
 RECORD_HEADER_SIZE = 8
 MAX_RECORD_SIZE = 0xFFFF
 
+CONTEXT_KERNEL = -128
 CONTEXT_USER = -512
 CONTEXT_USER_DEFERRED = -640
 """In a callchain, followed by the cookie of the record that holds the user frames."""
@@ -112,9 +113,9 @@ class Flag:
     PRECISE_HIGH = 16
     SAMPLE_ID_ALL = 18
     EXCLUDE_HOST = 19
-    EXCLUDE_GUEST = 20
     EXCLUDE_CALLCHAIN_USER = 22
     DEFER_CALLCHAIN = 38
+    DEFER_OUTPUT = 39
 
 
 class Feature:
@@ -126,7 +127,9 @@ class Feature:
     OS_RELEASE = 4
     ARCH = 6
     EVENT_DESC = 12
+    CPU_TOPOLOGY = 13
     AUXTRACE = 18
+    SAMPLE_TIME = 21
     DIR_FORMAT = 24
     COMPRESSED = 27
     COUNT = 256

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import struct
+from typing import TYPE_CHECKING
 
 from pyunwind.arrays import STRUCT_ORDER, ByteOrder
 from pyunwind.perfdata.constants import Flag
 
+if TYPE_CHECKING:
+    from pyunwind.perfdata.tracepoints import Tracepoint
+
 MIN_ATTR_SIZE = 64
 ATTR_FIELDS = {
     "type": (0, "I"),
-    "size": (4, "I"),
     "config": (8, "Q"),
     "sample_period": (16, "q"),
     "sample_type": (24, "Q"),
@@ -60,6 +63,8 @@ class Event:
         self.unit = "nanoseconds" if self.type == SOFTWARE and self.config < 2 else "count"
         self.name = self._counter_name() + self._modifiers()
         """The header replaces this with the name that the user gave, where it has one."""
+        self.tracepoint: Tracepoint | None = None
+        """The format of its samples' raw field."""
 
     def field(self, name: str) -> int:
         """Return one of `ATTR_FIELDS`; zero if the attr is from before its time."""
@@ -67,6 +72,16 @@ class Event:
         if offset + struct.calcsize(code) > len(self.attr):
             return 0
         return int(struct.unpack_from(STRUCT_ORDER[self.byte_order] + code, self.attr, offset)[0])
+
+    def attr_with(self, **values: int) -> bytes:
+        """Return the attr with some of `ATTR_FIELDS` changed."""
+        attr = bytearray(self.attr)
+        for name, value in values.items():
+            offset, code = ATTR_FIELDS[name]
+            attr[offset : offset + struct.calcsize(code)] = struct.pack(
+                STRUCT_ORDER[self.byte_order] + code, value
+            )
+        return bytes(attr[: len(self.attr)])
 
     def flag_mask(self, position: int) -> int:
         """Return a `Flag`'s bit in the word of flags: big-endian compilers fill bit fields from the top."""
@@ -91,13 +106,11 @@ class Event:
         return "unknown tracepoint" if self.type == TRACEPOINT else f"unknown attr type: {self.type}"
 
     def _modifiers(self) -> str:
-        def counted(**exclusions: int) -> str:
-            return "".join(letter for letter, flag in exclusions.items() if not self.has(flag))
-
-        levels = counted(k=Flag.EXCLUDE_KERNEL, u=Flag.EXCLUDE_USER, h=Flag.EXCLUDE_HV)
+        exclusions = {"k": Flag.EXCLUDE_KERNEL, "u": Flag.EXCLUDE_USER, "h": Flag.EXCLUDE_HV}
+        levels = "".join(letter for letter, flag in exclusions.items() if not self.has(flag))
         low, high = self.has(Flag.PRECISE_LOW), self.has(Flag.PRECISE_HIGH)
         precision = low + 2 * high if self.byte_order == "little" else 2 * low + high
         letters = ("" if levels == "kuh" else levels) + "p" * precision
-        if self.has(Flag.EXCLUDE_HOST) or self.has(Flag.EXCLUDE_GUEST) == bool(letters):
-            letters += counted(H=Flag.EXCLUDE_HOST, G=Flag.EXCLUDE_GUEST)
+        # perf's "H" is left out: whether guests are excluded by default depends on its version.
+        letters += "G" * self.has(Flag.EXCLUDE_HOST)
         return f":{letters}" if letters and self.type != TRACEPOINT else ""

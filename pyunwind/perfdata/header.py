@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from pyunwind.arrays import STRUCT_ORDER, ByteOrder
 from pyunwind.errors import FormatError
 from pyunwind.perfdata.constants import FILE_HEADER_SIZE, MAGIC, RECORD_HEADER_SIZE, Feature, Misc, Record
-from pyunwind.perfdata.event import MIN_ATTR_SIZE, Event
+from pyunwind.perfdata.event import MIN_ATTR_SIZE, TRACEPOINT, Event
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Buffer
@@ -47,6 +47,17 @@ def byte_order_of(start: bytes) -> ByteOrder:
     if start.startswith((b"PERFFILE", b"ELIFFREP")):
         raise FormatError("written by a perf older than 3.2, whose format is not supported")
     raise FormatError("not a perf.data file" if start else "empty, so not a perf.data file")
+
+
+def build_id_records(table: bytes, order: str) -> Iterator[bytes]:
+    """Split a table of build ids, as far as it is whole."""
+    at = 0
+    while at + _BUILD_ID_NAME_AT < len(table):
+        (size,) = struct.unpack_from(order + "H", table, at + 6)
+        if not _BUILD_ID_NAME_AT < size <= len(table) - at:
+            break
+        yield table[at : at + size]
+        at += size
 
 
 class Header:
@@ -129,24 +140,21 @@ class Header:
                     budget -= payload
                 elif kind == Record.EVENT_UPDATE and self._unpack("Q", record, 8)[0] == _UPDATE_NAME:
                     names[self._unpack("q", record, 16)[0]] = c_string(record[24:])
+        if self.features.get(last := max(self.features, default=0)) == b"":
+            del self.features[last]  # An empty feature, one past those that perf knew, ends the list.
         self.announced = set(self.features)
         self._interpret()
         for event in self.events:
             event.name = next((names[key] for key in event.ids if key in names), event.name)
         return b"".join([*kept, record])
 
-    def add_build_ids(self, table: Buffer) -> None:
+    def add_build_ids(self, table: bytes) -> None:
         """Take in build id records: the feature's table of them, or one from a pipe."""
-        at = 0
-        while at + _BUILD_ID_NAME_AT < len(table):
-            misc, size = self._unpack("4xHH", table, at)
-            if size <= _BUILD_ID_NAME_AT:
-                break
-            length = min(table[at + 32], 20) if misc & Misc.BUILD_ID_SIZE else 20
-            build_id = table[at + 12 : at + 12 + length]
+        for record in build_id_records(table, self.order):
+            (misc,) = self._unpack("H", record, 4)
+            build_id = record[12 : 12 + (min(record[32], 20) if misc & Misc.BUILD_ID_SIZE else 20)]
             if misc & Misc.CPUMODE not in (Misc.GUEST_KERNEL, Misc.GUEST_USER) and any(build_id):
-                self.build_ids[c_string(table[at + _BUILD_ID_NAME_AT : at + size])] = build_id.hex()
-            at += size
+                self.build_ids[c_string(record[_BUILD_ID_NAME_AT:])] = build_id.hex()
 
     def _unpack(self, codes: str, data: Buffer, at: int = 0) -> tuple[int, ...]:
         return struct.unpack_from(self.order + codes, data, at)
@@ -185,6 +193,13 @@ class Header:
         if not self.events:
             raise FormatError("it describes no events: it is damaged, or perf failed to start")
         self.add_build_ids(self.features.get(Feature.BUILD_ID, b""))
+        if Feature.TRACING_DATA in self.features:
+            from pyunwind.perfdata.tracepoints import parse_tracepoints
+
+            formats = parse_tracepoints(self.features[Feature.TRACING_DATA])
+            for event in self.events:
+                if event.type == TRACEPOINT and (tracepoint := formats.get(event.config)):
+                    event.tracepoint, event.name = tracepoint, f"{tracepoint.system}:{tracepoint.name}"
         with suppress(struct.error):
             self._name_events(self.features.get(Feature.EVENT_DESC, b""))
 

@@ -81,8 +81,9 @@ class PerfData:
                 if number % shards == mine:
                     columns = decoder.decode(records)
                     decoder.add_chains(columns, held)
-                    threads = sideband.follow(records, columns.pop("row"), columns["pid"], columns["tid"])
-                    yield Batch(data=window.data, records=records, **columns, **threads)
+                    fields = sideband.follow(records, columns.pop("row"), columns["pid"], columns["tid"])
+                    fields.update(columns)
+                    yield Batch(data=window.data, records=records, **fields)
                     continue
                 if mine == 0 or decoder.reads_counters:  # The first shard counts everyone's damage.
                     decoder.decode(records)

@@ -126,8 +126,8 @@ class Sideband:
         if mode == Misc.KERNEL:
             path = c_string(name)
             build_id = self._recorded_id(_KERNEL if path.startswith(_KERNEL) else path, misc, file)
-            module = self._files.kernel_module(path, start=start, end=end, offset=offset, build_id=build_id)
-            self._state.kernel.map(start, end, Mapping(start, end, start, module))
+            code = self._files.kernel_module(path, start=start, end=end, offset=offset, build_id=build_id)
+            self._state.kernel.map(start, end, Mapping(start, end, start, code))
             return
         process = self._state.process(pid)
         if name.startswith(b"[stack]\0"):
@@ -143,7 +143,7 @@ class Sideband:
             return None
         inode = None
         if file and not misc & Misc.MMAP_BUILD_ID:
-            inode = struct.unpack_from(self._header.order + "IIQ", file)
+            inode = struct.unpack_from(self._header.order + "IIQQ", file)
         # A 64-bit kernel has a second vdso for 32-bit processes, which only their low addresses tell apart.
         narrow = path == "[vdso]" and end <= 1 << 32 and ("[vdso32]" in self._header.build_ids or self._wide)
         build_id = self._recorded_id("[vdso32]" if narrow else path, misc, file)

@@ -1,0 +1,40 @@
+"""A recording with callchains in place of its registers and stack dumps."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, TYPE_CHECKING
+
+from pyunwind.errors import Error
+from pyunwind.outputs.files import Destination, open_output
+from pyunwind.perfdata.writer import Writer
+
+if TYPE_CHECKING:
+    from pyunwind.perfdata.reader import PerfData
+
+
+@contextmanager
+def open_perf_data(data: PerfData, file: Destination) -> Iterator[IO[bytes]]:
+    """Yield the file to write each batch's `perfdata.inject.convert` to, also from forked processes.
+
+    As in perf, a regular file named by its path is written in file mode, and all else in pipe mode.
+    """
+    named = isinstance(file, str | os.PathLike)
+    existing = None
+    with suppress(OSError):  # It does not exist yet, or is a file in memory.
+        existing = os.stat(file if isinstance(file, str | os.PathLike) else file.fileno())
+    if (
+        existing
+        and stat.S_ISREG(existing.st_mode)
+        and any(os.path.samestat(existing, one) for one in data.inputs)
+    ):
+        raise Error(f"{data.name}: the output would overwrite this input; name another file")
+    writer = Writer(data.header)
+    with open_output(file, mode=0o600) as stream:
+        # A path such as /dev/stdout can stand for an open file, which may be appended to.
+        is_new = named and not (existing and os.path.samestat(existing, os.fstat(stream.fileno())))
+        with writer.file_mode(stream) if is_new else writer.pipe_mode(stream):
+            yield stream
