@@ -6,6 +6,7 @@ import ctypes
 import os
 import re
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.binary.elf import Elf
@@ -73,8 +74,7 @@ def _load_stub(path: str) -> _Stub:
     library.pyunwind_capture.argtypes = [pointer, pointer, size, pointer, size]
     library.pyunwind_capture.restype = size
     # uname names the kernel's architecture, which is not a 32-bit process's.
-    with open(path, "rb") as file:
-        arch = Elf(file.read()).arch
+    arch = Elf(Path(path).read_bytes()).arch
     if arch is None:
         raise Error("capture() does not support this machine's architecture")
     return _Stub(library, arch.name, ctypes.c_uint64.in_dll(library, "pyunwind_register_mask").value)
@@ -82,9 +82,9 @@ def _load_stub(path: str) -> _Stub:
 
 def _read_mappings() -> tuple[list[_Code], list[int]]:
     """Return this process's executable mappings, and the ends of all its mappings."""
-    # /proc/self is the main thread's, and is empty once that has exited.
-    with open("/proc/thread-self/maps", "rb") as file:
-        rows = re.findall(rb"(?m)^(\w+)-(\w+) ..(.). (\w+) \S+ \d+ *(.*)$", file.read())
+    # The first is empty once the main thread has exited; qemu-user does not emulate the second.
+    text = Path("/proc/self/maps").read_bytes() or Path("/proc/thread-self/maps").read_bytes()
+    rows = re.findall(rb"(?m)^(\w+)-(\w+) ..(.). (\w+) \S+ \d+ *(.*)$", text)
     code = [
         (int(start, 16), int(end, 16), int(offset, 16), os.fsdecode(path) or "//anon")
         for start, end, execute, offset, path in rows

@@ -1,5 +1,6 @@
 import ctypes
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -83,3 +84,18 @@ def test_missing_stub_says_what_to_do(monkeypatch, tmp_path):
     monkeypatch.setattr(live, "STUB_PATH", str(tmp_path / "libcapture.so"))
     with pytest.raises(Error, match="installed with a C compiler"):
         pyunwind.capture()
+
+
+def test_after_the_main_thread_has_exited():
+    program = """
+import ctypes, os, threading, time, pyunwind
+def later():
+    while open("/proc/self/maps").read():
+        time.sleep(0.01)
+    stack = pyunwind.capture(stack_size=1 << 20)
+    print(stack.frames[0].name, stack.stop, flush=True)
+    os._exit(0)
+threading.Thread(target=later).start()
+ctypes.CDLL(None).pthread_exit(None)
+"""
+    assert run(sys.executable, "-c", program, timeout=60).stdout == "pyunwind_capture complete\n"
