@@ -1,5 +1,6 @@
 """64-bit ARM. AAPCS64 and AADWARF64: https://github.com/ARM-software/abi-aa"""
 
+from pyunwind.arch import _plt
 from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, PythonTrampoline, SignalTrampoline
 
 FP, LR, SP, PC = 29, 30, 31, 32
@@ -9,6 +10,7 @@ VG = 46
 class Aarch64(Arch):
     name = "aarch64"
     machines = "aarch64|arm64"
+    plt_stubs = staticmethod(_plt.aarch64)
     elf_machine = 183
     word_size = 8
     compat = "arm"

@@ -1,5 +1,6 @@
 """32-bit ARM, with Thumb. AAPCS32, AADWARF32 and EHABI: https://github.com/ARM-software/abi-aa"""
 
+from pyunwind.arch import _plt
 from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline
 
 THUMB_FP, FP, IP, SP, LR, PC = 7, 11, 12, 13, 14, 15
@@ -9,6 +10,7 @@ AARCH64_PERF_PC = 32
 class Arm(Arch):
     name = "arm"
     machines = r"armv\d\w*l|armhf|armel"
+    plt_stubs = staticmethod(_plt.arm)
     elf_machine = 40
     word_size = 4
     perf_registers = {n: n for n in range(PC)}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -82,6 +82,10 @@ class Arch:
     """Where function symbols and the entry point lead to a descriptor, whose first word is the code's."""
     marker_symbols: tuple[bytes, ...] = ()
     """Prefixes of symbols that name no function."""
+    plt_sections: tuple[str, ...] = (".plt", ".plt.sec", ".plt.got", ".iplt")
+    """Where the stubs lie through which other objects are called."""
+    got_sections: tuple[str, ...] = (".got.plt", ".got")
+    """The first of these that a file has is what its stubs count from."""
 
     signal_trampolines: tuple[SignalTrampoline, ...] = ()
     signal_context: tuple[int | None, ...] = ()
@@ -99,6 +103,11 @@ class Arch:
     @property
     def word_mask(self) -> int:
         return (1 << 8 * self.word_size) - 1
+
+    @staticmethod
+    def plt_stubs(code: memoryview, address: int, got: int) -> Iterator[tuple[int, int, int]]:
+        """Yield each stub's start and end within a section's code, and the address of its GOT slot."""
+        return iter(())
 
     def perf_pc_in(self, mask: int) -> int:
         """Return perf's index of the pc in a sample that has the registers of `mask`."""

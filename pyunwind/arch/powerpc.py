@@ -5,6 +5,7 @@
 64-bit ELFv2: https://openpowerfoundation.org/specifications/64bitelfabi/
 """
 
+from pyunwind.arch import _plt
 from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline
 
 SP, FP, LR = 1, 31, 65
@@ -26,6 +27,9 @@ class PowerPc(Arch):
 class Ppc32(PowerPc):
     name = "ppc32"
     machines = "ppc|powerpc"
+    plt_stubs = staticmethod(_plt.ppc32)
+    plt_sections = (".text", ".init")
+    got_sections = (".got",)
     elf_machine = 20
     word_size = 4
     byte_order = "big"
@@ -42,6 +46,9 @@ class Ppc32(PowerPc):
 class Ppc64le(PowerPc):
     name = "ppc64le"
     machines = "powerpc64le|ppc64el"
+    plt_stubs = staticmethod(_plt.ppc64le)
+    plt_sections = (".text", ".init")
+    got_sections = (".got",)
     elf_machine = 21
     word_size = 8
     libunwind = LibunwindTarget("ppc64", REGISTERS, sampled_pc=114, cursor_pc=114, columns=115)
@@ -51,6 +58,7 @@ class Ppc64le(PowerPc):
 class Ppc64(Ppc64le):
     name = "ppc64"
     machines = "powerpc64"
+    plt_stubs = staticmethod(_plt.ppc64)
     byte_order = "big"
     compat = "ppc32"
     descriptor_section = ".opd"

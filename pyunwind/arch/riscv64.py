@@ -1,5 +1,6 @@
 """64-bit RISC-V. psABI: https://github.com/riscv-non-isa/riscv-elf-psabi-doc"""
 
+from pyunwind.arch import _plt
 from pyunwind.arch.base import INTERRUPTED_PC, Arch, SignalTrampoline
 
 RA, SP, FP = 1, 2, 8
@@ -8,6 +9,7 @@ RA, SP, FP = 1, 2, 8
 class Riscv64(Arch):
     name = "riscv64"
     machines = "riscv64"
+    plt_stubs = staticmethod(_plt.riscv64)
     elf_machine = 243
     word_size = 8
     # perf has the pc in the place of x0, which is always zero.

@@ -1,5 +1,6 @@
 """IBM Z. ELF ABI supplement: https://github.com/IBM/s390x-abi"""
 
+from pyunwind.arch import _plt
 from pyunwind.arch.base import INTERRUPTED_PC, Arch, SignalTrampoline
 
 FP, LINK, SP = 11, 14, 15
@@ -10,6 +11,7 @@ FLOATS = (16, 20, 17, 21, 18, 22, 19, 23, 24, 28, 25, 29, 26, 30, 27, 31)
 class S390x(Arch):
     name = "s390x"
     machines = "s390x"
+    plt_stubs = staticmethod(_plt.s390x)
     elf_machine = 22
     word_size = 8
     byte_order = "big"

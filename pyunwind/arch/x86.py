@@ -1,5 +1,6 @@
 """32-bit x86. System V psABI: https://gitlab.com/x86-psABIs/i386-ABI"""
 
+from pyunwind.arch import _plt
 from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline
 
 EAX, ECX, EDX, EBX, ESP, EBP, ESI, EDI, EIP = range(9)
@@ -8,6 +9,7 @@ EAX, ECX, EDX, EBX, ESP, EBP, ESI, EDI, EIP = range(9)
 class X86(Arch):
     name = "x86"
     machines = "i[3-6]86"
+    plt_stubs = staticmethod(_plt.x86)
     elf_machine = 3
     word_size = 4
     perf_registers = dict(enumerate((EAX, EBX, ECX, EDX, ESI, EDI, EBP, ESP)))

@@ -1,5 +1,6 @@
 """x86-64. System V psABI: https://gitlab.com/x86-psABIs/x86-64-ABI"""
 
+from pyunwind.arch import _plt
 from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, PythonTrampoline, SignalTrampoline
 
 RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP = range(8)
@@ -9,6 +10,7 @@ RIP = 16
 class X86_64(Arch):
     name = "x86_64"
     machines = "x86_64|amd64"
+    plt_stubs = staticmethod(_plt.x86_64)
     elf_machine = 62
     word_size = 8
     compat = "x86"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from io import BytesIO
 from typing import Any, Literal
 
 from pyunwind.errors import FormatError
@@ -29,10 +31,14 @@ def decompress(codec: Codec, data: memoryview, size: int | None = None) -> bytes
             damage = zlib.error
             result = zlib.decompressobj().decompress(data, wanted)
         elif codec == "zstd":
-            import zstandard
+            if sys.version_info >= (3, 14):
+                from compression import zstd
+            else:
+                from backports import zstd
 
-            damage = zstandard.ZstdError
-            result = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True).read(wanted)
+            damage = (zstd.ZstdError, EOFError)
+            # lld writes a frame per thread.
+            result = zstd.ZstdFile(BytesIO(data)).read(wanted)
         else:
             import lzma
 

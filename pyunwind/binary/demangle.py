@@ -1,13 +1,60 @@
-"""C++ and Rust names."""
+"""C++ and Rust names, spelled as perf spells them."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import re
+from collections import Counter
+from functools import cache
+from typing import Any
+
+MAX_MANGLED_LENGTH = 4096
+MAX_EXPANSION = 1 << 15
+"""How often a part may be repeated through references for libstdc++ to be given the name."""
+HARMLESS_REFERENCES = 28
+"""Fewer cannot reach MAX_EXPANSION."""
 
 
 def demangle(name: str) -> str:
-    """Demangle a name."""
-    if not name.startswith(("_Z", "_R")):
+    """Return the name in source form, or as it is if it is not mangled."""
+    if not name.startswith(("_Z", "_R")) or len(name) > MAX_MANGLED_LENGTH:
         return name
-    import pycxxfilt
+    if "@" in name:
+        name, _, version = name.partition("@")
+        return f"{demangle(name)}@{version}"
+    # Rust's older scheme is C++'s, with a hash as the last part.
+    is_rust = name[1] == "R" or ("17h" in name and re.search(r"17h[0-9a-f]{16}E", name))
+    if (
+        is_rust
+        or (name.count("_") > HARMLESS_REFERENCES and _may_explode(name))
+        or not (runtime := _runtime())
+    ):
+        from multi_demangle import demangle_symbol  # type: ignore[import-untyped]
 
+        return str(demangle_symbol(name))
+    result = runtime[0](name.encode(), None, None, None)
+    text = result.value
+    runtime[1](result)
+    return text.decode(errors="backslashreplace") if text else name
+
+
+def _may_explode(name: str) -> bool:
+    """Parts that each refer twice to the one before make gigabytes of a short name, in libstdc++."""
+    return math.prod(Counter(re.findall(r"[ST][0-9A-Z]{0,2}_", name)).values()) > MAX_EXPANSION
+
+
+class _Allocated(ctypes.c_char_p):
+    """As a subclass, it is not turned into bytes, and so can be freed."""
+
+
+@cache
+def _runtime() -> tuple[Any, Any] | None:
+    """Return `__cxa_demangle` and `free`. perf uses that demangler, and NumPy has loaded its library."""
     try:
-        return pycxxfilt.demangle(name) or name
-    except ValueError:
-        return name
+        library = ctypes.PyDLL("libstdc++.so.6")
+    except OSError:
+        return None
+    demangler, free = library["__cxa_demangle"], library["free"]
+    demangler.restype, free.restype = _Allocated, None
+    return demangler, free

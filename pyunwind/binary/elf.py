@@ -82,7 +82,7 @@ class Elf:
         self.path = path
         """Where it was found; empty if it came from memory."""
         self.data = memoryview(data)
-        if len(data) < 64 or self.data[:4] != b"\x7fELF":
+        if len(data) < 64 or bytes(self.data[:4]) != b"\x7fELF":
             raise FormatError("not an ELF file")
         self.word_size = 4 if self.data[4] == 1 else 8
         self.byte_order: ByteOrder = "little" if self.data[5] == 1 else "big"
@@ -169,7 +169,7 @@ class Elf:
             if kind not in CODECS:
                 raise FormatError(f"{part.name} is compressed in an unknown way")
             return memoryview(decompress(CODECS[kind], data[header.size :], size))
-        if part.name.startswith(".zdebug_") and data[:4] == b"ZLIB":
+        if part.name.startswith(".zdebug_") and bytes(data[:4]) == b"ZLIB":
             return memoryview(decompress("zlib", data[12:], int.from_bytes(data[4:12], "big")))
         return data
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,15 +51,12 @@ class SymbolSection:
     def __init__(self, elf: Elf, section: Section) -> None:
         self.elf = elf
         self.entries = records(elf, section, FIELDS[elf.word_size])
-        self._strings = Strings(
+        self.strings = Strings(
             elf, elf.sections[section.link] if section.link < len(elf.sections) else section
         )
 
     def names(self, rows: Ints) -> list[str]:
-        return self._strings.at(self.entries["name"][rows].tolist())
-
-    def rows_named(self, name: str) -> Ints:
-        return np.flatnonzero(np.isin(self.entries["name"], list(self._strings.positions(name)), kind="sort"))
+        return self.strings.at(self.entries["name"][rows].tolist())
 
     def functions(self, program: Elf) -> tuple[Ints, Ints, Ints, Ints]:
         """Return the row, value and size of each function, and where its section ends."""
@@ -73,7 +70,7 @@ class SymbolSection:
         is_function = ((kind == STT_FUNC) | (kind == STT_GNU_IFUNC)) & (homes != 0)
         if arch and arch.marker_symbols:
             labels = np.flatnonzero(is_label)
-            is_label[labels] = ~self._strings.start_with(self.entries["name"][labels], arch.marker_symbols)
+            is_label[labels] = ~self.strings.start_with(self.entries["name"][labels], arch.marker_symbols)
         rows = np.flatnonzero((is_function | is_label & is_code[homes]) & (self.entries["name"] != 0))
         values, sizes = (self.entries[field][rows].astype(np.uint64) for field in ("value", "size"))
         limits = np.array([min(s.address + s.size, 2**64 - 1) for s in sections] + [0], np.uint64)[
@@ -124,7 +121,7 @@ class Strings:
 def _unwind_entry_starts(elf: Elf) -> Ints:
     """Return the sorted addresses in .eh_frame_hdr, if it is encoded as every linker does."""
     segment = elf.segment(PT_GNU_EH_FRAME)
-    if not segment or (header := elf.contents(segment))[:4] != b"\x01\x1b\x03\x3b":
+    if not segment or bytes((header := elf.contents(segment))[:4]) != b"\x01\x1b\x03\x3b":
         return np.zeros(0, np.uint64)
     relative = word_view(header, "i4", elf.byte_order)[12::8]
     return relative.astype(np.uint64) + np.uint64(segment.address)
@@ -135,20 +132,33 @@ def _next_above(ordered: Ints, values: Ints) -> Ints:
     return following
 
 
+def _names(tables: Sequence[tuple[SymbolSection, Ints]], rows: Ints) -> tuple[list[str], list[int]]:
+    """Name `rows`, which count on through the chosen entries of each table."""
+    names, bindings = np.empty(len(rows), object), np.empty(len(rows), np.uint8)
+    for table, chosen in tables:
+        own = (rows >= 0) & (rows < len(chosen))
+        entries = chosen[rows[own]]
+        names[own] = list(map(demangle, table.names(entries)))
+        bindings[own] = table.entries["info"][entries] >> 4
+        rows = rows - len(chosen)
+    return names.tolist(), bindings.tolist()
+
+
 class ElfSymbols:
     """The functions of `program`, from its own tables or its debug files'."""
 
     def __init__(self, program: Elf, sources: Sequence[SymbolSection]) -> None:
-        self._sources = sources
         parts = [source.functions(program) for source in sources]
-        self._first_rows = np.cumsum([0] + [len(part[0]) for part in parts]).tolist()
-        empty = [np.zeros(0, np.intp), *np.zeros((3, 0), np.uint64)]
-        self._rows, self._values, sizes, limits = map(np.concatenate, zip(empty, *parts, strict=True))
+        self._tables = [(source, part[0]) for source, part in zip(sources, parts, strict=True)]
+        columns = zip(np.zeros((3, 0), np.uint64), *(part[1:] for part in parts), strict=True)
+        self._values, sizes, limits = map(np.concatenate, columns)
         self._mode_bits = program.arch.mode_bits if program.arch else 0
         addresses = self._values & ~np.uint64(self._mode_bits)
         self._starts, room = code_offsets(program, addresses)
         self._infer_sizes(program, addresses, sizes, limits)
-        self.table = SymbolTable(self._starts, self._starts + np.minimum(sizes, room), self._names)
+        self.table = SymbolTable(
+            self._starts, self._starts + np.minimum(sizes, room), partial(_names, self._tables)
+        )
 
     @staticmethod
     def _infer_sizes(program: Elf, addresses: Ints, sizes: Ints, limits: Ints) -> None:
@@ -162,15 +172,6 @@ class ElfSymbols:
         ends = np.minimum(_next_above(ordered, at), _next_above(_unwind_entry_starts(program), at))
         sizes[bare] = np.where(covered, np.uint64(0), np.maximum(np.minimum(ends, limits[bare]), at) - at)
 
-    def _names(self, rows: Ints) -> tuple[list[str], list[int]]:
-        names, bindings = np.empty(len(rows), object), np.empty(len(rows), np.uint8)
-        for source, first, end in zip(self._sources, self._first_rows, self._first_rows[1:], strict=False):
-            own = (rows >= first) & (rows < end)
-            entries = self._rows[rows[own]]
-            names[own] = list(map(demangle, source.names(entries)))
-            bindings[own] = source.entries["info"][entries] >> 4
-        return names.tolist(), bindings.tolist()
-
     def function(self, offset: int) -> Function | None:
         table = self.table
         if (index := table.find_one(offset)) < 0:
@@ -179,9 +180,10 @@ class ElfSymbols:
         return Function(table.starts.item(index), table.ends.item(index), mode)
 
     def offset_of(self, name: str) -> int | None:
-        for source, first, end in zip(self._sources, self._first_rows, self._first_rows[1:], strict=False):
-            for row in source.rows_named(name).tolist():
-                at = bisect_right(self._rows, row, first, end) - 1
-                if at >= first and self._rows[at] == row:
-                    return int(self._starts[at])
+        first = 0
+        for table, chosen in self._tables:
+            for position in table.strings.positions(name):
+                for row in np.flatnonzero(table.entries["name"][chosen] == position):
+                    return int(self._starts[first + row])
+            first += len(chosen)
         return None

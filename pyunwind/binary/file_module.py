@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from pyunwind.binary.compression import decompress
 from pyunwind.binary.elf import Elf
 from pyunwind.binary.elf_symbols import ElfSymbols, SymbolSection
-from pyunwind.binary.module import Function, Module, Symbol
+from pyunwind.binary.module import Function, Line, Module, Symbol
+from pyunwind.binary.plt import plt_table
 from pyunwind.binary.search import Search, Wanted
-from pyunwind.errors import FormatError
+from pyunwind.binary.symbols import SymbolTable
+from pyunwind.errors import FormatError, RecordingWarning
 from pyunwind.rule import Stop
+
+if TYPE_CHECKING:
+    from pyunwind.binary.dwarf.scopes import DebugInfo
 
 
 class FileModule(Module):
@@ -52,14 +59,56 @@ class FileModule(Module):
         )
         return ElfSymbols(elf, full + _table(elf, ".dynsym"))
 
+    @cached_property
+    def _stubs(self) -> SymbolTable | None:
+        try:
+            return plt_table(self.elf, self._symbols.table) if self.elf and self._symbols else None
+        except FormatError:
+            return None
+
     def symbols(self, offsets: Sequence[int]) -> list[Symbol | None]:
-        return self._symbols.table.symbols(offsets) if self._symbols else super().symbols(offsets)
+        if not self._symbols:
+            return super().symbols(offsets)
+        found = self._symbols.table.symbols(offsets)
+        for fallback in ("_stubs",):
+            missed = [index for index, symbol in enumerate(found) if not symbol]
+            if missed and (table := getattr(self, fallback)):
+                for index, symbol in zip(missed, table.symbols([offsets[i] for i in missed]), strict=True):
+                    found[index] = symbol
+        return found
 
     def function(self, offset: int) -> Function | None:
         return self._symbols.function(offset) if self._symbols else None
 
     def offset_of(self, name: str) -> int | None:
         return self._symbols.offset_of(name) if self._symbols else None
+
+    @cached_property
+    def _debug_info(self) -> DebugInfo | None:
+        elf = self.elf if self.elf and self.elf.section(".debug_info") else self.debug_elf
+        if not elf or not elf.section(".debug_info"):
+            return None
+        from pyunwind.binary.dwarf.scopes import DebugInfo
+
+        try:
+            return DebugInfo(elf, self._search.supplement(elf, self.attempts))
+        except FormatError as error:
+            message = f"{self.path} has no inlined frames or lines: {elf.path}: {error}"
+            warnings.warn(message, RecordingWarning, stacklevel=2)
+            return None
+
+    def _addresses(self, offsets: Sequence[int]) -> Iterable[int | None]:
+        return map(self.elf.code_address, map(int, offsets)) if self.elf else ()
+
+    def inlined(self, offsets: Sequence[int]) -> list[tuple[str, ...]]:
+        if not (info := self._debug_info):
+            return super().inlined(offsets)
+        return [() if address is None else info.inlined(address) for address in self._addresses(offsets)]
+
+    def lines(self, offsets: Sequence[int]) -> list[tuple[Line, ...]]:
+        if not (info := self._debug_info):
+            return super().lines(offsets)
+        return [() if address is None else info.lines(address) for address in self._addresses(offsets)]
 
 
 def _table(elf: Elf | None, name: str) -> list[SymbolSection]:

@@ -66,7 +66,7 @@ def read_file(path: str, limit: int) -> bytes:
 
 
 def map_file(path: str) -> bytes | mmap.mmap:
-    """Map a file, copy-on-write, until the last view of it is dropped.
+    """Map a file until the last view of it is dropped.
 
     Before Python 3.13 an mmap object keeps a descriptor, and a recording can name more files than a
     process may have open. So the file is mapped over an anonymous one.
@@ -76,9 +76,9 @@ def map_file(path: str) -> bytes | mmap.mmap:
         size = os.fstat(descriptor).st_size
         if size == 0:
             return b""
-        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-        address, protection = address_of(memory), mmap.PROT_READ | mmap.PROT_WRITE
-        if _mmap()(address, size, protection, mmap.MAP_PRIVATE | MAP_FIXED, descriptor, 0) != address:
+        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
+        address = address_of(memory)
+        if _mmap()(address, size, mmap.PROT_READ, mmap.MAP_PRIVATE | MAP_FIXED, descriptor, 0) != address:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         return memory
     finally:

@@ -6,8 +6,6 @@ import re
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
-from heapq import heappop, heappush
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,11 +13,9 @@ from pyunwind.binary.files import read_file
 from pyunwind.binary.module import Attempt, Function, Kind, Module, Symbol
 from pyunwind.binary.places import Place, explain
 from pyunwind.binary.search import USED, Search
+from pyunwind.binary.spans import flatten
 from pyunwind.binary.symbols import ADDRESS_MASK, GLOBAL, unsigned
 from pyunwind.errors import RecordingWarning
-
-if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
 
 MAX_MAP_BYTES = 1 << 30
 LINE = rb"(?m)^[ \t]*(?:0[xX])?([0-9a-fA-F]{1,16})[ \t]+(?:0[xX])?([0-9a-fA-F]{1,16})[ \t]+([^\r\n]+)"
@@ -35,24 +31,12 @@ class PerfMap:
         self._ends = [
             min(start + size, ADDRESS_MASK) for start, size in zip(self._starts, sizes, strict=True)
         ]
-        self._edges, self._owners = self._flatten()
+        edges, owners = flatten(self._starts, self._ends)
+        self._edges, self._owners = np.array(edges, np.uint64), np.array(owners)
         self._symbols: dict[int, Symbol | None] = {-1: None}
 
     def __len__(self) -> int:
         return len(self._lines)
-
-    def _flatten(self) -> tuple[Ints, Ints]:
-        """Return sorted addresses, and the line that holds from each to the next, or -1."""
-        waiting = sorted(range(len(self)), key=self._starts.__getitem__, reverse=True)
-        edges, owners = sorted({0, *self._starts, *self._ends}), []
-        latest_first: list[int] = []
-        for edge in edges:
-            while waiting and self._starts[waiting[-1]] == edge:
-                heappush(latest_first, -waiting.pop())
-            while latest_first and self._ends[-latest_first[0]] <= edge:
-                heappop(latest_first)
-            owners.append(-latest_first[0] if latest_first else -1)
-        return np.array(edges, np.uint64), np.array(owners)
 
     def symbols(self, addresses: Sequence[int]) -> list[Symbol | None]:
         lines = self._owners[self._edges.searchsorted(unsigned(addresses), "right") - 1].tolist()

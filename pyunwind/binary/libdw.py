@@ -8,17 +8,21 @@ from __future__ import annotations
 import os
 from ctypes import (
     CDLL,
+    CFUNCTYPE,
     POINTER,
     Structure,
     c_bool,
+    c_char,
     c_char_p,
     c_int,
     c_int64,
     c_size_t,
+    c_ssize_t,
     c_uint,
     c_uint8,
     c_uint64,
     c_void_p,
+    sizeof,
 )
 from functools import cache
 from typing import Any
@@ -29,6 +33,18 @@ SONAME = "libdw.so.1"
 EV_CURRENT = 1
 DWARF_C_READ = 0
 
+DieBytes = c_char * (4 * sizeof(c_void_p))
+"""A Dwarf_Die: entry, unit, abbreviation, padding. A Dwarf_Attribute fits in one too."""
+DIE_ABBREVIATION = slice(2 * sizeof(c_void_p), 3 * sizeof(c_void_p))
+CALLBACK_OK, CALLBACK_ABORT = 0, 1
+FunctionCallback = CFUNCTYPE(c_int, c_void_p)
+"""Gets a Dwarf_Die. Its second argument, the caller's own, is left out."""
+
+
+class ElfData(Structure):
+    _fields_ = (("buffer", c_void_p), ("type", c_int), ("version", c_uint), ("size", c_size_t))
+
+
 PROTOTYPES: dict[str, tuple[Any, ...]] = {
     # name: (result, arguments...)
     "elf_version": (c_uint, c_uint),
@@ -38,6 +54,26 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dwarf_end": (c_int, c_void_p),
     "dwarf_offdie": (c_void_p, c_void_p, c_uint64, c_void_p),
     "dwarf_formstring": (c_char_p, c_void_p),
+    "elf_getscn": (c_void_p, c_void_p, c_size_t),
+    "elf_rawdata": (POINTER(ElfData), c_void_p, c_void_p),
+    "elf_getdata": (POINTER(ElfData), c_void_p, c_void_p),
+    "dwarf_setalt": (None, c_void_p, c_void_p),
+    "dwarf_next_unit": (c_int, c_void_p, c_uint64, *[c_void_p] * 8),
+    "dwarf_getfuncs": (c_ssize_t, c_void_p, FunctionCallback, c_void_p, c_ssize_t),
+    "dwarf_tag": (c_int, c_void_p),
+    "dwarf_child": (c_int, c_void_p, c_void_p),
+    "dwarf_siblingof": (c_int, c_void_p, c_void_p),
+    "dwarf_ranges": (c_ssize_t, c_void_p, c_ssize_t, c_void_p, c_void_p, c_void_p),
+    "dwarf_hasattr": (c_int, c_void_p, c_uint),
+    "dwarf_attr": (c_void_p, c_void_p, c_uint, c_void_p),
+    "dwarf_attr_integrate": (c_void_p, c_void_p, c_uint, c_void_p),
+    "dwarf_formudata": (c_int, c_void_p, c_void_p),
+    "dwarf_formref_die": (c_void_p, c_void_p, c_void_p),
+    "dwarf_getsrcfiles": (c_int, c_void_p, c_void_p, c_void_p),
+    "dwarf_filesrc": (c_char_p, c_void_p, c_size_t, c_void_p, c_void_p),
+    "dwarf_getsrc_die": (c_void_p, c_void_p, c_uint64),
+    "dwarf_lineno": (c_int, c_void_p, c_void_p),
+    "dwarf_linesrc": (c_char_p, c_void_p, c_void_p, c_void_p),
     "dwarf_getcfi_elf": (c_void_p, c_void_p),
     "dwarf_cfi_end": (c_int, c_void_p),
     "dwarf_cfi_addrframe": (c_int, c_void_p, c_uint64, c_void_p),
