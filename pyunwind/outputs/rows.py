@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 
 from pyunwind.arrays import row_bounds
-from pyunwind.rule import STOPS, Stop
+from pyunwind.rule import STOPS, UNFINISHED
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Ints
@@ -17,8 +17,7 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item", bound=Hashable)
 
-_WHOLE = (Stop.COMPLETE, Stop.RECORDED, Stop.NO_USER_REGISTERS)
-REASON_FRAMES = [None if stop in _WHOLE else f"[{stop}]" for stop in STOPS]
+REASON_FRAMES = [f"[{stop}]" if stop in UNFINISHED else None for stop in STOPS]
 """For each of `STOPS`, the frame that an unfinished stack hangs under."""
 
 

@@ -1,0 +1,19 @@
+"""What perf's scripts pass around as an opaque `context`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pyunwind.compat.places import Place
+
+
+class Context:
+    """Describes the sample that is being handled."""
+
+    def __init__(self) -> None:
+        self.place: Place | None = None
+        self.trace_fields: dict[str, Any] = {}
+
+    def common_field(self, name: str) -> int:
+        return int(self.trace_fields.get(name, -1))

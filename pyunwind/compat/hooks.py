@@ -1,0 +1,166 @@
+"""Calling a perf script's handlers. See perf-script-python(1)."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from pyunwind.compat.dictionaries import Dictionaries, Dictionary, copy_callchain
+from pyunwind.compat.side_events import HOOKS, side_events
+from pyunwind.errors import Error, RecordingWarning
+from pyunwind.perfdata.event import TRACEPOINT
+
+if TYPE_CHECKING:
+    from pyunwind.compat.context import Context
+    from pyunwind.perfdata.event import Event
+    from pyunwind.perfdata.tracepoints import Tracepoint
+    from pyunwind.recording import Recording
+
+Handler = Callable[[Dictionary], object]
+
+_NANOSECONDS = 1_000_000_000
+_COMMON_NAMES = ("common_cpu", "common_s", "common_ns", "common_pid", "common_comm", "common_callchain")
+
+
+class Hooks:
+    """The handlers among a script's globals, matched with a recording's events."""
+
+    def __init__(self, recording: Recording, script: dict[str, Any], context: Context) -> None:
+        self._recording, self._script, self._context = recording, script, context
+        self._header = recording._data.header
+        self._functions = {name: value for name, value in script.items() if callable(value)}
+        self._side_hooks = self._functions.keys() & HOOKS.values()
+        self._refuse_lacking()
+        events = self._header.events
+        formats: list[Tracepoint | None] = [None] * len(events)
+        if any(event.type == TRACEPOINT for event in events):
+            from pyunwind.compat.trace_fields import tracepoints_of
+
+            formats = tracepoints_of(self._header)
+        self._handlers = list(map(self._handler, events, formats))
+        self._wanted = list(map(_wanted_hook, events, formats))
+        self._seen: set[int] = set()
+
+    def run(self) -> None:
+        """Call the handlers for the whole recording. As in perf, Ctrl-C still gets the script's summary."""
+        self._call("trace_begin")
+        try:
+            self._replay()
+        except KeyboardInterrupt:
+            self._call("trace_end")
+            raise
+        self._warn_of_ignored_events()
+        self._call("trace_end")
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        if name in self._functions:
+            self._functions[name](*arguments)
+
+    def _refuse_lacking(self) -> None:
+        if self._script.get("perf_db_export_mode"):
+            raise Error("the script needs perf's database export (perf_db_export_mode), which pyunwind lacks")
+        lacking = [name for name in self._functions if name.startswith("stat__") or name == "auxtrace_error"]
+        if lacking:
+            text = f"pyunwind lacks the script's hooks {', '.join(lacking)}"
+            others = self._functions.keys() - lacking
+            if not any(name in ("process_event", "trace_unhandled") or "__" in name[1:-2] for name in others):
+                raise Error(text)
+            warnings.warn(f"{text}; they will not be called", RecordingWarning, stacklevel=2)
+
+    def _replay(self) -> None:
+        dictionaries = Dictionaries(self._header, self._recording._names)
+        context, handlers = self._context, self._handlers
+        for batch, stacks in self._recording._unwound():
+            self._seen.update(batch.event.tolist())
+            waiting = (
+                list(side_events(self._header, batch, self._side_hooks))[::-1] if self._side_hooks else []
+            )
+            for event, context.place, sample in dictionaries.of(batch, stacks):
+                while waiting and waiting[-1][0] < sample["sample"]["time"]:
+                    _, hook, arguments = waiting.pop()
+                    self._call(hook, *arguments)
+                if handler := handlers[event]:
+                    handler(sample)
+            for _, hook, arguments in reversed(waiting):
+                self._call(hook, *arguments)
+
+    def _warn_of_ignored_events(self) -> None:
+        """A script for some tracepoints ignores other events on purpose; else silence would mislead."""
+        if "process_event" not in self._functions and (
+            self._side_hooks or any(self._handlers[index] for index in self._seen)
+        ):
+            return
+        for index in sorted(self._seen):
+            if not self._handlers[index]:
+                name = self._header.events[index].name
+                text = f"the script was given no sample of {name}: {self._wanted[index]}"
+                warnings.warn(text, RecordingWarning, stacklevel=2)
+
+    def _handler(self, event: Event, tracepoint: Tracepoint | None) -> Handler | None:
+        if event.type != TRACEPOINT:
+            return self._functions.get("process_event")
+        if tracepoint is None:
+            return None
+        from pyunwind.compat.trace_fields import field_values
+
+        name = _handler_name(tracepoint)
+        function = self._functions.get(name) or self._functions.get("trace_unhandled")
+        if function is None:
+            return None
+        self._define_value_names(name, tracepoint)
+        decode = partial(field_values, tracepoint)
+        own_fields = [field.name for field in tracepoint.fields if not field.name.startswith("common_")]
+        parameter_count = _parameter_count(function)
+
+        def handle(sample: Dictionary) -> None:
+            self._context.trace_fields = fields = decode(sample["raw_buf"])
+            common = (
+                sample["sample"]["cpu"],
+                *divmod(sample["sample"]["time"], _NANOSECONDS),
+                fields.get("common_pid", sample["sample"]["tid"]),
+                sample["comm"],
+                copy_callchain(sample["callchain"]),
+            )
+            values = (*common, *(fields[field] for field in own_fields))
+            if name not in self._functions:
+                values = (dict(zip((*_COMMON_NAMES, *own_fields), values, strict=True)),)
+            arguments = (name, self._context, *values)
+            # A handler with one more parameter also gets what `process_event` would.
+            function(*arguments, *([sample] if parameter_count == len(arguments) + 1 else []))
+            self._context.trace_fields = {}
+
+        return handle
+
+    def _define_value_names(self, name: str, tracepoint: Tracepoint) -> None:
+        """Tell `Core`, if the script has imported it, what `flag_str` and `symbol_str` are to answer."""
+        from pyunwind.compat.trace_fields import value_names
+
+        for field, delimiter, names in value_names(tracepoint.print_format):
+            if delimiter is None:
+                self._call("define_symbolic_field", name, field)
+            else:
+                self._call("define_flag_field", name, field, delimiter)
+            define = "define_symbolic_value" if delimiter is None else "define_flag_value"
+            for value, text in names.items():
+                self._call(define, name, field, value, text)
+
+
+def _handler_name(tracepoint: Tracepoint) -> str:
+    return f"{tracepoint.system}__{tracepoint.name}"
+
+
+def _wanted_hook(event: Event, tracepoint: Tracepoint | None) -> str:
+    if event.type != TRACEPOINT:
+        return "it has no process_event"
+    if tracepoint is None:
+        return "the recording lacks the tracepoint's format"
+    return f"it has neither {_handler_name(tracepoint)} nor trace_unhandled"
+
+
+def _parameter_count(function: Callable[..., Any]) -> int:
+    import inspect
+
+    parameters = inspect.signature(function).parameters.values()
+    return sum(each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) for each in parameters)

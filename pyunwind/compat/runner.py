@@ -1,0 +1,67 @@
+"""Running a script that was written for `perf script -s`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from pyunwind.compat.hooks import Hooks
+from pyunwind.errors import Error
+
+if TYPE_CHECKING:
+    from pyunwind.recording import Recording
+
+_HELPERS = os.path.join(os.path.dirname(__file__), "helpers")
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PERF_EXEC_PATHS = ("/usr/lib/perf-core", "/usr/libexec/perf-core")
+
+
+def run_script(recording: Recording, script_path: str | os.PathLike[str], args: Sequence[str] = ()) -> None:
+    """Run the script on the samples. It becomes this process's `__main__`, and `sys.argv` becomes its."""
+    installed = next(filter(os.path.isdir, _PERF_EXEC_PATHS), _HELPERS)
+    path = _find(os.fspath(script_path), os.environ.setdefault("PERF_EXEC_PATH", installed))
+    try:
+        with open(path, "rb") as file:
+            source = file.read()
+    except OSError as error:
+        raise Error(f"{path}: {error.strerror}") from error
+
+    # Scripts append perf's own helpers to the path. Ours come before those, and after the script's own.
+    sys.path[:] = [os.path.dirname(os.path.realpath(path)), *sys.path, _HELPERS]
+    sys.argv[:] = [path, *args]
+    context = import_module("perf_trace_context").perf_script_context
+    script = sys.modules["__main__"] = ModuleType("__main__")
+    vars(script).update(__file__=path, perf_script_context=context)
+    try:
+        exec(compile(source, path, "exec", dont_inherit=True), vars(script))
+        Hooks(recording, vars(script), context).run()
+    except (Error, BrokenPipeError):
+        raise
+    except Exception as error:
+        _print_traceback(error)
+        raise Error(f"{path} failed") from error
+
+
+def _find(path: str, perf_exec_path: str) -> str:
+    """As in perf, the path may start with its language, and a bare name may be one of perf's own scripts."""
+    language, _, rest = path.partition(":")
+    if language.lower() in ("python", "py") and rest:
+        path = rest
+    if path.endswith(".pl") or (language.lower() in ("perl", "pl") and rest):
+        raise Error(f"{path} is a Perl script; only Python scripts can be run")
+    bundled = os.path.join(perf_exec_path, "scripts", "python", path)
+    return bundled if not os.path.exists(path) and os.path.exists(bundled) else path
+
+
+def _print_traceback(error: Exception) -> None:
+    """Show the script's author where it failed, without the calls that led into the script."""
+    import traceback
+
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith(_PACKAGE):
+        frames = frames.tb_next
+    traceback.print_exception(type(error), error, frames)
