@@ -17,10 +17,12 @@ from pyunwind.walk.jit import Chooser, jit_rule
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
     from pyunwind.binary.module import Module
+    from pyunwind.tables.entry import Entry
     from pyunwind.walk.reading.reader import FrameReader
 
 __all__ = [
     "Chooser",
+    "correct_cfi",
     "correct_exidx",
     "follows_call",
     "is_outermost",
@@ -34,6 +36,7 @@ STARTS = frozenset(
     | {"libc_start_main_stage2", "__start_thread", "runtime.goexit", "runtime.rt0_go", "runtime.mstart"}
 )
 """Functions above which there is nothing of the program's."""
+LOADERS = ("ld-", "ld.so", "ld64.so")
 CLONES = frozenset({"clone", "__clone", "clone3", "__clone3", "__GI___clone", "__GI___clone3"})
 """These return in the parent, and make a call only in the new thread."""
 
@@ -90,16 +93,32 @@ def rule_without_table(arch: Arch, module: Module, address: int, exact: bool) ->
     return reader.at_pc(address) if exact else reader.at_return_address(address)
 
 
-def correct_exidx(arch: Arch, module: Module, address: int, entry_start: int, body_rule: Rule) -> Rule | None:
+def correct_exidx(arch: Arch, module: Module, address: int, body_rule: Rule) -> Rule | None:
     """Return `body_rule` itself if it holds at this pc, or else the rule that does, if it can be found.
 
     EXIDX is meant for exceptions, so it is only true where a function makes calls.
     """
     reader = _reader(arch, module)
     if reader is None or reader.is_in_body(address, body_rule):
-        return reader and body_rule
+        return body_rule
     rule = reader.at_pc(address)
     return body_rule if rule and rule[:2] == body_rule[:2] else rule
+
+
+def correct_cfi(arch: Arch, module: Module, address: int, exact: bool, entry: Entry, rule: Rule) -> Rule:
+    """Return `rule` itself, unless this is a kind of place where real CFI is false and the code shows so.
+
+    clang up to 14, and gcc for large Thumb frames, describe a prologue late and no epilogue. glibc's hand-written CFI for its
+    lazy-binding resolver is wrong on aarch64, PowerPC and RISC-V. On x86 all of these are right.
+    """
+    in_loader = module.path.rpartition("/")[2].startswith(LOADERS)
+    if arch.link is None or not (exact or in_loader) or (reader := _reader(arch, module)) is None:
+        return rule
+    if (in_loader and reader.ends_in_tail_call(entry.end)) or (
+        exact and reader.is_stale(address, entry, rule)
+    ):
+        return rule_without_table(arch, module, address, exact) or rule
+    return rule
 
 
 def follows_call(arch: Arch, module: Module, address: int) -> bool:

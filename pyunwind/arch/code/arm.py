@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import pairwise
 
 from pyunwind.arch.arm import LR, SP
 from pyunwind.arch.code import arm_mode, thumb_mode
@@ -10,6 +11,7 @@ from pyunwind.arch.code.steps import GO, Decoder, Effect, Steps, go, load, move
 
 MAX_CONDITIONAL_RUN = 8
 BX_PC = 0x4778
+CLEAR_SCORE = 0.5
 
 
 def _it_block(half: int) -> list[bool]:
@@ -20,11 +22,24 @@ def _it_block(half: int) -> list[bool]:
     return [True] * bool(mask) + [mask >> bit & 1 == low for bit in (3, 2, 1) if mask & (1 << bit) - 1]
 
 
+def _arm_likeness(previous: int, word: int) -> float:
+    top = word >> 24
+    if 0xE0 <= top <= 0xE5 or word >> 16 in (0xE92D, 0xE8BD):
+        return 1
+    if top in (0x00, 0xFF):  # Data.
+        return 0
+    if top >> 4 == arm_mode.ALWAYS or 0xF2 <= top <= 0xF5:  # Or the start of a wide Thumb instruction.
+        return 0.25
+    if top >> 5 == previous >> 29 and top >> 5 in (0, 1, 5, 6):  # Conditional instructions come in runs.
+        return 0
+    return -0.25 if top & 15 == 10 or top >> 5 == 0 else -1
+
+
 class ArmDecoder(Decoder):
     """Neighbours with one condition are decoded together: `popeq {lr}; bxeq lr` does both or neither."""
 
     preserved = range(4, 12)
-    call_sizes = (4, 2, 8)
+    sizes = (4, 2)
     resolver_arguments = (load(LR, SP, 0), move(SP, SP, 4))
 
     def decode(self, address: int) -> Steps:
@@ -62,13 +77,10 @@ class ArmDecoder(Decoder):
         """Most A32 instructions start with the condition "always", and few pairs of Thumb halfwords do."""
         if pc & 2 or self.number(pc, 2) == BX_PC:
             return pc | 1
-        tops = [self.number(at) >> 24 for at in range(pc - 16, pc + 20, 4)]
-        like_arm = [0xE0 <= top < 0xF0 or 0xF2 <= top <= 0xF5 for top in tops]
-        # Either side alone may be another function, in the other mode.
-        before, after = sum(like_arm[:5]), sum(like_arm[4:])
-        if min(before, after) >= 3 or (like_arm[4] and max(before, after) == 5):
-            return pc
-        return pc | 1 if max(before, after) <= 1 or (before + after <= 3 and not like_arm[4]) else None
+        # The nearest words count most: those further off may be another function's, in the other mode.
+        words = pairwise(self.number(pc + 4 * n) for n in range(-9, 9))
+        score = sum(_arm_likeness(*pair) / (2 + abs(n)) for n, pair in enumerate(words, -8))
+        return pc if score > CLEAR_SCORE else pc | 1 if score < -CLEAR_SCORE else None
 
 
 def _joined(run: Iterable[tuple[Steps, int]], end: int) -> Steps:

@@ -85,10 +85,10 @@ def decode(number: Callable[[int], int], address: int) -> Steps:
         return call(following, target) if word >> 24 & 1 else go(target)
     if word >> 28 == 15:  # Of NEON's, a load or store may step its base.
         return go(following, *[lose(base)] * (word >> 24 == 0xF4 and word & 0x10000F < 15))
+    if number(address - 4) & 0x0FFFFFFF == MOV_LR_PC:  # Before ARMv5, a jump after it was the indirect call.
+        return call(following)
     if word & 0x0FFFFFD0 == 0x012FFF10:
         return call(following) if word & 0x20 else exchange(word & 15)
-    if word & 0x0FFFFFFF == MOV_LR_PC:  # Before ARMv5, with the jump after it, this was the indirect call.
-        return call(following + 4)
     if word & 0x0FFFFFFF == VENEER:
         return return_to(LR)
     if group == 4:

@@ -55,6 +55,7 @@ STUB_ENDINGS = (
 
 class PowerPcDecoder(Decoder):
     preserved = range(14, 32)
+    link_copies = (0,)
 
     def __init__(self, arch: Arch, read: Read) -> None:
         super().__init__(arch, read)

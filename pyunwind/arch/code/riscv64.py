@@ -33,7 +33,7 @@ def _gather(word: int, top: int, *places: int) -> int:
 
 class Riscv64Decoder(Decoder):
     preserved = (8, 9, *range(18, 28))
-    call_sizes = (4, 2)
+    sizes = (4, 2)
 
     def decode(self, address: int) -> Steps:
         word = self.number(address)

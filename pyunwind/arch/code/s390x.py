@@ -17,9 +17,11 @@ from pyunwind.arch.code.steps import (
     signed,
     store,
 )
-from pyunwind.arch.s390x import FLOATS, LINK
+from pyunwind.arch.s390x import FLOATS, LINK, SP
 
 ALWAYS = 15
+SAVED_SP = 120
+"""The place of r15 in the register save area, from the caller's sp."""
 COMPARE_AND_BRANCH = {0x44, 0x45, 0x64, 0x65, 0x76, 0x77, 0x7C, 0x7D, 0x7E, 0x7F}
 """The last bytes of those that start with EC."""
 LOADS_AND_ARITHMETIC = {0x02, 0x08, 0x09, 0x12, 0x14, 0x15, 0x16, 0x58, 0x77, 0x80, 0x81, 0x90, 0x91, 0x94}
@@ -29,7 +31,7 @@ COMPARISONS = {0x15, 0x19, 0xB920, 0xB921, 0xB930, 0xB931}
 
 class S390xDecoder(Decoder):
     preserved = range(6, 14)
-    call_sizes = (6, 2, 4)
+    sizes = (6, 2, 4)
 
     def decode(self, address: int) -> Steps:
         first = self.number(address, 1)
@@ -69,6 +71,8 @@ def _effects(word: int) -> list[Effect]:
         offset += signed(word >> 8, 8) << 12
     if first == 0xEB and last in (0x04, 0x24):  # lmg, stmg
         effects = [(load if last == 4 else store)(r, base, offset + 8 * (r - r1)) for r in range(r1, r2 + 1)]
+        if last == 4 and r1 < r2 == SP:  # Where sp was saved tells its value, without a load.
+            effects[-1] = move(SP, base, effects[-1][3] - SAVED_SP)
         return sorted(effects, key=lambda effect: effect[1] == base)
     if first == 0x41 or (first == 0xE3 and last in (0x71, 0x04)):  # la, lay, lg
         return [lose(r1) if r2 else (load if last == 4 else move)(r1, base, offset)]

@@ -23,6 +23,8 @@ TARGET = -3
 """A register that holds where a RETURN step goes."""
 SCRATCH = -4
 """A register for a decoder's use within one instruction."""
+POPPED = -5
+"""A register that a RETURN step sets if it also takes arguments off the stack."""
 
 MOVE, LOAD, STORE, ADD, SUBTRACT, LOSE = range(6)
 Effect = tuple[int, int, int, int]
@@ -98,7 +100,10 @@ class Decoder(ABC):
 
     preserved: Sequence[int]
     """The registers that a call keeps, sp aside."""
-    call_sizes: Sequence[int] = (4,)
+    sizes: Sequence[int] = (4,)
+    """The sizes to try for the instruction before an address. On x86 they are only those of calls."""
+    link_copies: Sequence[int] = ()
+    """Where a prologue has the return address on its way from the link register to the stack."""
     call_alignment = 1
     """What a frame's size is a multiple of when it makes a call, where that tells frames apart."""
     resolver_arguments: Sequence[Effect] = ()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from pyunwind.arch import x86, x86_64
 from pyunwind.arch.code.steps import (
     COMPUTED_JUMP,
+    POPPED,
     SCRATCH,
     ZERO,
     Decoder,
@@ -42,7 +43,7 @@ CPUID = 0x1A2
 
 
 class X86Decoder(Decoder):
-    call_sizes = (5, 2, 3, 6, 7, 4, 8)
+    sizes = (5, 2, 3, 6, 7, 4, 8)
     call_alignment = 16
 
     def __init__(self, arch: Arch, read: Read) -> None:
@@ -71,9 +72,10 @@ class X86Decoder(Decoder):
             return go(following) + go(target)
         if opcode in (0xE9, 0xEB):
             return go(target)
-        if opcode in (0xC2, 0xC3):
-            # The CFA is just above the return address, even if arguments are popped too.
+        if opcode == 0xC3:
             return self.returning()
+        if opcode == 0xC2:  # The CFA is just above the return address all the same.
+            return return_to(SCRATCH, *self._pop(SCRATCH), move(POPPED, ZERO, instruction.immediate))
         if opcode == 0xE8:
             # A call to the next instruction only pushes the pc.
             return go(following, *self._push(SCRATCH)) if target == following else call(following, target)
@@ -101,7 +103,7 @@ class X86Decoder(Decoder):
         if opcode == 0xFF and instruction.reg & 7 == 6:
             if instruction.rm is not None:
                 return self._push(self.registers[instruction.rm])
-            if instruction.base in range(16):
+            if instruction.base is not None and instruction.base != RIP:
                 base = self.registers[instruction.base]
                 return [load(SCRATCH, base, instruction.displacement), *self._push(SCRATCH)]
             return self._push(SCRATCH)
@@ -124,7 +126,7 @@ class X86Decoder(Decoder):
                 return [
                     move(rm, rm, -instruction.immediate if instruction.reg & 7 else instruction.immediate)
                 ]
-        elif instruction.base in range(16) and opcode in (0x89, 0x8B, 0x8D):
+        elif instruction.base is not None and instruction.base != RIP and opcode in (0x89, 0x8B, 0x8D):
             effect = {0x89: store, 0x8B: load, 0x8D: move}[opcode]
             return [effect(reg, self.registers[instruction.base], instruction.displacement)]
         return []

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING
 
-from pyunwind.arch.code.steps import CALL, COMPUTED, GO, Step, Steps, lose
+from pyunwind.arch.code.steps import CALL, COMPUTED, GO, MOVE, Step, Steps, lose
 from pyunwind.binary.module import Symbol
+from pyunwind.walk.reading.callees import Callees
 from pyunwind.walk.reading.state import State
 
 if TYPE_CHECKING:
@@ -19,15 +22,8 @@ SHF_EXECINSTR = 4
 LONGEST_PROBE_LOOP = 32
 """In bytes. -fstack-clash-protection lowers sp in a loop, a page at a time."""
 LONGEST_PLT_HEADER = 32
+LONGEST_INSTRUCTION = 15
 MAX_CACHED_INSTRUCTIONS = 50_000
-
-NEVER_RETURN = frozenset(
-    """abort exit _exit _Exit quick_exit pthread_exit thrd_exit err errx verr verrx longjmp _longjmp siglongjmp
-    __longjmp_chk __assert_fail __assert_perror_fail __assert2 __stack_chk_fail __stack_chk_fail_local __chk_fail
-    __fortify_fail __libc_fatal __libc_start_main _Unwind_Resume __cxa_throw __cxa_rethrow __cxa_end_cleanup
-    __cxa_bad_cast __cxa_bad_typeid __cxa_call_unexpected __cxa_throw_bad_array_new_length std::terminate
-    """.split()  # noqa: SIM905
-)
 
 
 class Code:
@@ -39,7 +35,7 @@ class Code:
         self.decoder = decoder
         self.arch = decoder.arch
         self._steps: dict[int, Steps] = {}
-        self._returns: dict[tuple[int, int | None], bool] = {}
+        self.callees = Callees(self)
 
     def steps(self, address: int) -> Steps:
         steps = self._steps.get(address)
@@ -58,9 +54,38 @@ class Code:
                 (returning,) = self.decoder.returning()
                 passed = self.decoder.resolver_arguments if address in self._plt_header else ()
                 return (returning._replace(effects=(*passed, *returning.effects)),)
+            if step.flow == COMPUTED and self._follows_epilogue(address):
+                return self.decoder.returning()
             if step.flow == GO and len(steps) > 1 and self._moves_sp(step.next, address):
                 return tuple(way._replace(effects=(*way.effects, lose(self.arch.sp))) for way in steps)
         return steps
+
+    def run_before(self, address: int) -> Iterator[tuple[int, Step]]:
+        """Go back through the instructions before `address`, as far as a branch. This cannot be done on x86."""
+        while True:
+            for size in self.decoder.sizes:
+                steps = self.decoder.decode(address - size)
+                if len(steps) == 1 and steps[0].flow == GO and steps[0].next == address:
+                    break
+            else:
+                return
+            address -= size
+            yield address, steps[0]
+
+    def run_from(self, address: int) -> Iterator[tuple[int, Step]]:
+        """Go on through the instructions from `address`, as far as a branch."""
+        while len(steps := self.decoder.decode(address)) == 1 and steps[0].flow == GO:
+            if not 0 < steps[0].next - address <= LONGEST_INSTRUCTION:
+                return
+            yield address, steps[0]
+            address = steps[0].next
+
+    def _follows_epilogue(self, address: int) -> bool:
+        """Only on x86 does a function's body raise sp, to drop the arguments that it pushed."""
+        if self.arch.link is None:
+            return False
+        effects = (effect for _, step in islice(self.run_before(address), 2) for effect in step.effects)
+        return any(effect[:3] == (MOVE, self.arch.sp, self.arch.sp) and effect[3] > 0 for effect in effects)
 
     def _moves_sp(self, start: int, end: int, longest: int = LONGEST_PROBE_LOOP) -> bool:
         """Whether straight code leads from `start` to `end`, and changes sp."""
@@ -68,13 +93,11 @@ class Code:
             return False
         sp = self.arch.sp
         state = State.initial(sp, ())
-        while start < end:
-            steps = self.decoder.decode(start)
-            if len(steps) != 1 or steps[0].flow != GO or steps[0].next <= start:
-                return False
-            state.apply(steps[0].effects, start)
-            start = steps[0].next
-        return start == end and state.registers[sp] != (sp, 0)
+        for address, step in self.run_from(start):
+            state.apply(step.effects, address)
+            if step.next >= end:
+                return step.next == end and state.registers[sp] != (sp, 0)
+        return False
 
     @cached_property
     def _plts(self) -> list[range]:
@@ -95,40 +118,33 @@ class Code:
     def symbol(self, address: int) -> Symbol | None:
         """Return the function around `address`, with addresses for its bounds."""
         address &= ~self.arch.mode_bits
-        for segment in self.elf.code_segments:
-            if 0 <= address - segment.address < segment.size:
-                shift = segment.address - segment.offset
-                (symbol,) = self.module.symbols([address - shift])
-                return symbol and symbol._replace(start=symbol.start + shift, end=symbol.end + shift)
-        return None
+        offset = self._offset(address)
+        if offset is None or (symbol := self.module.symbols([offset])[0]) is None:
+            return None
+        return symbol._replace(start=symbol.start + address - offset, end=symbol.end + address - offset)
+
+    def ends_function(self, address: int) -> bool:
+        """Whether a symbol ends just before `address`."""
+        offset = self._offset((address & ~self.arch.mode_bits) - 1)
+        function = None if offset is None else self.module.function(offset)
+        return function is not None and function.end - 1 == offset
+
+    def _offset(self, address: int) -> int | None:
+        holding = (s for s in self.elf.code_segments if 0 <= address - s.address < s.size)
+        return next((address - segment.address + segment.offset for segment in holding), None)
 
     def with_mode(self, pc: int) -> int | None:
         """Add to a sampled pc the mode bits that it lacks."""
         if not self.arch.mode_bits or pc & self.arch.mode_bits:
             return pc
-        for segment in self.elf.code_segments:
-            if 0 <= pc - segment.address < segment.size and not self.in_plt(pc):
-                if function := self.module.function(pc - segment.address + segment.offset):
-                    return pc | function.mode
-        return self.decoder.with_mode(pc)
+        offset = None if self.in_plt(pc) else self._offset(pc)
+        function = None if offset is None else self.module.function(offset)
+        return pc | function.mode if function else self.decoder.with_mode(pc)
 
     def call_before(self, address: int) -> Step | None:
         """Return the call that returns to `address`."""
-        for size in self.decoder.call_sizes:
+        for size in self.decoder.sizes:
             for step in self.decoder.decode(address - size):
                 if step.flow == CALL and step.next == address:
                     return step
         return None
-
-    def may_return(self, call: Step) -> bool:
-        """Whether what follows the call can be its continuation, as far as symbols tell."""
-        key = call.next, call.callee
-        if key not in self._returns:
-            caller = self.symbol(call.next - self.arch.mode_bits - 1)
-            callee = None if call.callee is None else self.symbol(call.callee)
-            name = callee.name.partition("@")[0].partition("(")[0] if callee else ""
-            ends_function = caller is not None and call.next >= caller.end
-            self._returns[key] = not (
-                ends_function or name in NEVER_RETURN or name.startswith("std::__throw_")
-            )
-        return self._returns[key]

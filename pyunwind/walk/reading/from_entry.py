@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING
 
@@ -17,7 +16,7 @@ MAX_VISITS = 30_000
 
 
 class FunctionFrames:
-    def __init__(self, code: Code, entry: int, end: int, is_plain: Callable[[int | None], bool]) -> None:
+    def __init__(self, code: Code, entry: int, end: int) -> None:
         self.code = code
         self.arch = arch = code.arch
         self.preserved = code.decoder.preserved
@@ -29,9 +28,7 @@ class FunctionFrames:
         self.calls: dict[int, tuple[State, int | None]] = {}
         """By return address: the state in which it returns, and the callee."""
         # A symbol may name a piece of a function (f.cold), which is entered with the frame already built.
-        if not self._read(entry, end) or not all(
-            self._can_call(*call, is_plain) for call in self.calls.values()
-        ):
+        if not self._read(entry, end) or not all(self._can_call(*call) for call in self.calls.values()):
             self.states, self.calls = {}, {}
 
     def _read(self, entry: int, end: int) -> bool:
@@ -44,13 +41,12 @@ class FunctionFrames:
             for step in self.code.steps(address):
                 state = self.states[address].copy()
                 state.apply(step.effects, address)
-                if step.flow == RETURN and (distance(state.registers[state.sp], self.callers_sp) or 0) > 0:
-                    if state.registers.get(TARGET) != self.target or self.arch.link:
-                        return False
+                if step.flow == RETURN and not self._can_return(state):
+                    return False
                 if step.flow == CALL:
                     state.keep(self.preserved)
                     self.calls[step.next] = state.copy(), step.callee
-                goes_on = step.flow == GO or (step.flow == CALL and self.code.may_return(step))
+                goes_on = step.flow == GO or (step.flow == CALL and self.code.callees.may_return(step))
                 if goes_on and entry <= step.next < end:
                     known = self.states.setdefault(step.next, state)
                     if (known is state or known.merge(state, step.next)) and step.next not in queued:
@@ -58,13 +54,23 @@ class FunctionFrames:
                         heappush(waiting, step.next)
         return False
 
-    def _can_call(self, state: State, callee: int | None, is_plain: Callable[[int | None], bool]) -> bool:
+    def _can_return(self, state: State) -> bool:
+        excess = distance(state.registers[state.sp], self.callers_sp) or 0
+        # Some code moves its return address up the stack, to pop its arguments.
+        moved = excess > 0 and self.arch.link is None and state.registers.get(TARGET) == self.target
+        return excess == 0 or moved
+
+    def _can_call(self, state: State, callee: int | None) -> bool:
         size = distance(self.callers_sp, state.registers[state.sp]) or 0
-        return size % self.code.decoder.call_alignment == 0 or bool(self._record(state)) or is_plain(callee)
+        return (
+            size % self.code.decoder.call_alignment == 0
+            or bool(self._record(state))
+            or self.code.callees.is_plain(callee)
+        )
 
     def at_pc(self, pc: int) -> Caller | None:
         state = self.states.get(pc)
-        return state and self._caller(state)
+        return self._caller(state) if state else None
 
     def at_return_address(self, address: int) -> Caller | None:
         if address in self.calls:

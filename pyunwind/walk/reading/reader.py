@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from functools import cached_property, lru_cache
+from itertools import islice
 from typing import TYPE_CHECKING
 
-from pyunwind.arch.code.steps import CALL, GO, STORE
+from pyunwind.arch.code.steps import CALL, COMPUTED_JUMP, GO, STORE
 from pyunwind.rule import Method, Place, Rule
 from pyunwind.walk.reading.from_entry import FunctionFrames
 from pyunwind.walk.reading.to_return import ReturnFinder
 
 if TYPE_CHECKING:
+    from pyunwind.tables.entry import Entry
     from pyunwind.walk.reading.code import Code
     from pyunwind.walk.reading.state import Caller
 
 CACHED_FUNCTIONS = 16
+LONGEST_PROLOGUE = 32
 MAX_QUIET_INSTRUCTIONS = 200
 MAX_STARTUP_INSTRUCTIONS = 100
 ET_EXEC, PT_INTERP = 2, 3
@@ -47,7 +50,32 @@ class FrameReader:
         caller = self._returns.from_call(call)
         if caller is None and (function := self._function_at(address - self.arch.mode_bits - 1, address)):
             caller = function.at_return_address(address)
-        return self._rule(caller) or self.code.decoder.suspended
+        rule, promised = self._rule(caller), self.code.decoder.suspended
+        # The ABI's rule needs nothing but sp, whereas a leaf may have hidden the frame pointer below it.
+        return rule if rule and (promised is None or rule.method is Method.INSTRUCTIONS) else promised
+
+    def is_stale(self, pc: int, entry: Entry, rule: Rule) -> bool:
+        """Whether the register under the CFA changes next to `pc`, unnoticed by the table."""
+        if not isinstance(rule.cfa, Place) or (address := self.code.with_mode(pc)) is None:
+            return False
+        runs = [self.code.run_before(address)]
+        if self.arch.saves_below_sp:  # There clang describes a frame before making it.
+            runs.append(self.code.run_from(address))
+        for run in runs:
+            for at, step in islice(run, LONGEST_PROLOGUE):
+                if not entry.start <= at < step.next < entry.end:
+                    break
+                if any(effect[1] == rule.cfa.base and effect[0] != STORE for effect in step.effects):
+                    before, after = (entry.rule(place & ~self.arch.mode_bits) for place in (at, step.next))
+                    if before.cfa == after.cfa == rule.cfa:
+                        return True
+                    break
+        return False
+
+    def ends_in_tail_call(self, end: int) -> bool:
+        """Whether the function that ends there jumps to a computed address after its epilogue."""
+        lasts = (end - size for size in self.code.decoder.sizes)
+        return any(self.code.decoder.decode(at) == COMPUTED_JUMP != self.code.steps(at) for at in lasts)
 
     def _rule(self, caller: Caller | None) -> Rule | None:
         return caller.rule(self.arch) if caller else None
@@ -59,7 +87,7 @@ class FrameReader:
         return self._function(symbol.start | mode & self.arch.mode_bits, symbol.end)
 
     def _read_function(self, entry: int, end: int) -> FunctionFrames:
-        return FunctionFrames(self.code, entry, end, self._returns.is_plain)
+        return FunctionFrames(self.code, entry, end)
 
     def is_in_body(self, pc: int, rule: Rule) -> bool:
         """Whether a call is reached from `pc` with nothing done to the frame that `rule` describes."""
@@ -114,7 +142,7 @@ class FrameReader:
             run.append(range(start, step.next & ~self.arch.mode_bits if step.flow == CALL else start + 1))
             if step.flow == CALL:
                 found, run = found + run, []
-                if not code.may_return(step):
+                if not code.callees.may_return(step):
                     break
             if code.in_plt(address := step.next):
                 return found + run

@@ -33,16 +33,15 @@ class ReturnFinder:
         self.arch = code.arch
         self.preserved = code.decoder.preserved
         self._callers: dict[int, Caller] = {}
-        self._plain_callees: dict[int, bool] = {}
 
-    def from_pc(self, pc: int, max_calls: int = MAX_INSTRUCTIONS) -> Caller | None:
+    def from_pc(self, pc: int) -> Caller | None:
         """Find the caller of a frame that was interrupted at `pc`."""
         start = Path(pc, State.initial(self.arch.sp, self.arch.perf_registers.values()), ())
         steps = self.code.resume(pc)
         if not any(step.effects for step in steps) or len(steps) == 1:
-            return self._remember(pc, self._search(start, steps, max_calls))
+            return self._remember(pc, self._search(start, steps))
         # Whether a conditional instruction will run is unknown, and an earlier one may have run with it.
-        callers = [self._search(start._replace(state=start.state.copy()), (s,), max_calls) for s in steps]
+        callers = [self._search(start._replace(state=start.state.copy()), (s,)) for s in steps]
         return self._remember(pc, self._agreed(callers))
 
     def _agreed(self, callers: list[Caller | None]) -> Caller | None:
@@ -57,14 +56,14 @@ class ReturnFinder:
     def from_call(self, call: Step) -> Caller | None:
         """Find the caller of a frame that waits for `call` to return."""
         start = Path(call.next, State.initial(self.arch.sp, self.preserved), ())
-        return self._search(start, (call._replace(effects=()),), MAX_INSTRUCTIONS)
+        return self._search(start, (call._replace(effects=()),))
 
     def _remember(self, address: int, caller: Caller | None) -> Caller | None:
         if caller:
             self._callers[address] = caller
         return caller
 
-    def _search(self, start: Path, steps: tuple[Step, ...], max_calls: int) -> Caller | None:
+    def _search(self, start: Path, steps: tuple[Step, ...]) -> Caller | None:
         paths: deque[Path] = deque()
         seen: set[int] = set()
         address, state, calls = start
@@ -77,7 +76,7 @@ class ReturnFinder:
                 elif step.flow == RETURN:
                     if caller := self._checked(after.registers, after, calls):
                         return caller
-                elif step.flow == CALL and len(calls) < max_calls and self.code.may_return(step):
+                elif step.flow == CALL and self.code.callees.may_return(step):
                     after.keep(self.preserved)
                     paths.append(Path(step.next, after, (*calls, (after.registers[after.sp], step.callee))))
             while paths and paths[0].address in seen:
@@ -110,21 +109,23 @@ class ReturnFinder:
             return None
         if not all(self._is_aligned(sp, *call) for call in calls):
             return None
-        # A register stored by way of sp and reloaded by way of the frame pointer was not followed.
-        lost = {term[0] for slot, term in state.memory.items() if term and term[0] != sp[0] != slot[0]}
-        kept = {r: term for r in self.preserved if (term := registers.get(r)) and term[0] >= 0}
-        kept = {r: term for r, term in kept.items() if r not in lost or term == (r, 0)}
-        return Caller({**kept, arch.sp: sp, TARGET: target})
+        # Late in a prologue, a register may be stored by way of one base and reloaded by way of another.
+        stored = {term[0]: slot[:-1] for slot, term in state.memory.items() if term and term[1:] == (0,)}
+
+        def is_stale(term: Term, register: int | None) -> bool:
+            return len(term) > 2 and register in stored and stored[register] != term[:-2]
+
+        if any(is_stale(target, register) for register in (arch.link, *self.code.decoder.link_copies)):
+            return None
+        kept = {arch.sp: sp, TARGET: target}
+        for register in self.preserved:
+            term = registers.get(register)
+            if term and term[0] >= 0 and (register == sp[0] or not is_stale(term, register)):
+                kept[register] = term
+        return Caller(kept)
 
     def _is_aligned(self, callers_sp: Term, sp: Term, callee: int | None) -> bool:
         size = distance(callers_sp, sp)
-        return size is None or size % self.code.decoder.call_alignment == 0 or self.is_plain(callee)
-
-    def is_plain(self, callee: int | None) -> bool:
-        """Whether a function of this file can return without a call. Compilers need not align for those."""
-        if callee is None or self.code.in_plt(callee):
-            return False
-        if callee not in self._plain_callees:
-            self._plain_callees[callee] = False
-            self._plain_callees[callee] = self.from_pc(callee, max_calls=0) is not None
-        return self._plain_callees[callee]
+        return (
+            size is None or size % self.code.decoder.call_alignment == 0 or self.code.callees.is_plain(callee)
+        )

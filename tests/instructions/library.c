@@ -1,0 +1,1 @@
+int in_library(int (*callback)(int), int n) { return callback(n) + n; }

@@ -1,0 +1,19 @@
+"""ELF files that hold some code and nothing else."""
+
+import struct
+
+CODE_AT = 256
+"""Both the offset and the address."""
+
+
+def elf_with_code(*, arch, code):
+    order, size = "<" if arch.byte_order == "little" else ">", CODE_AT + len(code)
+    word, header_size, segment_size = ("Q", 64, 56) if arch.word_size == 8 else ("I", 52, 32)
+    identity = b"\x7fELF" + bytes([arch.word_size // 4, 1 + (order == ">"), 1])
+    fields = 3, arch.elf_machine, 1, 0, header_size, 0, 0, header_size, segment_size, 1, 0, 0, 0
+    header = struct.pack(f"{order}16sHHI3{word}I6H", identity, *fields)
+    if arch.word_size == 8:
+        segment = struct.pack(f"{order}II6Q", 1, 5, 0, 0, 0, size, size, 1)
+    else:
+        segment = struct.pack(f"{order}8I", 1, 0, 0, 0, size, size, 5, 1)
+    return (header + segment).ljust(CODE_AT, b"\0") + code
