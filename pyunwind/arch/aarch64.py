@@ -1,7 +1,14 @@
 """64-bit ARM. AAPCS64 and AADWARF64: https://github.com/ARM-software/abi-aa"""
 
 from pyunwind.arch import _plt
-from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, PythonTrampoline, SignalTrampoline
+from pyunwind.arch.base import (
+    INTERRUPTED_PC,
+    Arch,
+    LibunwindTarget,
+    PythonTrampoline,
+    SignalTrampoline,
+    numbered,
+)
 
 FP, LR, SP, PC = 29, 30, 31, 32
 VG = 46
@@ -16,6 +23,7 @@ class Aarch64(Arch):
     compat = "arm"
     # Frames that hold SVE vectors are sized by the vector granule.
     perf_registers = {n: n for n in (*range(PC), VG)}
+    perf_names = numbered("x", 30) + " lr sp pc"
     perf_pc = PC
     sp = SP
     pc = PC

@@ -1,7 +1,7 @@
 """32-bit ARM, with Thumb. AAPCS32, AADWARF32 and EHABI: https://github.com/ARM-software/abi-aa"""
 
 from pyunwind.arch import _plt
-from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline
+from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline, numbered
 
 THUMB_FP, FP, IP, SP, LR, PC = 7, 11, 12, 13, 14, 15
 AARCH64_PERF_PC = 32
@@ -14,6 +14,7 @@ class Arm(Arch):
     elf_machine = 40
     word_size = 4
     perf_registers = {n: n for n in range(PC)}
+    perf_names = numbered("r", 11) + " fp ip sp lr pc"
     perf_pc = PC
     sp = SP
     pc = PC

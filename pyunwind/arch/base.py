@@ -12,6 +12,10 @@ INTERRUPTED_PC = -2
 """Stands for the pc in `Arch.signal_context`."""
 
 
+def numbered(prefix: str, count: int) -> str:
+    return " ".join(f"{prefix}{number}" for number in range(count))
+
+
 class LibunwindTarget(NamedTuple):
     """How libunwind names a target and numbers its registers."""
 
@@ -60,6 +64,8 @@ class Arch:
 
     perf_registers: Mapping[int, int]
     """perf's index to the DWARF number, for each register that unwinding can use, the pc aside."""
+    perf_names: str
+    """What `perf script` calls each of perf's registers, in order, with spaces between."""
     perf_pc: int
     sp: int
     pc: int | None = None

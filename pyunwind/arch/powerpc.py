@@ -6,7 +6,7 @@
 """
 
 from pyunwind.arch import _plt
-from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline
+from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline, numbered
 
 SP, FP, LR = 1, 31, 65
 PERF_NIP, PERF_LINK = 32, 36
@@ -15,6 +15,7 @@ REGISTERS = {n: n for n in (*range(32), LR)}
 
 class PowerPc(Arch):
     perf_registers = {n: n for n in range(32)} | {PERF_LINK: LR}
+    perf_names = numbered("r", 32) + " nip msr orig_r3 ctr link xer ccr softe trap dar dsisr sier mmcra"
     perf_pc = PERF_NIP
     sp = SP
     link = LR

@@ -14,6 +14,9 @@ class Riscv64(Arch):
     word_size = 8
     # perf has the pc in the place of x0, which is always zero.
     perf_registers = {n: n for n in range(1, 32)}
+    perf_names = (
+        "pc ra sp gp tp t0 t1 t2 s0 s1 a0 a1 a2 a3 a4 a5 a6 a7 s2 s3 s4 s5 s6 s7 s8 s9 s10 s11 t3 t4 t5 t6"
+    )
     perf_pc = 0
     sp = SP
     link = RA

@@ -1,7 +1,7 @@
 """IBM Z. ELF ABI supplement: https://github.com/IBM/s390x-abi"""
 
 from pyunwind.arch import _plt
-from pyunwind.arch.base import INTERRUPTED_PC, Arch, SignalTrampoline
+from pyunwind.arch.base import INTERRUPTED_PC, Arch, SignalTrampoline, numbered
 
 FP, LINK, SP = 11, 14, 15
 FLOATS = (16, 20, 17, 21, 18, 22, 19, 23, 24, 28, 25, 29, 26, 30, 27, 31)
@@ -17,6 +17,7 @@ class S390x(Arch):
     byte_order = "big"
     # A leaf may keep general registers, sp among them, in floating-point ones.
     perf_registers = dict(enumerate((*range(16), *FLOATS)))
+    perf_names = f"{numbered('R', 16)} {numbered('FP', 16)} MASK PC"
     perf_pc = 33
     sp = SP
     link = LINK

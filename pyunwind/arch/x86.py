@@ -13,6 +13,7 @@ class X86(Arch):
     elf_machine = 3
     word_size = 4
     perf_registers = dict(enumerate((EAX, EBX, ECX, EDX, ESI, EDI, EBP, ESP)))
+    perf_names = "AX BX CX DX SI DI BP SP IP FLAGS CS SS DS ES FS GS"
     perf_pc = 8
     sp = ESP
     pc = EIP

@@ -18,6 +18,7 @@ class X86_64(Arch):
     perf_registers = dict(enumerate((RAX, RBX, RCX, RDX, RSI, RDI, RBP, RSP))) | {
         number + 8: number for number in range(8, 16)
     }
+    perf_names = "AX BX CX DX SI DI BP SP IP FLAGS CS SS DS ES FS GS R8 R9 R10 R11 R12 R13 R14 R15"
     perf_pc = 8
     sp = RSP
     pc = RIP

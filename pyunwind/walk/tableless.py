@@ -34,6 +34,7 @@ __all__ = [
 STARTS = frozenset(
     {"_start", "_start_c", "_dl_start_user", "__libc_start_main", "__libc_start_main_impl", "__libc_init"}
     | {"libc_start_main_stage2", "__start_thread", "runtime.goexit", "runtime.rt0_go", "runtime.mstart"}
+    | {"runtime.mcall"}
 )
 """Functions above which there is nothing of the program's."""
 LOADERS = ("ld-", "ld.so", "ld64.so")
@@ -117,7 +118,8 @@ def correct_cfi(arch: Arch, module: Module, address: int, exact: bool, entry: En
     if (in_loader and reader.ends_in_tail_call(entry.end)) or (
         exact and reader.is_stale(address, entry, rule)
     ):
-        return rule_without_table(arch, module, address, exact) or rule
+        found = rule_without_table(arch, module, address, exact)
+        return found if found and found[:2] != rule[:2] else rule
     return rule
 
 

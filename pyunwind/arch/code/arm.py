@@ -55,12 +55,15 @@ class ArmDecoder(Decoder):
         run = ((arm_mode.decode(self.number, at), at + 4) for at in range(address, end, 4))
         return go(end) + _joined(run, end)
 
+    def size(self, address: int) -> int:
+        return thumb_mode.size(self.number(address - 1, 2)) if address & 1 else 4
+
     def resume(self, address: int) -> Steps:
         """perf does not sample the CPSR, so an IT block is looked for in the code before."""
         for start in range(address - 2, address - 16, -2) if address & 1 else ():
             block, at = _it_block(self.number(start - 1, 2)), start + 2
             while block and at < address:
-                block, at = block[1:], at + thumb_mode.size(self.number(at - 1, 2))
+                block, at = block[1:], at + self.size(at)
             if block and at == address:
                 return self._thumb_block(address, block)
         return self.decode(address)
@@ -68,7 +71,7 @@ class ArmDecoder(Decoder):
     def _thumb_block(self, address: int, block: list[bool]) -> Steps:
         runs: tuple[list[tuple[Steps, int]], ...] = ([], [])
         for holds in block:
-            following = address + thumb_mode.size(self.number(address - 1, 2))
+            following = address + self.size(address)
             runs[holds].append((thumb_mode.decode(self, address), following))
             address = following
         return _joined(runs[0], address) + _joined(runs[1], address)

@@ -35,6 +35,9 @@ class Riscv64Decoder(Decoder):
     preserved = (8, 9, *range(18, 28))
     sizes = (4, 2)
 
+    def size(self, address: int) -> int:
+        return 4 if self.number(address, 1) & 3 == 3 else 2
+
     def decode(self, address: int) -> Steps:
         word = self.number(address)
         if word & 3 != 3:

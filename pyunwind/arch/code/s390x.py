@@ -33,9 +33,11 @@ class S390xDecoder(Decoder):
     preserved = range(6, 14)
     sizes = (6, 2, 4)
 
+    def size(self, address: int) -> int:
+        return (2, 4, 4, 6)[self.number(address, 1) >> 6]
+
     def decode(self, address: int) -> Steps:
-        first = self.number(address, 1)
-        size = (2, 4, 4, 6)[first >> 6]
+        first, size = self.number(address, 1), self.size(address)
         # Left-aligned in six bytes, the fields of all formats line up.
         word, following = self.number(address, size) << 8 * (6 - size), address + size
         r1, r2 = word >> 36 & 15, word >> 32 & 15

@@ -119,6 +119,10 @@ class Decoder(ABC):
     def decode(self, address: int) -> Steps:
         """Decode one instruction."""
 
+    def size(self, address: int) -> int:
+        """Return an instruction's length. Not asked on x86."""
+        return 4
+
     def resume(self, address: int) -> Steps:
         """Decode an instruction at which a thread was interrupted, whatever state it was in."""
         return self.decode(address)

@@ -23,6 +23,7 @@ LONGEST_PROBE_LOOP = 32
 """In bytes. -fstack-clash-protection lowers sp in a loop, a page at a time."""
 LONGEST_PLT_HEADER = 32
 LONGEST_INSTRUCTION = 15
+RESYNCHRONIZATION = 24
 MAX_CACHED_INSTRUCTIONS = 50_000
 
 
@@ -62,15 +63,23 @@ class Code:
 
     def run_before(self, address: int) -> Iterator[tuple[int, Step]]:
         """Go back through the instructions before `address`, as far as a branch. This cannot be done on x86."""
-        while True:
-            for size in self.decoder.sizes:
-                steps = self.decoder.decode(address - size)
-                if len(steps) == 1 and steps[0].flow == GO and steps[0].next == address:
-                    break
-            else:
+        while size := self._size_before(address):
+            steps = self.decoder.decode(address - size)
+            if len(steps) != 1 or steps[0].flow != GO or steps[0].next != address:
                 return
             address -= size
             yield address, steps[0]
+
+    def _size_before(self, address: int) -> int | None:
+        size = self.decoder.size
+        fitting = [length for length in self.decoder.sizes if size(address - length) == length]
+        if len(fitting) < 2:
+            return fitting[0] if fitting else None
+        # Reading from further back falls into step with the instructions.
+        at = address - RESYNCHRONIZATION
+        while (following := at + size(at)) < address:
+            at = following
+        return address - at if following == address else None
 
     def run_from(self, address: int) -> Iterator[tuple[int, Step]]:
         """Go on through the instructions from `address`, as far as a branch."""

@@ -27,9 +27,17 @@ class FunctionFrames:
         self.states = {entry: start}
         self.calls: dict[int, tuple[State, int | None]] = {}
         """By return address: the state in which it returns, and the callee."""
-        # A symbol may name a piece of a function (f.cold), which is entered with the frame already built.
-        if not self._read(entry, end) or not all(self._can_call(*call) for call in self.calls.values()):
+        self._is_whole = False
+        """Whether the code shows that it is a function, by returning."""
+        if not self._read(entry, end) or not self._is_function():
             self.states, self.calls = {}, {}
+
+    def _is_function(self) -> bool:
+        """A symbol may name a piece of one (f.cold), which is entered with the frame already built."""
+        calls = self.calls.values()
+        if self._is_whole or any(self._record(state) is not None for state, _ in calls):
+            return True
+        return all(self._is_aligned(state) or self.code.callees.is_plain(callee) for state, callee in calls)
 
     def _read(self, entry: int, end: int) -> bool:
         waiting, queued = [entry], {entry}
@@ -55,18 +63,18 @@ class FunctionFrames:
         return False
 
     def _can_return(self, state: State) -> bool:
-        excess = distance(state.registers[state.sp], self.callers_sp) or 0
+        excess = distance(state.registers[state.sp], self.callers_sp)
+        if excess is None:
+            return True
+        self._is_whole |= excess == 0 and state.registers.get(TARGET) == self.target
         # Some code moves its return address up the stack, to pop its arguments.
         moved = excess > 0 and self.arch.link is None and state.registers.get(TARGET) == self.target
         return excess == 0 or moved
 
-    def _can_call(self, state: State, callee: int | None) -> bool:
-        size = distance(self.callers_sp, state.registers[state.sp]) or 0
+    def _is_aligned(self, state: State) -> bool:
         return (
-            size % self.code.decoder.call_alignment == 0
-            or bool(self._record(state))
-            or self.code.callees.is_plain(callee)
-        )
+            distance(self.callers_sp, state.registers[state.sp]) or 0
+        ) % self.code.decoder.call_alignment == 0
 
     def at_pc(self, pc: int) -> Caller | None:
         state = self.states.get(pc)
