@@ -40,6 +40,8 @@ class Record:
     FEATURE = 80
     COMPRESSED = 81
     COMPRESSED2 = 83
+    LAST_PLAUSIBLE = 0xFFFF
+    """simpleperf numbers its own records from 0x8000."""
 
 
 class Misc:

@@ -67,7 +67,7 @@ def convert(batch: Batch, events: list[Event], addresses: Ints, bounds: Ints) ->
     user = np.clip(room - recorded - 1, 0, user)
     count = recorded + (user > 0) + user
 
-    sizes = np.where(np.isin(records.kind, _NOT_COPIED), 0, records.size)
+    sizes = np.where(np.isin(records.kind, _NOT_COPIED) | records.unreadable, 0, records.size)
     others = np.flatnonzero(sizes)
     sizes[rows] = kept + has_chain * (8 + 8 * count)
     places = row_bounds(sizes)

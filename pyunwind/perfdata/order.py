@@ -68,7 +68,7 @@ def in_time_order(
         due = int(np.searchsorted(held.time[by_time], _FOREVER if all_due else rounds.settled, "right"))
         if window.crowded:
             sizes = np.cumsum(held.size[by_time])
-            due = max(due, int(np.searchsorted(sizes, sizes[-1] // 2)) + 1)
+            due = max(due, int(np.searchsorted(sizes, sizes[-1] // 2)) + 1, len(sizes) // 2)
         for rows in _split(held, by_time[:due]):
             batch = held.take(rows)
             yield batch, held

@@ -16,7 +16,7 @@ REMEMBERED_EXITS = 1024
 
 
 class Process:
-    __slots__ = ("mappings", "shared", "stack_end", "threads")
+    __slots__ = ("mappings", "shared", "stack_end", "threads", "without_leader")
 
     def __init__(self, mappings: Mappings, stack_end: int = 0) -> None:
         self.mappings = mappings
@@ -24,6 +24,7 @@ class Process:
         """Whether a sample refers to `mappings`."""
         self.stack_end = stack_end
         self.threads = 0
+        self.without_leader = False
 
     def map(self, start: int, end: int, mapping: Mapping | None) -> None:
         """Put code, or for None something else, in a range of memory."""
@@ -114,6 +115,8 @@ class Processes:
     def _forget(self, tid: int, thread: Thread) -> None:
         if self._threads.get(tid) is thread:
             del self._threads[tid]
-        thread.process.threads -= 1
-        if not thread.process.threads and self._processes.get(thread.pid) is thread.process:
+        process = thread.process
+        process.threads -= 1
+        process.without_leader |= tid == thread.pid
+        if process.without_leader and not process.threads and self._processes.get(thread.pid) is process:
             del self._processes[thread.pid]

@@ -93,7 +93,7 @@ class PerfData:
             if problems:
                 self._warn(f"{self.name} is {problems[0]}; using the whole samples that could be read")
             elif decoder.damaged:
-                self._warn(f"{self.name} is damaged: {decoder.damaged} of its samples could not be read")
+                self._warn(f"{self.name} is damaged: {decoder.damaged} of its records could not be read")
             if self.lost:
                 advice = "lower perf record's -F, or raise its -m"
                 self._warn(f"{self.name}: {self.lost} samples were lost while recording; {advice}")
@@ -153,8 +153,7 @@ class PerfData:
                 return
         elif not regular:
             file = self._spool(start, file)
-        self._descriptor = os.dup(file.fileno())
-        self._resources.callback(os.close, self._descriptor)
+        self._file = file
         self._map, self._pipe = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), None
         self.size = len(self._map)
         if piped:
@@ -179,7 +178,7 @@ class PerfData:
         if self._map is not None:
             if not (compressed or self._parts):
                 return FileWindow(self._map, header.data_start, header.data_end, header.order)
-            inputs = [read_file(self._descriptor, header.data_start, header.data_end)]
+            inputs = [read_file(self._file, header.data_start, header.data_end)]
             inputs += [read_file(path, 0, size) for path, size in self._parts]
         elif self._pipe:
             inputs, self._pipe = [self._pipe], None

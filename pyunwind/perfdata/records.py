@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 
 _PAYLOAD_SIZES = {Record.AUXTRACE: "u8", Record.TRACING_DATA: "u4"}
 """These records are followed by bytes that their header's size leaves out."""
-_MAX_RECORD_TYPE = 0xFFFF
-"""simpleperf numbers its own records from 0x8000. A larger type is taken for damage."""
 
 
 class Damage(Exception):
@@ -33,8 +31,8 @@ def hop(data: Buffer, at: int, until: int, end: int, order: str, found: list[int
     until = min(until, end - RECORD_HEADER_SIZE + 1)
     while at < until:
         kind, size = unpack(data, at)
-        if not 0 < kind < 64 or size < 8:  # Literals: this line runs for every record.
-            if size < RECORD_HEADER_SIZE or not 0 < kind <= _MAX_RECORD_TYPE:
+        if kind > 63 or size < 8:  # Literals: this line runs for every record.
+            if size < RECORD_HEADER_SIZE:
                 raise Damage("damaged")
             if kind in _PAYLOAD_SIZES and at + 16 <= end:
                 size += struct.unpack_from(order + ("Q" if kind == Record.AUXTRACE else "I"), data, at + 8)[0]
@@ -55,6 +53,13 @@ class Records(NamedTuple):
     """-1 if the record's id belongs to no event."""
     time: Ints
     """What to sort by: 0 for a record that has no time."""
+
+    @property
+    def unreadable(self) -> Flags:
+        """Which have no plausible type, or are compressed although the header says that none is."""
+        compressed = (self.kind == Record.COMPRESSED) | (self.kind == Record.COMPRESSED2)
+        unreadable: Flags = compressed | (self.kind == 0) | (self.kind > Record.LAST_PLAUSIBLE)
+        return unreadable
 
     def take(self, rows: Ints | Flags | slice) -> Records:
         return Records(*(column[rows] for column in self))

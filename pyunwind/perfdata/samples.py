@@ -88,6 +88,7 @@ class SampleDecoder:
 
     def decode(self, records: Records) -> Columns:
         """Return the columns of the samples that are whole; "row" is their place among the records."""
+        self.damaged += int(np.count_nonzero(records.unreadable))
         rows = np.flatnonzero(records.kind == Record.SAMPLE)
         at, size, writer = records.at[rows], records.size[rows], records.event[rows]
         columns = {name: np.full(len(rows), default, np.int64) for name, default in _DEFAULTS.items()}

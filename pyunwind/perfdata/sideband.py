@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pyunwind.binary.mappings import Mapping, Mappings
+from pyunwind.binary.module import Kind, Module, Symbol
 from pyunwind.perfdata.constants import Misc, Read, Record
 from pyunwind.perfdata.header import Header, c_string
 from pyunwind.perfdata.processes import Processes
@@ -16,14 +17,27 @@ from pyunwind.perfdata.processes import Processes
 if TYPE_CHECKING:
     from pyunwind.arrays import Ints
     from pyunwind.binary.finder import FileFinder
-    from pyunwind.binary.module import Module
     from pyunwind.perfdata.layout import Words
     from pyunwind.perfdata.records import Records
 
 _ANONYMOUS = ("//anon", "[heap]", "[stack", "[anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV")
 _KERNEL = "[kernel.kallsyms]"
 _PROT_EXEC = 4
+_UNREGISTER = 1
 _ADDRESS_LIMIT = (1 << 64) - 1
+
+
+class _GeneratedFunction(Module):
+    """A BPF program or a trampoline. Only the recording knows its name."""
+
+    kind = Kind.KERNEL
+
+    def __init__(self, symbol: Symbol) -> None:
+        super().__init__(symbol.name)
+        self._symbol = symbol
+
+    def symbols(self, offsets: Sequence[int]) -> list[Symbol | None]:
+        return [self._symbol] * len(offsets)
 
 
 class Sideband:
@@ -34,19 +48,23 @@ class Sideband:
         self._state = Processes(files)
         self._lost = {Record.LOST: 0, Record.LOST_SAMPLES: 0}
         players: dict[int, tuple[Callable[..., None], str]] = {
-            Record.MMAP: (self._mmap, "4xH2xi4xQQQ"),
-            Record.MMAP2: (self._mmap, "4xH2xi4xQQQ24sI4x"),
-            Record.COMM: (self._comm, "4xH2xii"),
-            Record.FORK: (self._fork, "4xH2xiiii"),
-            Record.EXIT: (self._exit, "16xi"),
-            Record.LOST: (self._count_lost, "IH10xQ"),
-            Record.LOST_SAMPLES: (self._count_lost, "IH2xQ"),
-            Record.BUILD_ID: (self._build_id, ""),
+            Record.MMAP: (Sideband._mmap, "4xH2xi4xQQQ"),
+            Record.MMAP2: (Sideband._mmap, "4xH2xi4xQQQ24sI4x"),
+            Record.COMM: (Sideband._comm, "4xH2xii"),
+            Record.FORK: (Sideband._fork, "4xH2xiiii"),
+            Record.EXIT: (Sideband._exit, "16xi"),
+            Record.LOST: (Sideband._count_lost, "IH10xQ"),
+            Record.LOST_SAMPLES: (Sideband._count_lost, "IH2xQ"),
+            Record.KSYMBOL: (Sideband._kernel_symbol, "8xQI2xH"),
+            Record.BUILD_ID: (Sideband._build_id, ""),
         }
         self._players = {
             kind: (play, struct.Struct(header.order + codes)) for kind, (play, codes) in players.items()
         }
-        """Each is called with the bytes after its fixed fields, then those fields."""
+        """Each is called with the bytes after its fixed fields, then those fields.
+
+        They are not bound: a cycle would keep the file mapped until the next garbage collection.
+        """
 
     @property
     def lost(self) -> int:
@@ -103,7 +121,7 @@ class Sideband:
         for stop, *thread in [*stops, [len(queue)]]:
             for at, size, kind in queue[done:stop]:
                 play, fixed = players[kind]
-                play(data[at + fixed.size : at + size], *fixed.unpack_from(data, at))
+                play(self, data[at + fixed.size : at + size], *fixed.unpack_from(data, at))
             done = stop
             if thread:
                 seen.append(self._state.observe(*thread))
@@ -158,6 +176,13 @@ class Sideband:
         if file and misc & Misc.MMAP_BUILD_ID and file[0]:
             return file[4 : 4 + file[0]].hex()
         return self._header.build_ids.get(path, "")
+
+    def _kernel_symbol(self, name: bytes, start: int, size: int, flags: int) -> None:
+        # A batch has one set of kernel mappings, so code that is unloaded stays until it is replaced.
+        end = min(start + size, _ADDRESS_LIMIT)
+        if start < end and not flags & _UNREGISTER:
+            code = _GeneratedFunction(Symbol(c_string(name), start, end))
+            self._state.kernel.map(start, end, Mapping(start, end, start, code))
 
     def _comm(self, name: bytes, misc: int, pid: int, tid: int) -> None:
         self._state.rename(pid, tid, c_string(name), is_exec=bool(misc & Misc.COMM_EXEC))

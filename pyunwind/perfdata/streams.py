@@ -10,11 +10,13 @@ import struct
 import sys
 from collections import deque
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, BinaryIO
 
-from pyunwind.perfdata.constants import RECORD_HEADER_SIZE, Record
+from pyunwind.perfdata.constants import MAX_RECORD_SIZE, RECORD_HEADER_SIZE, Record
 from pyunwind.perfdata.records import Damage, hop
 
+Writable = mmap.mmap | bytearray
 ReadInto = Callable[[memoryview], int]
 """Fills the buffer unless the input ends, and returns the number of bytes."""
 
@@ -22,6 +24,8 @@ MAX_STREAMED_PAYLOAD = 32 << 20
 """In a stream, a larger piece of hardware trace is passed over."""
 MAX_DECOMPRESSED_BYTES = 1 << 30
 """From one compressed record, which holds at most 64 KiB."""
+_PIECE_BYTES = 1 << 17
+"""Read and decompressed at a time: little enough to stay in the cache."""
 
 
 def read_pipe(file: BinaryIO, first: bytes = b"") -> ReadInto:
@@ -43,12 +47,12 @@ def read_pipe(file: BinaryIO, first: bytes = b"") -> ReadInto:
     return read
 
 
-def read_file(file: int | str, at: int, end: int) -> ReadInto:
+def read_file(file: BinaryIO | str, at: int, end: int) -> ReadInto:
     """Read part of a file, sharing no position. A path is opened for each read: there may be hundreds."""
 
     def read(buffer: memoryview) -> int:
         nonlocal at
-        with open(file, "rb", buffering=0, closefd=isinstance(file, str)) as opened:
+        with open(file, "rb", buffering=0) if isinstance(file, str) else nullcontext(file) as opened:
             count = os.preadv(opened.fileno(), [buffer[: end - at]], at)
         at += count
         return count
@@ -66,7 +70,7 @@ class Stream:
         self.position = 0
         self.finished = False
 
-    def advance(self, window: mmap.mmap, at: int, step: int, found: list[int]) -> int:
+    def advance(self, window: Writable, at: int, step: int, found: list[int]) -> int:
         """Put about `step` bytes of whole records into the window, and return where they end."""
         view = memoryview(window)
         while self._missing > MAX_STREAMED_PAYLOAD:
@@ -80,9 +84,13 @@ class Stream:
         self.finished = not count
         return self._cut(window, at, start + count, found)
 
-    def _cut(self, window: mmap.mmap, at: int, end: int, found: list[int]) -> int:
+    def _room(self, step: int) -> int:
+        """How much of a window `advance` can use."""
+        return len(self._partial) + max(step, min(self._missing, MAX_STREAMED_PAYLOAD))
+
+    def _cut(self, window: Writable, at: int, end: int, found: list[int]) -> int:
         at, size = hop(window, at, end, end, self._order, found)
-        self._partial, self._missing = window[at:end], at + size - end
+        self._partial, self._missing = bytes(window[at:end]), at + size - end
         return at
 
     def _pass_over(self, scratch: memoryview) -> None:
@@ -108,12 +116,12 @@ class CompressedStream(Stream):
         self._zstd = zstd
         self._decompressor = zstd.ZstdDecompressor()
         self._outer = Stream(read, order)
-        self._buffer = mmap.mmap(-1, MAX_STREAMED_PAYLOAD + (1 << 20), mmap.MAP_PRIVATE)
+        self._buffer = bytearray()
         self._queue: deque[tuple[int, int]] = deque()
         self._damage: Damage | None = None
         self._produced = 0
 
-    def advance(self, window: mmap.mmap, at: int, step: int, found: list[int]) -> int:
+    def advance(self, window: Writable, at: int, step: int, found: list[int]) -> int:
         goal = at + step
         while at < goal and not self.finished:
             if self._decompressor.eof:
@@ -132,11 +140,15 @@ class CompressedStream(Stream):
         if self._damage:
             raise self._damage
         starts: list[int] = []
+        self._buffer = bytearray(self._outer._room(_PIECE_BYTES) + RECORD_HEADER_SIZE)
         try:
-            end = self._outer.advance(self._buffer, 0, 1 << 17, starts)
+            end = self._outer.advance(self._buffer, 0, _PIECE_BYTES, starts)
         except Damage as damage:
             self._damage = damage
-            end = starts[-1] + self._field("H", starts[-1] + 6) if starts else 0
+            if starts:
+                end = starts[-1] + self._field("H", starts[-1] + 6)
+            else:  # Even half a compressed record can hold whole samples.
+                starts, end = [0], len(self._outer._partial)
         self._queue.extend(zip(starts, [*starts[1:], end], strict=False))
         self.position, self.finished = self._outer.position, self._outer.finished
         if self.finished and self._partial:
@@ -145,7 +157,7 @@ class CompressedStream(Stream):
     def _field(self, code: str, at: int) -> int:
         return int(struct.unpack_from(self._order + code, self._buffer, at)[0])
 
-    def _unwrap(self, start: int, end: int, window: mmap.mmap, at: int, found: list[int]) -> int:
+    def _unwrap(self, start: int, end: int, window: Writable, at: int, found: list[int]) -> int:
         kind, body = self._field("I", start), start + RECORD_HEADER_SIZE
         if kind == Record.COMPRESSED2:  # Its data is padded, so it starts with the true size.
             body, end = body + 8, min(end, body + 8 + self._field("Q", body))
@@ -155,14 +167,16 @@ class CompressedStream(Stream):
         self._produced = 0
         return self._inflate(self._buffer[body:end], window, at, found)
 
-    def _inflate(self, compressed: bytes, window: mmap.mmap, at: int, found: list[int]) -> int:
+    def _inflate(self, compressed: bytes | bytearray, window: Writable, at: int, found: list[int]) -> int:
         try:
-            plain = self._decompressor.decompress(compressed, 1 << 17)
+            plain = self._decompressor.decompress(compressed, _PIECE_BYTES)
         except self._zstd.ZstdError as error:
             raise Damage("damaged inside its compressed data") from error
         self._produced += len(plain)
-        if self._produced > MAX_DECOMPRESSED_BYTES or self._missing > 1 << 20:
+        if self._produced > MAX_DECOMPRESSED_BYTES:
             raise Damage(f"damaged: a record decompresses to more than {MAX_DECOMPRESSED_BYTES >> 20} MiB")
+        if self._missing > MAX_RECORD_SIZE:  # perf compresses no record that has a payload.
+            raise Damage("damaged inside its compressed data")
         start = at + len(self._partial)
         window[at:start] = self._partial
         window[start : start + len(plain)] = plain

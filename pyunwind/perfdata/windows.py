@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 STEP_BYTES = 1 << 20
 WINDOW_BYTES = 192 << 20
 """A stream's records wait here for their turn; past three quarters of it, the older half goes ahead."""
+WINDOW_RECORDS = 1 << 20
+"""Likewise past this many."""
 
 
 class Window(Protocol):
@@ -74,7 +76,7 @@ class StreamWindow:
         self._streams = dict.fromkeys(streams, 0)
         """With the time that each has reached."""
         self._step = max(STEP_BYTES // len(streams), STEP_BYTES // 16)
-        self._used = 0
+        self._used = self._count = 0
         self.position = 0
         self.finished = self.crowded = False
 
@@ -89,7 +91,8 @@ class StreamWindow:
             last = self._index.describe(self._words, found[known:][-1:])
             self._used = int((last.at + last.size).max(initial=start))
         self.position += stream.position - position
-        self.crowded = self._used > WINDOW_BYTES * 3 // 4
+        self._count += len(found) - known
+        self.crowded = self._used > WINDOW_BYTES * 3 // 4 or self._count > WINDOW_RECORDS
         if stream.finished:
             del self._streams[stream]
             self.finished = not self._streams
@@ -108,5 +111,5 @@ class StreamWindow:
         edges = [*bounds[firsts].tolist(), int(bounds[-1])]
         for start, end, distance in zip(edges, edges[1:], shift[firsts].tolist(), strict=False):
             self.data.move(start, start + distance, end - start)
-        self._used, self.crowded = edges[-1], False
+        self._used, self._count, self.crowded = edges[-1], len(shift), False
         return records._replace(at=bounds[:-1])
