@@ -18,6 +18,7 @@ from pyunwind.backends.native import LAST_PC, NativeBackend, Staged
 from pyunwind.backends.staging import Cie, leb128
 from pyunwind.binary import libdw
 from pyunwind.rule import CFA, Place, Value
+from pyunwind.tables.cfi import CfiEntry
 from pyunwind.tables.cfi_program import SAME_VALUE, VAL_OFFSET_SF
 from pyunwind.tables.expression import BREGX, PLUS_UCONST, REGX
 
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 ARENA_SIZE = 1 << 24
 """Room for some 100,000 distinct rows; any more are left to Python. Untouched pages cost nothing."""
 STACK_VALUE = 0x9F
+LINK_ALIAS = 108
+"""A vector register of PowerPC. libdw takes it for the link register whenever that one is unknown."""
 THREAD_ID = 1
 CONTINUE, ABORT = 0, 1
 
@@ -72,6 +75,11 @@ class LibdwBackend(NativeBackend):
 
     def _load_table(self, data: bytes, fde_at: int) -> int | None:
         return self._arena.write(data) if self._arena.tell() + len(data) < ARENA_SIZE else None
+
+    def _stage_for_step(self, entry: Entry, address: int, pc_bits: int = 0) -> Staged | None:
+        if type(entry) is CfiEntry and LINK_ALIAS in dict(entry.row(address).saved):
+            return None
+        return super()._stage_for_step(entry, address, pc_bits)
 
     def _read_rule(self, entry: Entry, address: int) -> tuple[Place, Mapping[int, Value | None], int] | None:
         lib, answer = self._lib, self._answer

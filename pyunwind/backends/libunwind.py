@@ -17,10 +17,11 @@ from pyunwind.arrays import STRUCT_ORDER
 from pyunwind.backends.native import FIRST_PC, NativeBackend, Staged
 from pyunwind.backends.tagged import TaggedFrame
 from pyunwind.errors import BackendError
-from pyunwind.rule import CFA, Method, Place, Value
+from pyunwind.rule import CFA, Method, Place, Rule, Value
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
+    from pyunwind.backends.base import Caller, FrameState
     from pyunwind.tables.entry import Entry
 
 BUNDLED = os.path.join(os.path.dirname(__file__), "lib")
@@ -139,8 +140,16 @@ class LibunwindBackend(NativeBackend):
         # The cache keeps its default size: a larger one is not freed with its address space.
         lib.set_caching_policy(self._space, CACHE_GLOBAL)
 
+    def step(self, entry: Entry, address: int, frame: FrameState) -> Caller | None:
+        if entry.method is Method.EXIDX and _has_slot_at_zero(entry.rule(address), frame):
+            return None
+        return super().step(entry, address, frame)
+
     def _accepts(self, entry: Entry) -> bool:
-        return self._lib.has_exidx if entry.method is Method.EXIDX else super()._accepts(entry)
+        if entry.method is not Method.EXIDX:
+            return super()._accepts(entry)
+        saved = entry.rule(entry.start).saved
+        return self._lib.has_exidx and all(type(value) is Place and value.base == CFA for _, value in saved)
 
     def _load_table(self, data: bytes, fde_at: int) -> Table:
         index = struct.pack(STRUCT_ORDER[self.arch.byte_order] + "ii", 0, INDEX_SIZE + fde_at)
@@ -252,3 +261,10 @@ class LibunwindBackend(NativeBackend):
             return STOP_UNWIND
         result[0] = word
         return 0
+
+
+def _has_slot_at_zero(rule: Rule, frame: FrameState) -> bool:
+    """libunwind takes such a slot for no slot, and its EXIDX step then goes on without an error."""
+    assert isinstance(rule.cfa, Place)
+    cfa, mask = frame.registers.get(rule.cfa.base, 0) + rule.cfa.offset, frame.arch.word_mask
+    return any(type(value) is Place and cfa + value.offset & mask == 0 for _, value in rule.saved)
