@@ -48,6 +48,8 @@ def decompress(codec: Codec, data: memoryview, size: int | None = None) -> bytes
         raise FormatError(f"cannot decompress a section: {error!r}") from None
     except damage as error:
         raise FormatError(f"a compressed section is damaged: {error}") from None
-    if len(result) == wanted or size not in (None, len(result)):
+    if size is None and len(result) > limit:
+        raise FormatError(f"a section decompresses past the limit of {limit} bytes")
+    if size not in (None, len(result)):
         raise FormatError("a compressed section does not have its stated size")
     return result

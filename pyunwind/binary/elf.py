@@ -31,6 +31,7 @@ CODECS: dict[int, Codec] = {1: "zlib", 2: "zstd"}
 SECTION_HEADER = "IIWWWWIIWW"
 MAX_SECTIONS = 1 << 18
 MAX_SEGMENTS = 1 << 16
+MAX_LOADS = 256
 MAX_SECTION_NAME = 256
 MAX_NOTES_BYTES = 1 << 16
 
@@ -104,6 +105,8 @@ class Elf:
             rows = self._table("8I", segments_at, segment_count)
             self.segments = [Segment(row[0], row[6], row[1], row[2], row[4], row[5]) for row in rows]
         self.loads = [segment for segment in self.segments if segment.type == PT_LOAD]
+        if len(self.loads) > MAX_LOADS:
+            raise FormatError(f"more than {MAX_LOADS} loadable segments")
         self.code_segments = [segment for segment in self.loads if segment.flags & PF_X]
 
     def layout(self, fields: str) -> struct.Struct:
@@ -145,6 +148,12 @@ class Elf:
     def _noted_id(self, parts: Sequence[Section | Segment]) -> str:
         notes = (self.data[part.offset : part.offset + part.size] for part in parts[:16])
         return next(filter(None, (noted_build_id(data, self.byte_order) for data in notes)), "")
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether the section headers, which come last, lie past the end."""
+        end: int = self._sections_at + self._section_count * self.layout(SECTION_HEADER).size
+        return end > len(self.data)
 
     @property
     def interpreter(self) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +13,13 @@ from pyunwind.arrays import STRUCT_ORDER, word_view
 from pyunwind.binary.demangle import demangle
 from pyunwind.binary.elf import SHF_EXECINSTR, Elf, Section
 from pyunwind.binary.module import Function
-from pyunwind.binary.symbols import SymbolTable
+from pyunwind.binary.symbols import ADDRESS_MASK, SymbolTable, unsigned
+from pyunwind.errors import FormatError
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Ints
 
+ET_REL = 1
 STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC = 0, 2, 10
 STV_INTERNAL, STV_HIDDEN = 1, 2
 PT_GNU_EH_FRAME = 0x6474E550
@@ -58,9 +61,15 @@ class SymbolSection:
     def names(self, rows: Ints) -> list[str]:
         return self.strings.at(self.entries["name"][rows].tolist())
 
+    def first_named(self, name: str, rows: Ints | slice = slice(None)) -> int | None:
+        """Return the index into `rows` of a symbol of that name."""
+        names = self.entries["name"][rows]
+        found = (np.flatnonzero(names == position) for position in self.strings.positions(name))
+        return next((int(indices[0]) for indices in found if len(indices)), None)
+
     def functions(self, program: Elf) -> tuple[Ints, Ints, Ints, Ints]:
         """Return the row, value and size of each function, and where its section ends."""
-        sections, arch = self.elf.sections, program.arch
+        sections, arch, names = self.elf.sections, program.arch, self.entries["name"]
         kind = self.entries["info"] & 15
         homes = np.minimum(self.entries["section"].astype(np.intp), len(sections))
         is_code = np.array([bool(s.flags & SHF_EXECINSTR) for s in sections] + [False])
@@ -70,19 +79,30 @@ class SymbolSection:
         is_function = ((kind == STT_FUNC) | (kind == STT_GNU_IFUNC)) & (homes != 0)
         if arch and arch.marker_symbols:
             labels = np.flatnonzero(is_label)
-            is_label[labels] = ~self.strings.start_with(self.entries["name"][labels], arch.marker_symbols)
-        rows = np.flatnonzero((is_function | is_label & is_code[homes]) & (self.entries["name"] != 0))
+            is_label[labels] = ~self.strings.start_with(names[labels], arch.marker_symbols)
+        chosen = (is_function | is_label & is_code[homes]) & (names != 0) & (names < len(self.strings))
+        if program.type == ET_REL:
+            # Each section of a kernel module counts from 0, and only .text lies at a known place.
+            chosen &= np.array([s.name == ".text" for s in sections] + [False])[homes]
+        rows = np.flatnonzero(chosen)
         values, sizes = (self.entries[field][rows].astype(np.uint64) for field in ("value", "size"))
-        limits = np.array([min(s.address + s.size, 2**64 - 1) for s in sections] + [0], np.uint64)[
-            homes[rows]
-        ]
+        section_ends = unsigned([s.address + s.size for s in sections] + [0])
+        limits = section_ends[homes[rows]]
         if arch and arch.descriptor_section and (descriptors := program.section(arch.descriptor_section)):
             # The symbol names a descriptor, whose first word is the code's address.
-            words = word_view(program.contents(descriptors), "u8", program.byte_order)
+            words = word_view(program.read(descriptors.address, descriptors.size), "u8", program.byte_order)
             into = values - np.uint64(descriptors.address)
             described = into < len(words)
-            values[described], limits[described] = words[into[described]], 2**64 - 1
+            values[described], limits[described] = words[into[described]], ADDRESS_MASK
         return rows, values, sizes, limits
+
+
+def symbol_section(elf: Elf | None, name: str) -> list[SymbolSection]:
+    """Return the file's table of that name, or nothing if it has none that can be read."""
+    with suppress(FormatError):
+        if elf and (section := elf.section(name)):
+            return [SymbolSection(elf, section)]
+    return []
 
 
 class Strings:
@@ -94,15 +114,15 @@ class Strings:
         self._start = min(section.offset, len(elf.data))
         self._end = min(section.offset + section.size, len(elf.data))
 
+    def __len__(self) -> int:
+        return self._end - self._start
+
     def at(self, positions: Sequence[int]) -> list[str]:
-        data, base, find = self._data, self._start, self._data.find
-        starts = [position + base for position in positions]
-        return [
-            data[start : end if (end := find(b"\0", start, start + MAX_NAME_BYTES)) >= 0 else start].decode(
-                errors="backslashreplace"
-            )
-            for start in starts
-        ]
+        """Decode the strings that start at `positions`. One that does not end in time is empty."""
+        data, find = self._data, self._data.find
+        starts = [position + self._start for position in positions]
+        texts = (data[start : max(find(b"\0", start, start + MAX_NAME_BYTES), start)] for start in starts)
+        return [text.decode(errors="backslashreplace") for text in texts]
 
     def positions(self, text: str) -> Iterator[int]:
         position = self._start - 1
@@ -128,7 +148,7 @@ def _unwind_entry_starts(elf: Elf) -> Ints:
 
 
 def _next_above(ordered: Ints, values: Ints) -> Ints:
-    following: Ints = np.append(ordered, np.uint64(2**64 - 1))[ordered.searchsorted(values, "right")]
+    following: Ints = np.append(ordered, np.uint64(ADDRESS_MASK))[ordered.searchsorted(values, "right")]
     return following
 
 
@@ -145,16 +165,23 @@ def _names(tables: Sequence[tuple[SymbolSection, Ints]], rows: Ints) -> tuple[li
 
 
 class ElfSymbols:
-    """The functions of `program`, from its own tables or its debug files'."""
+    """The functions of `program`, from its own tables or its debug files'.
 
-    def __init__(self, program: Elf, sources: Sequence[SymbolSection]) -> None:
+    Offsets are those in the file, or if a `bias` is given, its addresses plus that.
+    """
+
+    def __init__(self, program: Elf, sources: Sequence[SymbolSection], bias: int | None = None) -> None:
         parts = [source.functions(program) for source in sources]
         self._tables = [(source, part[0]) for source, part in zip(sources, parts, strict=True)]
         columns = zip(np.zeros((3, 0), np.uint64), *(part[1:] for part in parts), strict=True)
         self._values, sizes, limits = map(np.concatenate, columns)
         self._mode_bits = program.arch.mode_bits if program.arch else 0
         addresses = self._values & ~np.uint64(self._mode_bits)
-        self._starts, room = code_offsets(program, addresses)
+        if bias is None:
+            self._starts, room = code_offsets(program, addresses)
+        else:
+            self._starts = addresses + np.uint64(bias & ADDRESS_MASK)
+            room = ~self._starts
         self._infer_sizes(program, addresses, sizes, limits)
         self.table = SymbolTable(
             self._starts, self._starts + np.minimum(sizes, room), partial(_names, self._tables)
@@ -182,8 +209,7 @@ class ElfSymbols:
     def offset_of(self, name: str) -> int | None:
         first = 0
         for table, chosen in self._tables:
-            for position in table.strings.positions(name):
-                for row in np.flatnonzero(table.entries["name"][chosen] == position):
-                    return int(self._starts[first + row])
+            if (index := table.first_named(name, chosen)) is not None:
+                return int(self._starts[first + index])
             first += len(chosen)
         return None

@@ -5,20 +5,24 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from pyunwind.binary.compression import decompress
 from pyunwind.binary.elf import Elf
-from pyunwind.binary.elf_symbols import ElfSymbols, SymbolSection
+from pyunwind.binary.elf_symbols import ElfSymbols, code_offsets, symbol_section
+from pyunwind.binary.gopclntab import GoFunctions
 from pyunwind.binary.module import Function, Line, Module, Symbol
 from pyunwind.binary.plt import plt_table
 from pyunwind.binary.search import Search, Wanted
-from pyunwind.binary.symbols import SymbolTable
+from pyunwind.binary.symbols import GLOBAL, SymbolTable, name_the_rest
 from pyunwind.errors import FormatError, RecordingWarning
 from pyunwind.rule import Stop
 
 if TYPE_CHECKING:
+    from pyunwind.arrays import Ints
     from pyunwind.binary.dwarf.scopes import DebugInfo
 
 
@@ -54,10 +58,9 @@ class FileModule(Module):
         elf = self.elf
         if not elf:
             return None
-        full = (
-            _table(elf, ".symtab") or _table(self.debug_elf, ".symtab") or _table(_mini_debug(elf), ".symtab")
-        )
-        return ElfSymbols(elf, full + _table(elf, ".dynsym"))
+        full = symbol_section(elf, ".symtab") or symbol_section(self.debug_elf, ".symtab")
+        full = full or symbol_section(_mini_debug(elf), ".symtab")
+        return ElfSymbols(elf, full + symbol_section(elf, ".dynsym"))
 
     @cached_property
     def _stubs(self) -> SymbolTable | None:
@@ -66,16 +69,32 @@ class FileModule(Module):
         except FormatError:
             return None
 
+    @cached_property
+    def _go_table(self) -> SymbolTable | None:
+        """A stripped Go program still has the names that its runtime prints in tracebacks."""
+        if not self.elf or self.elf.section(".symtab"):
+            return None
+        try:
+            functions = GoFunctions.of(self.elf)
+        except FormatError:
+            return None
+        if not functions:
+            return None
+        starts, room = code_offsets(self.elf, functions.starts.astype(np.uint64))
+        sizes = np.minimum((functions.ends - functions.starts).astype(np.uint64), room)
+        return SymbolTable(starts, starts + sizes, partial(_go_names, functions))
+
+    def _go_symbols(self, offsets: Sequence[int]) -> list[Symbol | None]:
+        return self._go_table.symbols(offsets) if self._go_table else super().symbols(offsets)
+
+    def _stub_symbols(self, offsets: Sequence[int]) -> list[Symbol | None]:
+        return self._stubs.symbols(offsets) if self._stubs else super().symbols(offsets)
+
     def symbols(self, offsets: Sequence[int]) -> list[Symbol | None]:
         if not self._symbols:
             return super().symbols(offsets)
-        found = self._symbols.table.symbols(offsets)
-        for fallback in ("_stubs",):
-            missed = [index for index, symbol in enumerate(found) if not symbol]
-            if missed and (table := getattr(self, fallback)):
-                for index, symbol in zip(missed, table.symbols([offsets[i] for i in missed]), strict=True):
-                    found[index] = symbol
-        return found
+        found = name_the_rest(self._symbols.table.symbols(offsets), offsets, self._go_symbols)
+        return name_the_rest(found, offsets, self._stub_symbols)
 
     def function(self, offset: int) -> Function | None:
         return self._symbols.function(offset) if self._symbols else None
@@ -93,7 +112,7 @@ class FileModule(Module):
         try:
             return DebugInfo(elf, self._search.supplement(elf, self.attempts))
         except FormatError as error:
-            message = f"{self.path} has no inlined frames or lines: {elf.path}: {error}"
+            message = f"{self.path} has no inlined frames or lines: {error}"
             warnings.warn(message, RecordingWarning, stacklevel=2)
             return None
 
@@ -111,11 +130,8 @@ class FileModule(Module):
         return [() if address is None else info.lines(address) for address in self._addresses(offsets)]
 
 
-def _table(elf: Elf | None, name: str) -> list[SymbolSection]:
-    with suppress(FormatError):
-        if elf and (section := elf.section(name)):
-            return [SymbolSection(elf, section)]
-    return []
+def _go_names(functions: GoFunctions, rows: Ints) -> tuple[list[str], list[int]]:
+    return [functions.name(row) for row in rows.tolist()], [GLOBAL] * len(rows)
 
 
 def _mini_debug(elf: Elf) -> Elf | None:

@@ -56,7 +56,7 @@ class FileFinder:
         if module is None:
             module = self._files[key] = FileModule(Wanted(path, build_id, inode, set(), is_low), self._search)
             if inode:
-                self._search.evidence.inodes[path] = inode
+                self._search.evidence.unchecked_inodes[path] = inode
         module.wanted.spans.add((offset, offset + end - start))
         return module
 

@@ -35,7 +35,8 @@ class Evidence:
         self.kernel_build_id = ""
         self.kernel_anchor: tuple[str, int] | None = None
         """A kernel symbol and its address at the time."""
-        self.inodes: dict[str, Inode] = {}
+        self.unchecked_inodes: dict[str, Inode] = {}
+        self._shares_a_file = False
 
     def is_elsewhere(self) -> bool:
         """Tell whether it is known to be another machine."""
@@ -45,12 +46,14 @@ class Evidence:
         """Tell whether it is known to be this machine: by its name, or without one, by its files."""
         if self.origin.hostname:
             return not self.is_elsewhere()
-        return any(has_inode(path, inode) for path, inode in self.inodes.items())
+        while self.unchecked_inodes and not self._shares_a_file:
+            self._shares_a_file = has_inode(*self.unchecked_inodes.popitem())
+        return self._shares_a_file
 
     def is_running_kernel(self) -> bool:
         """Tell whether the recorded kernel is known to be the build that runs here."""
         if self.kernel_build_id and (running := running_kernel_build_id()):
-            return same_build(self.kernel_build_id, running)
+            return recorded_form(self.kernel_build_id) == recorded_form(running)
         if not all(theirs in ("", ours) for theirs, ours in zip(self.origin, Origin.here(), strict=True)):
             return False
         if not self.origin.os_release and self.kernel_anchor and not _kernel_lies_at(*self.kernel_anchor):
@@ -58,9 +61,9 @@ class Evidence:
         return self.is_here()
 
 
-def same_build(recorded: str, actual: str) -> bool:
-    """Compare build ids. perf keeps 20 bytes of a longer one, and before 5.10 padded a shorter one."""
-    return recorded[:40].ljust(40, "0") == actual[:40].ljust(40, "0")
+def recorded_form(build_id: str) -> str:
+    """For comparing: perf keeps 20 bytes of a longer build id, and before 5.10 padded a shorter one."""
+    return build_id[:40].lower().ljust(40, "0")
 
 
 def running_kernel_build_id() -> str:

@@ -14,7 +14,7 @@ from pyunwind.binary.module import Attempt, Function, Kind, Module, Symbol
 from pyunwind.binary.places import Place, explain
 from pyunwind.binary.search import USED, Search
 from pyunwind.binary.spans import flatten
-from pyunwind.binary.symbols import ADDRESS_MASK, GLOBAL, unsigned
+from pyunwind.binary.symbols import ADDRESS_MASK, GLOBAL, name_the_rest, unsigned
 from pyunwind.errors import RecordingWarning
 
 MAX_MAP_BYTES = 1 << 30
@@ -97,7 +97,7 @@ class JitModule(Module):
     def symbols(self, offsets: Sequence[int]) -> list[Symbol | None]:
         found = super().symbols(offsets)
         for names in self._maps:
-            found = [old or new for old, new in zip(found, names.symbols(offsets), strict=True)]
+            found = name_the_rest(found, offsets, names.symbols)
         return found
 
     def function(self, offset: int) -> Function | None:

@@ -15,7 +15,7 @@ import numpy as np
 from pyunwind.arrays import word_view
 from pyunwind.binary.demangle import demangle
 from pyunwind.binary.module import Symbol
-from pyunwind.binary.symbols import ADDRESS_MASK, GLOBAL, LOCAL, WEAK, unsigned
+from pyunwind.binary.symbols import ADDRESS_MASK, GLOBAL, LOCAL, MAX_ALIASES, WEAK, unsigned
 
 if TYPE_CHECKING:
     from mmap import mmap
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 PAGE = 4096
 MAX_LINE_BYTES = 1024
-MAX_ALIASES = 64
 NEWLINE, SPACE = b"\n "
 BINDINGS = {b"t": LOCAL, b"T": GLOBAL, b"w": LOCAL, b"W": WEAK}
 """By the types that code has."""
@@ -103,7 +102,7 @@ class Kallsyms:
     def symbols(self, addresses: Sequence[int], shift: int, owner: str | None) -> list[Symbol | None]:
         """Name addresses that were `shift` higher when recorded than they are in the text.
 
-        With an `owner`, only that module's symbols count.
+        With an `owner`, only that module's symbols count; "" is the kernel itself.
         """
         wanted = unsigned(addresses) - np.uint64(shift & ADDRESS_MASK)
         # Of several names for one address perf prints the last.
@@ -128,7 +127,7 @@ class Kallsyms:
             if self._addresses.item(row) != start and not b"".join(fields[1:]).startswith(b"$"):
                 return None
             start, fields = self._addresses.item(row), self._fields(self._lines.item(row))
-        if owner is not None and fields[2:] != [f"[{owner}]".encode()]:
+        if owner is not None and b"".join(fields[2:]).strip(b"[]") != owner.encode():
             return None
         # The last function of the kernel or of a module has no successor to end it.
         end = (start + 2 * PAGE - 1) & -PAGE

@@ -6,13 +6,17 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 
 from pyunwind.binary import host
+from pyunwind.binary.elf import Elf
+from pyunwind.binary.elf_symbols import ET_REL, ElfSymbols, symbol_section
 from pyunwind.binary.files import map_file, read_file
 from pyunwind.binary.kallsyms import PAGE, Kallsyms
 from pyunwind.binary.module import Attempt, Kind, Module, Symbol
 from pyunwind.binary.places import Place, explain
-from pyunwind.binary.search import USED, Search
+from pyunwind.binary.search import USED, Search, first_right, other_build
+from pyunwind.binary.symbols import SymbolTable, name_the_rest
 from pyunwind.errors import RecordingWarning
 
 KERNEL = "[kernel.kallsyms]"
@@ -22,21 +26,19 @@ class KernelSymbols:
     """The one kallsyms text that names the recorded kernel and all its modules."""
 
     def __init__(self, search: Search, named: str | None) -> None:
-        self._search = search
-        self._named = named
+        self.search = search
+        self.named = named
         self.attempts: list[Attempt] = []
 
     def _places(self) -> Iterator[Place]:
-        if self._named:
-            yield Place(self._named)
+        if self.named:
+            yield Place(self.named)
             return
-        evidence, places = self._search.evidence, self._search.places
+        evidence, places = self.search.evidence, self.search.places
         is_running = evidence.is_running_kernel()
         # A copy is much quicker to read than /proc/kallsyms, which the kernel formats line by line.
         build_id = evidence.kernel_build_id or (host.running_kernel_build_id() if is_running else "")
         yield from places.cached(build_id, "kallsyms")
-        if places.symfs:
-            yield places.recorded(host.KALLSYMS)
         if is_running:
             yield Place(host.KALLSYMS)
         else:
@@ -51,7 +53,7 @@ class KernelSymbols:
         except OSError as error:
             fault = explain(error)
         self.attempts.append(Attempt(str(place), fault or USED))
-        if fault and self._named:
+        if fault and self.named:
             warnings.warn(f"kernel frames have no names: {place} {fault}", RecordingWarning, stacklevel=2)
         return None if fault else kallsyms
 
@@ -63,7 +65,7 @@ class KernelSymbols:
     @cached_property
     def shift(self) -> int:
         """How far KASLR had moved the recorded kernel from where the text has it."""
-        anchor = self._search.evidence.kernel_anchor
+        anchor = self.search.evidence.kernel_anchor
         listed = self.kallsyms.address_of(anchor[0]) if self.kallsyms and anchor else None
         return anchor[1] - listed if anchor and listed else 0
 
@@ -78,17 +80,48 @@ class KernelModule(Module):
 
     def __init__(self, path: str, build_id: str, start: int, source: KernelSymbols) -> None:
         super().__init__(path, build_id)
-        self.attempts = source.attempts
         self._start = start
         self._source = source
 
     def symbols(self, offsets: Sequence[int]) -> list[Symbol | None]:
-        kallsyms = self._source.kallsyms if len(offsets) else None
+        found = name_the_rest(super().symbols(offsets), offsets, self._listed)
+        if self._source.named or (self.path == KERNEL and self._source.kallsyms):
+            return found
+        return name_the_rest(found, offsets, self._from_file)
+
+    def _listed(self, offsets: Sequence[int]) -> list[Symbol | None]:
+        kallsyms, shift = self._source.kallsyms, self._source.shift
+        self.attempts = self.attempts or self._source.attempts.copy()
         if not kallsyms:
             return super().symbols(offsets)
         if self.path == KERNEL:
-            return kallsyms.symbols(offsets, self._source.shift, None)
+            # The kernel's mapping can span modules too, which a text from another boot has elsewhere.
+            return kallsyms.symbols(offsets, shift, "" if shift else None)
         return kallsyms.symbols(offsets, self._shift, self._name)
+
+    def _from_file(self, offsets: Sequence[int]) -> list[Symbol | None]:
+        return self._file_symbols.symbols(offsets) if self._file_symbols else super().symbols(offsets)
+
+    @cached_property
+    def _file_symbols(self) -> SymbolTable | None:
+        """The symbols of vmlinux or of a .ko file, which perf caches in place of kallsyms if it can."""
+        search = self._source.search
+        places = search.places.debug_files(self.build_id)
+        if self.build_id and self.path.startswith("/"):
+            places = chain(places, [search.places.recorded(self.path)])
+
+        def check(elf: Elf) -> str | None:
+            return other_build(self.build_id, elf) or (None if elf.section(".symtab") else "has no symbols")
+
+        elf = first_right(places, check, self.attempts)
+        tables = symbol_section(elf, ".symtab")
+        if not elf or not tables:
+            return None
+        bias = self._start if elf.type == ET_REL else 0
+        anchor = search.evidence.kernel_anchor
+        if self.path == KERNEL and anchor and (row := tables[0].first_named(anchor[0])) is not None:
+            bias = anchor[1] - int(tables[0].entries["value"][row])
+        return ElfSymbols(elf, tables, bias).table
 
     @property
     def _name(self) -> str:

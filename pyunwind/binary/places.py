@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 from pyunwind.binary.elf import Elf
 from pyunwind.binary.files import inside, map_file
+from pyunwind.binary.host import recorded_form
 from pyunwind.errors import Error, FormatError
 
 PathName = str | os.PathLike[str]
@@ -22,10 +24,15 @@ class Place(NamedTuple):
     root: str = ""
 
     def __str__(self) -> str:
-        return os.path.join(self.root, self.path.lstrip("/")) if self.root else self.path
+        path = os.path.join(self.root, self.path.lstrip("/")) if self.root else self.path
+        return os.fsencode(path).decode(errors="backslashreplace")
 
     def resolve(self) -> str:
-        return inside(self.root, self.path) if self.root else self.path
+        path = self.path
+        if "\\x" in path:
+            # Bytes that are not UTF-8 were escaped when the name became text.
+            path = re.sub(r"\\x([89a-f][0-9a-f])", lambda escape: chr(0xDC00 + int(escape[1], 16)), path)
+        return inside(self.root, path) if self.root else path
 
     def open(self) -> Elf:
         """Raises OSError or FormatError."""
@@ -67,7 +74,11 @@ class Places:
     def _caches(self) -> list[Place]:
         own = os.environ.get("PERF_BUILDID_DIR") or os.path.expanduser("~/.debug")
         caches = [*self._named_caches, Place("", own)]
-        return [c for c in caches if c.root != self.symfs or os.path.isdir(os.path.join(str(c), ".build-id"))]
+        return [
+            c
+            for c in caches
+            if c.root != self.symfs or os.path.isdir(os.path.join(c.root, c.path, ".build-id"))
+        ]
 
     def recorded(self, path: str) -> Place:
         """Return where a path of the recording machine is."""
@@ -78,7 +89,7 @@ class Places:
         for cache in self._caches if build_id else ():
             entry = Place(f"{cache.path}/{_id_path(build_id)}", cache.root)
             # Before perf 4.8, an entry was the file itself.
-            is_file = name != "debug" and os.path.isfile(str(entry))
+            is_file = name != "debug" and os.path.isfile(f"{entry.root}/{entry.path}")
             yield entry if is_file else entry._replace(path=f"{entry.path}/{name}")
 
     def cached_vdsos(self) -> Iterator[Place]:
@@ -94,7 +105,7 @@ class Places:
 
     def by_build_id(self, build_id: str) -> Iterator[Place]:
         """List the files under the `binaries` folders that have a build id."""
-        return iter(self._index.get(build_id[:40].ljust(40, "0"), ()))
+        return iter(self._index.get(recorded_form(build_id), ()))
 
     def by_name(self, path: str) -> Iterator[Place]:
         """List the files under the `binaries` folders that have the same last name as `path`."""
@@ -105,6 +116,8 @@ class Places:
         if build_id:
             yield self.recorded(f"{DEBUG_ROOT}/{_id_path(build_id)}.debug")
             yield from self.cached(build_id, "debug")
+            # An unstripped copy is as good as a debug file.
+            yield from self.cached(build_id, "elf")
             yield from self.by_build_id(build_id)
 
     def linked(self, name: str, recorded_path: str, found_path: str) -> Iterator[Place]:
@@ -112,7 +125,8 @@ class Places:
         folder = os.path.dirname(recorded_path)
         for prefix in (folder, f"{folder}/.debug", DEBUG_ROOT + folder):
             yield self.recorded(f"{prefix}/{name}")
-        yield Place(name, os.path.dirname(found_path))
+        if found_path:
+            yield Place(name, os.path.dirname(found_path) or ".")
         yield from self.by_name(name)
 
     @cached_property
@@ -126,7 +140,7 @@ class Places:
         for place in map(Place, self._files):
             try:
                 if build_id := place.open().build_id:
-                    index.setdefault(build_id[:40].ljust(40, "0"), []).append(place)
+                    index.setdefault(recorded_form(build_id), []).append(place)
             except (OSError, FormatError):
                 continue
         return index

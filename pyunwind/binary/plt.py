@@ -9,7 +9,7 @@ import numpy as np
 
 from pyunwind.binary.demangle import demangle
 from pyunwind.binary.elf import Elf
-from pyunwind.binary.elf_symbols import SymbolSection, code_offsets, records
+from pyunwind.binary.elf_symbols import code_offsets, records, symbol_section
 from pyunwind.binary.symbols import GLOBAL, SymbolTable, unsigned
 
 if TYPE_CHECKING:
@@ -56,8 +56,7 @@ def plt_table(elf: Elf, functions: SymbolTable) -> SymbolTable:
     shared = elf.section(".plt")
     if shared and all(address != shared.address for address, _, _ in stubs):
         stubs.append((shared.address, shared.size, -1))
-    section = elf.section(".dynsym")
-    dynamic = SymbolSection(elf, section) if section else None
+    dynamic = next(iter(symbol_section(elf, ".dynsym")), None)
 
     def name(slot: int) -> str:
         if slot not in targets:

@@ -12,14 +12,14 @@ from pyunwind.arch import for_machine
 from pyunwind.binary.debuginfod import Debuginfod
 from pyunwind.binary.elf import Elf, text_at
 from pyunwind.binary.files import Inode, has_inode
-from pyunwind.binary.host import Evidence, own_vdso, same_build
+from pyunwind.binary.host import Evidence, own_vdso, recorded_form
 from pyunwind.binary.module import Attempt
 from pyunwind.binary.places import Place, Places, explain
 from pyunwind.errors import FormatError, RecordingWarning
 from pyunwind.rule import Stop
 
 VDSO_NAMES = ("[vdso]", "[vdso32]", "[vdsox32]")
-PAGE_SIZES = (1 << 12, 1 << 14, 1 << 16)
+PAGE_SIZES = (1, 1 << 12, 1 << 14, 1 << 16)
 USED = "used"
 USED_FOR_DEBUG = "used for debug information"
 
@@ -42,7 +42,7 @@ class Wanted(NamedTuple):
 def fits(elf: Elf, spans: Collection[tuple[int, int]], *, exactly: bool) -> bool:
     """Tell whether mapping the file could have given these spans.
 
-    A loader maps a segment's pages, or first the whole object's. That is not asked of spans made by hand.
+    A loader maps a segment's pages, or the whole object or file. Spans made by hand need not be exact.
     """
     code = [(s.offset, s.offset + s.size) for s in elf.code_segments]
     if not exactly:
@@ -51,6 +51,7 @@ def fits(elf: Elf, spans: Collection[tuple[int, int]], *, exactly: bool) -> bool
     for first in elf.loads[:1] if code else ():
         length = max(s.address + s.memory_size for s in elf.loads) - first.address
         code.append((first.offset, first.offset + length))
+    code += [(0, len(elf.data))] if code else []
     return any(
         low & -page in starts and -(-high & -page) in ends for page in PAGE_SIZES for low, high in code
     )
@@ -74,7 +75,7 @@ def first_right(
 
 def other_build(build_id: str, elf: Elf) -> str | None:
     """Say how a file's build id differs from the one wanted."""
-    if same_build(build_id, elf.build_id):
+    if elf.build_id and recorded_form(build_id) == recorded_form(elf.build_id):
         return None
     return f"has {'build id ' + elf.build_id if elf.build_id else 'no build id'}, not {build_id}"
 
@@ -92,6 +93,7 @@ class Search:
         if wanted.path in VDSO_NAMES:
             return self._vdso(wanted, attempts) or Stop.BINARY_MISSING
         path = wanted.path.removesuffix(" (deleted)")
+        in_place = self.places.recorded(path)
         changes: list[str] = []
 
         def check(elf: Elf) -> str | None:
@@ -101,30 +103,37 @@ class Search:
             if not (wanted.build_id or self.places.symfs) and self.evidence.is_elsewhere():
                 return "is this machine's file, and the recording is another's"
             if change := self._wrong_file(wanted, elf, is_local=not self.places.symfs):
-                changes.append(f"{elf.path} {change}")
+                changes.append(f"{in_place} {change}")
             return change
 
-        in_place = [self.places.recorded(path)] if path.startswith("/") or not wanted.inode else []
-        elsewhere = (
-            self._copies(wanted.build_id, "elf", attempts) if wanted.build_id else self.places.by_name(path)
-        )
-        elf = first_right(in_place, check_in_place, attempts) or first_right(elsewhere, check, attempts)
+        elsewhere = self._copies(wanted.build_id, attempts) if wanted.build_id else self.places.by_name(path)
+        elf = first_right([] if path.startswith("[") else [in_place], check_in_place, attempts)
+        elf = elf or first_right(elsewhere, check, attempts)
+        if elf and elf.is_cut_short:
+            warnings.warn(
+                f"{attempts[-1].path} is cut short and has lost its names", RecordingWarning, stacklevel=2
+            )
         if elf or not changes:
             return elf or Stop.BINARY_MISSING
         message = f"{wanted.path} is not the file that was recorded, and is not used: {changes[0]}"
         warnings.warn(message, RecordingWarning, stacklevel=2)
         return Stop.BINARY_CHANGED
 
-    def _copies(self, build_id: str, name: str, attempts: list[Attempt]) -> Iterator[Place]:
-        yield from self.places.cached(build_id, name)
+    def _copies(self, build_id: str, attempts: list[Attempt]) -> Iterator[Place]:
+        yield from self.places.cached(build_id, "elf")
         yield from self.places.by_build_id(build_id)
         yield from self.debuginfod.fetch(build_id, "executable", attempts)
 
     def _wrong_file(self, wanted: Wanted, elf: Elf, *, is_local: bool = False) -> str | None:
+        if wanted.build_id and (fault := other_build(wanted.build_id, elf)):
+            return fault
+        # A separate debug file has the same id, and segments with nothing in them.
+        if not elf.section(".text") and any(s.name == ".text" for s in elf.sections):
+            return "holds no code"
+        if elf.is_cut_short and any(s.offset + s.size > len(elf.data) for s in elf.code_segments):
+            return "is cut short"
         if wanted.build_id:
-            # A separate debug file has the same id, and segments with nothing in them.
-            has_code = elf.section(".text") or not any(s.name == ".text" for s in elf.sections)
-            return other_build(wanted.build_id, elf) or (None if has_code else "holds no code")
+            return None
         machine = for_machine(self.evidence.origin.machine)
         if machine and not (elf.arch and elf.arch.name in (machine.name, machine.compat)):
             return f"is not for {machine.name}"
@@ -143,7 +152,7 @@ class Search:
         if wanted.build_id:
             elf = first_right(self.places.cached(wanted.build_id, "vdso"), check, attempts)
             elf = elf or self._own_vdso(check, attempts)
-            return elf or first_right(self._copies(wanted.build_id, "elf", attempts), check, attempts)
+            return elf or first_right(self._copies(wanted.build_id, attempts), check, attempts)
         fitting = [(p, elf) for p in self.places.cached_vdsos() if (elf := first_right([p], check, []))]
         is_certain = len({elf.build_id for _, elf in fitting}) == 1
         if is_certain:
@@ -167,26 +176,33 @@ class Search:
 
     def debug_file(self, path: str, elf: Elf, attempts: list[Attempt]) -> Elf | None:
         """Find the separate debug file of `elf`, which was recorded as `path`."""
-        link = _link(elf, ".gnu_debuglink")
+        name, checksum = _link(elf, ".gnu_debuglink") or ("", b"")
 
         def check(debug: Elf) -> str | None:
-            if not (debug.section(".debug_info") or debug.section(".symtab")) or debug.path == elf.path:
-                return "adds no debug information"
-            if elf.build_id and debug.build_id:
-                return other_build(elf.build_id, debug)
+            if elf.build_id and debug.build_id and (fault := other_build(elf.build_id, debug)):
+                return fault
+            adds = any(debug.section(part) and not elf.section(part) for part in (".debug_info", ".symtab"))
+            return None if adds else "adds no debug information"
+
+        def check_id(debug: Elf) -> str | None:
+            return other_build(elf.build_id, debug) or check(debug)
+
+        def check_crc(debug: Elf) -> str | None:
             import zlib
 
-            checksum = zlib.crc32(debug.data).to_bytes(4, elf.byte_order)
-            return None if link and link[1][-4:] == checksum else "has another CRC than .gnu_debuglink states"
+            if fault := check(debug):
+                return fault
+            is_same = zlib.crc32(debug.data).to_bytes(4, elf.byte_order) == checksum[-4:]
+            return None if is_same else "has another CRC than .gnu_debuglink states"
 
-        places = chain(
-            self.places.debug_files(elf.build_id),
-            self.places.linked(os.path.basename(link[0]), path, elf.path) if link else (),
-            # An unstripped copy is as good as a debug file.
-            () if elf.section(".symtab") else self.places.cached(elf.build_id, "elf"),
-            self.debuginfod.fetch(elf.build_id, "debuginfo", attempts),
+        linked = self.places.linked(os.path.basename(name), path, elf.path) if name else ()
+        return (
+            first_right(self.places.debug_files(elf.build_id), check_id, attempts, USED_FOR_DEBUG)
+            or first_right(linked, check_crc, attempts, USED_FOR_DEBUG)
+            or first_right(
+                self.debuginfod.fetch(elf.build_id, "debuginfo", attempts), check_id, attempts, USED_FOR_DEBUG
+            )
         )
-        return first_right(places, check, attempts, USED_FOR_DEBUG)
 
     def supplement(self, debug: Elf, attempts: list[Attempt]) -> Elf | None:
         """Find the file into which dwz moved what `debug` shares with others."""

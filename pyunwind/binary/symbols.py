@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from pyunwind.arrays import Ints
 
 LOCAL, GLOBAL, WEAK = 0, 1, 2
+MAX_ALIASES = 4096
+"""Of more names for one address, only the first are considered."""
 ADDRESS_MASK = (1 << 64) - 1
 
 Namer = Callable[["Ints"], tuple[list[str], list[int]]]
@@ -27,6 +29,17 @@ def unsigned(offsets: Sequence[int]) -> Ints:
         return np.asarray(offsets, np.uint64)
     except OverflowError:
         return np.array([offset & ADDRESS_MASK for offset in offsets], np.uint64)
+
+
+def name_the_rest(
+    found: list[Symbol | None], offsets: Sequence[int], source: Callable[[Sequence[int]], list[Symbol | None]]
+) -> list[Symbol | None]:
+    """Ask `source` for the offsets that have no symbol in `found`, if there are any."""
+    if not all(found):
+        missed = [index for index, symbol in enumerate(found) if not symbol]
+        for index, symbol in zip(missed, source([offsets[index] for index in missed]), strict=True):
+            found[index] = symbol
+    return found
 
 
 def _preference(alias: tuple[str, int]) -> tuple[bool, bool, int, int]:
@@ -84,7 +97,7 @@ class SymbolTable:
 
     def _name(self, indices: Ints) -> None:
         firsts = self._bounds[indices]
-        counts = self._bounds[indices + 1] - firsts
+        counts = np.minimum(self._bounds[indices + 1] - firsts, MAX_ALIASES)
         names, bindings = self._namer(self._rows[firsts])
         shared = np.flatnonzero(counts > 1)
         if len(shared):
@@ -94,3 +107,7 @@ class SymbolTable:
                 names[at], bindings[at] = min(aliases, key=_preference)
         fields = zip(names, self.starts[indices].tolist(), self.ends[indices].tolist(), bindings, strict=True)
         self._symbols.update(zip(indices.tolist(), map(Symbol._make, fields), strict=True))
+        if not all(names):
+            self._symbols.update(
+                (i, None) for i, name in zip(indices.tolist(), names, strict=True) if not name
+            )

@@ -1,0 +1,78 @@
+"""Damage costs names, and nothing else."""
+
+import lzma
+import random
+import struct
+import zlib
+
+import pytest
+from support.modules import build, build_id_of, mapped, names, offset_of
+from support.tools import run
+
+from pyunwind.binary.compression import decompress
+from pyunwind.binary.elf import Elf
+from pyunwind.binary.finder import FileFinder
+from pyunwind.errors import FormatError, RecordingWarning
+
+
+def test_build_id_and_interpreter_are_those_that_readelf_shows(program):
+    elf = Elf(program.read_bytes())
+    assert elf.build_id == build_id_of(program)
+    assert f"interpreter: {elf.interpreter}]" in run("readelf", "-l", program).stdout
+
+
+def test_counts_that_overflowed_into_the_first_section_header(program):
+    data = bytearray(program.read_bytes())
+    (table,) = struct.unpack_from("Q", data, 40)
+    segments, size, sections, names_index = struct.unpack_from("4H", data, 56)
+    struct.pack_into("4H", data, 56, 0xFFFF, size, 0, 0xFFFF)
+    struct.pack_into("QII", data, table + 32, sections, names_index, segments)
+    plain, extended = Elf(program.read_bytes()), Elf(data)
+    assert (extended.segments, extended.sections[1:]) == (plain.segments, plain.sections[1:])
+
+
+def test_decompression_stops_at_the_limit():
+    with pytest.raises(FormatError, match="limit"):
+        decompress("zlib", memoryview(zlib.compress(b"x")), 1 << 40)
+    with pytest.raises(FormatError, match="size"):
+        decompress("zlib", memoryview(zlib.compress(bytes(1 << 20))), 100)
+    with pytest.raises(FormatError, match="limit"):
+        decompress("xz", memoryview(lzma.compress(bytes(1 << 24), preset=0)))
+
+
+@pytest.mark.usefixtures("dwarf_library")
+def test_a_damaged_compressed_section_costs_the_inlined_frames_only(tmp_path):
+    file = build(tmp_path / "app", "-g", "-gz")
+    data = bytearray(file.read_bytes())
+    data[Elf(bytes(data)).section(".debug_info").offset + 40] ^= 0xFF
+    offsets = [offset_of(file, "hidden")]
+    file.write_bytes(data)
+    module = mapped(file)
+    with pytest.warns(RecordingWarning, match="no inlined frames"):
+        assert (module.inlined(offsets), module.lines(offsets)) == ([()], [()])
+    assert names(module, offsets) == ["hidden"]
+
+
+@pytest.mark.filterwarnings("ignore::pyunwind.errors.RecordingWarning")
+@pytest.mark.usefixtures("dwarf_library")
+def test_random_damage_makes_no_method_raise(program, tmp_path):
+    original, chance = program.read_bytes(), random.Random(1)
+    sections = [s for s in Elf(original).sections if s.size and s.name != ".bss"]
+    regions = [(0, 800), (len(original) - 64 * len(sections), 64 * len(sections))] * 5
+    regions += [(s.offset, s.size) for s in sections]
+    offsets = range(0x1000, 0x1300, 5)
+    for _ in range(200):
+        data = bytearray(original)
+        for start, size in chance.choices(regions, k=12):
+            data[start + chance.randrange(size)] = chance.choice([0, 0x7F, 0xFF, chance.randrange(256)])
+        (tmp_path / "app").write_bytes(data)
+        finder = FileFinder(tmp_path)
+        module = finder.module("/app", start=0, end=1 << 20, offset=0)
+        module.offset_of("main")
+        answers = zip(
+            offsets, module.symbols(offsets), module.inlined(offsets), module.lines(offsets), strict=True
+        )
+        for offset, symbol, inlined, lines in answers:
+            assert not symbol or symbol.start <= offset < symbol.end
+            assert len(lines) == len(inlined) + 1 or not (lines or inlined)
+        finder.close()
