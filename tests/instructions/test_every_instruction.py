@@ -15,6 +15,7 @@ from pyunwind.arch import named
 HERE = Path(__file__).parent
 FRAMES_ABOVE_MAIN = 3
 """The C library's two, and _start."""
+LEAST_WHOLE = 0.93
 
 CFI = "-g -fasynchronous-unwind-tables"
 EXIDX = "-funwind-tables"
@@ -26,34 +27,32 @@ class Build(NamedTuple):
     arch: str
     name: str
     flags: str
-    whole: float
-    """The least share of whole stacks."""
     compiler: str = "gcc"
 
 
 def builds():
     for arch in TOOLS:
-        yield Build(arch, "cfi-O0", f"-O0 {CFI}", 1)
-        yield Build(arch, "cfi-O2", f"-O2 {CFI} {NO_FRAME_POINTER}", 1)
-        yield Build(arch, "cfi-O2-fp", f"-O2 {CFI} {FRAME_POINTER} -no-pie", 1)
-        yield Build(arch, "bare-O0", f"-O0 {NO_TABLES}", 0.9)
-        yield Build(arch, "bare-O2-fp", f"-O2 {NO_TABLES} {FRAME_POINTER}", 0.9)
-        yield Build(arch, "bare-O2", f"-O2 {NO_TABLES} {NO_FRAME_POINTER} -fstack-clash-protection", 0.9)
-        yield Build(arch, "stripped", f"-O2 {NO_TABLES} -s", 0)
+        yield Build(arch, "cfi-O0", f"-O0 {CFI}")
+        yield Build(arch, "cfi-O2", f"-O2 {CFI} {NO_FRAME_POINTER}")
+        yield Build(arch, "cfi-O2-fp", f"-O2 {CFI} {FRAME_POINTER} -no-pie")
+        yield Build(arch, "bare-O0", f"-O0 {NO_TABLES}")
+        yield Build(arch, "bare-O2-fp", f"-O2 {NO_TABLES} {FRAME_POINTER}")
+        yield Build(arch, "bare-O2", f"-O2 {NO_TABLES} {NO_FRAME_POINTER} -fstack-clash-protection")
+        yield Build(arch, "stripped", f"-O2 {NO_TABLES} -s")
     for compiler in ("gcc", "clang"):
         for mode in ("arm", "thumb"):
-            yield Build("arm", f"exidx-{mode}-O0", f"-O0 -m{mode} {EXIDX}", 0.9, compiler)
-            yield Build("arm", f"exidx-{mode}-O2", f"-O2 -m{mode} {EXIDX}", 0.9, compiler)
-    yield Build("arm", "exidx-stripped", f"-O2 {EXIDX} -s", 0.9)
-    yield Build("arm", "apcs", f"-O2 -marm -mapcs-frame {NO_TABLES} {FRAME_POINTER}", 0.9)
-    yield Build("arm", "android", f"-O2 -marm {NO_TABLES} {FRAME_POINTER}", 0.9)
+            yield Build("arm", f"exidx-{mode}-O0", f"-O0 -m{mode} {EXIDX}", compiler)
+            yield Build("arm", f"exidx-{mode}-O2", f"-O2 -m{mode} {EXIDX}", compiler)
+    yield Build("arm", "exidx-stripped", f"-O2 {EXIDX} -s")
+    yield Build("arm", "apcs", f"-O2 -marm -mapcs-frame {NO_TABLES} {FRAME_POINTER}")
+    yield Build("arm", "android", f"-O2 -marm {NO_TABLES} {FRAME_POINTER}")
     for mode in ("arm", "thumb"):
-        yield Build("arm", f"aapcs-{mode}", f"-O2 -m{mode} {NO_TABLES} {FRAME_POINTER}", 0.9, "clang")
+        yield Build("arm", f"aapcs-{mode}", f"-O2 -m{mode} {NO_TABLES} {FRAME_POINTER}", "clang")
     for arch in ("arm", "aarch64", "ppc64le", "x86_64"):
-        yield Build(arch, "cfi-O2", f"-O2 {CFI}", 1, "clang")
-    yield Build("aarch64", "signed", f"-O2 {CFI} -mbranch-protection=standard", 1)
-    yield Build("aarch64", "bare-O2-fp", f"-O2 {NO_TABLES} {FRAME_POINTER}", 0.9, "clang")
-    yield Build("x86_64", "bare-O2", f"-O2 {NO_TABLES} -fcf-protection", 0.9, "clang")
+        yield Build(arch, "cfi-O2", f"-O2 {CFI}", "clang")
+    yield Build("aarch64", "signed", f"-O2 {CFI} -mbranch-protection=standard")
+    yield Build("aarch64", "bare-O2-fp", f"-O2 {NO_TABLES} {FRAME_POINTER}", "clang")
+    yield Build("x86_64", "bare-O2", f"-O2 {NO_TABLES} -fcf-protection", "clang")
 
 
 def compile_and_trace(build, directory):
@@ -67,10 +66,10 @@ def compile_and_trace(build, directory):
     root = Path("/") if triplet in libc.parent.name else libc.parents[1]
     arguments = ["-L", root, "-E", f"LD_LIBRARY_PATH={libc.parent}", program]
     traced = trace(arch=build.arch, emulator=emulator, arguments=arguments, directory=directory)
-    for start, end, offset, path in list(traced.mappings):
-        if (in_root := root / path.lstrip("/")).exists():
-            traced.mappings[traced.mappings.index((start, end, offset, path))] = start, end, offset, in_root
-    return traced
+    # qemu looks for a file under the root first.
+    rooted = {path: root / path.lstrip("/") for *_, path in traced.mappings}
+    mappings = [(*place, rooted[path] if rooted[path].exists() else path) for *place, path in traced.mappings]
+    return traced._replace(mappings=mappings)
 
 
 def address_space(arch, traced, directory):
@@ -131,7 +130,11 @@ def test_no_stack_is_wrong_at_any_instruction(build, tmp_path):
 
     assert len(stacks) > 500
     assert not judged["wrong"], examples("wrong")
-    assert len(judged["whole"]) / len(stacks) >= build.whole, examples("short")
+    assert len(judged["whole"]) / len(stacks) >= LEAST_WHOLE, examples("short")
+    if CFI in build.flags:
+        # On ARM the loader has no CFI.
+        judged["short"] = [(s, _) for s, _ in judged["short"] if "ld-linux-armhf" not in s.frames[0].module]
+        assert not judged["short"], examples("short")
 
     expected = [(addresses_of(stack), stack.stop) for stack in stacks]
     natives = ["libdw", *["libunwind"] * bool(arch.libunwind)] if NO_TABLES not in build.flags else []

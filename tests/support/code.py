@@ -2,6 +2,9 @@
 
 import struct
 
+from pyunwind.binary.elf import Elf
+from pyunwind.binary.module import Module
+
 CODE_AT = 256
 """Both the offset and the address."""
 
@@ -17,3 +20,8 @@ def elf_with_code(*, arch, code):
     else:
         segment = struct.pack(f"{order}8I", 1, 0, 0, 0, size, size, 5, 1)
     return (header + segment).ljust(CODE_AT, b"\0") + code
+
+
+def bare_module(*, data):
+    """Return a module that has the file's bytes and none of its symbols."""
+    return type("BareModule", (Module,), {"elf": Elf(data)})("bare")

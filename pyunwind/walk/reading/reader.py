@@ -29,7 +29,6 @@ class FrameReader:
         self.arch = code.arch
         self._returns = ReturnFinder(code)
         self._function = lru_cache(CACHED_FUNCTIONS)(self._read_function)
-        self._in_body: set[tuple[int, int]] = set()
 
     def at_pc(self, pc: int) -> Rule | None:
         """Find the rule of a frame that was interrupted at `pc`."""
@@ -91,32 +90,29 @@ class FrameReader:
 
     def is_in_body(self, pc: int, rule: Rule) -> bool:
         """Whether a call is reached from `pc` with nothing done to the frame that `rule` describes."""
-        start = self.code.with_mode(pc)
+        start, link = self.code.with_mode(pc), self.arch.link
         if (
             start is None
+            or link is None
             or not isinstance(rule.cfa, Place)
-            or rule.return_address == Place(self.arch.link or 0)
+            or rule.return_address == Place(link)
         ):
             return False
-        base, watched = rule.cfa.base, (self.arch.sp, rule.cfa.base)
-        came_from: dict[int, int | None] = {start: None}
-        waiting = [start]
-        while waiting and len(came_from) < MAX_QUIET_INSTRUCTIONS:
+        watched = self.arch.sp, rule.cfa.base
+        waiting, seen = [start], {start}
+        while waiting and len(seen) < MAX_QUIET_INSTRUCTIONS:
             address = waiting.pop()
             steps = self.code.resume(start) if address == start else self.code.steps(address)
+            effects = (effect for step in steps for effect in step.effects)
             if any(
-                e[1] == self.arch.link if e[0] == STORE else e[1] in watched for s in steps for e in s.effects
+                register == link if kind == STORE else register in watched for kind, register, _, _ in effects
             ):
                 continue
-            if (address, base) in self._in_body or any(step.flow == CALL for step in steps):
-                on_path: int | None = address
-                while on_path is not None:
-                    self._in_body.add((on_path, base))
-                    on_path = came_from[on_path]
-                return True
             for step in steps:
-                if step.flow == GO and step.next not in came_from:
-                    came_from[step.next] = address
+                if step.flow == CALL:
+                    return True
+                if step.flow == GO and step.next not in seen:
+                    seen.add(step.next)
                     waiting.append(step.next)
         return False
 

@@ -80,13 +80,6 @@ class State:
     def word_at(self, address: Term) -> Term | None:
         return self.memory.get(address, (*address, 0) if len(address) < LONGEST_TERM else None)
 
-    def evaluate(self, term: Term) -> Term | None:
-        """Restate a term that is about this state's registers."""
-        result = self.registers.get(term[0])
-        for offset in term[1:-1]:
-            result = result and self.word_at(shifted(result, offset))
-        return result and shifted(result, term[-1])
-
     def merge(self, other: State, address: int) -> bool:
         """Keep what also holds in `other`, and tell whether anything was lost."""
         registers = {r: term for r, term in self.registers.items() if other.registers.get(r) == term}

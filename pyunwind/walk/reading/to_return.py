@@ -19,12 +19,14 @@ if TYPE_CHECKING:
 MAX_INSTRUCTIONS = 4000
 """How many are read for one address."""
 
+Calls = tuple[tuple[Term, int | None], ...]
+"""For each call on a path, sp and the callee."""
+
 
 class Path(NamedTuple):
     address: int
     state: State
-    calls: tuple[tuple[Term, int | None], ...]
-    """For each call on the way, sp and the callee."""
+    calls: Calls
 
 
 class ReturnFinder:
@@ -32,17 +34,16 @@ class ReturnFinder:
         self.code = code
         self.arch = code.arch
         self.preserved = code.decoder.preserved
-        self._callers: dict[int, Caller] = {}
 
     def from_pc(self, pc: int) -> Caller | None:
         """Find the caller of a frame that was interrupted at `pc`."""
         start = Path(pc, State.initial(self.arch.sp, self.arch.perf_registers.values()), ())
         steps = self.code.resume(pc)
         if not any(step.effects for step in steps) or len(steps) == 1:
-            return self._remember(pc, self._search(start, steps))
+            return self._search(start, steps)
         # Whether a conditional instruction will run is unknown, and an earlier one may have run with it.
         callers = [self._search(start._replace(state=start.state.copy()), (s,)) for s in steps]
-        return self._remember(pc, self._agreed(callers))
+        return self._agreed(callers)
 
     def _agreed(self, callers: list[Caller | None]) -> Caller | None:
         first = callers[0]
@@ -58,11 +59,6 @@ class ReturnFinder:
         start = Path(call.next, State.initial(self.arch.sp, self.preserved), ())
         return self._search(start, (call._replace(effects=()),))
 
-    def _remember(self, address: int, caller: Caller | None) -> Caller | None:
-        if caller:
-            self._callers[address] = caller
-        return caller
-
     def _search(self, start: Path, steps: tuple[Step, ...]) -> Caller | None:
         paths: deque[Path] = deque()
         seen: set[int] = set()
@@ -74,7 +70,7 @@ class ReturnFinder:
                 if step.flow == GO:
                     paths.appendleft(Path(step.next, after, calls))
                 elif step.flow == RETURN:
-                    if caller := self._checked(after.registers, after, calls):
+                    if caller := self._checked(after, calls):
                         return caller
                 elif step.flow == CALL and self.code.callees.may_return(step):
                     after.keep(self.preserved)
@@ -85,18 +81,12 @@ class ReturnFinder:
                 break
             address, state, calls = paths.popleft()
             seen.add(address)
-            if known := self._callers.get(address):
-                restated = {r: term for r, old in known.registers.items() if (term := state.evaluate(old))}
-                if caller := self._checked(restated, state, calls):
-                    return caller
             steps = self.code.steps(address)
         return None
 
-    def _checked(
-        self, registers: dict[int, Term], state: State, calls: tuple[tuple[Term, int | None], ...]
-    ) -> Caller | None:
+    def _checked(self, state: State, calls: Calls) -> Caller | None:
         """Believe a return only if it takes down a frame: longjmp and a switch of stacks do not."""
-        arch = self.arch
+        arch, registers = self.arch, state.registers
         sp, target = registers.get(arch.sp), registers.get(TARGET)
         if sp is None or target is None or min(sp[0], target[0]) < 0 or target[-1]:
             return None

@@ -1,0 +1,107 @@
+"""Stacks through code that has no DWARF: CPython's trampolines, V8's and Go's."""
+
+import os
+import struct
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from support.tools import run
+
+import pyunwind
+from pyunwind.arch import named
+from pyunwind.backends.base import FrameState
+from pyunwind.backends.python import apply
+from pyunwind.binary.module import Module, Symbol
+from pyunwind.walk.jit import jit_rule
+
+PROGRAMS = Path(__file__).parent / "programs"
+START, SP, CALLER, CALLERS_FRAME = 0x7000, 0x1000, 0x4444, 0x2000
+PUSHED = (CALLERS_FRAME, CALLER)
+
+# For each instruction of a trampoline: its size, and the words that are on the stack before it runs.
+TRAMPOLINES = {
+    "sub": ("x86_64", [(4, (CALLER,)), (2, (0, CALLER)), (4, (0, CALLER)), (1, (CALLER,))]),
+    "endbr64-sub": (
+        "x86_64",
+        [(4, (CALLER,)), (4, (CALLER,)), (2, (0, CALLER)), (4, (0, CALLER)), (1, (CALLER,))],
+    ),
+    "push": ("x86_64", [(1, (CALLER,)), (3, PUSHED), (2, PUSHED), (1, PUSHED), (1, (CALLER,))]),
+    "stp": ("aarch64", [(4, ()), (4, PUSHED), (4, PUSHED), (4, PUSHED), (4, ())]),
+}
+
+
+class Generated(Module):
+    def __init__(self, name, size):
+        self.symbol = Symbol(name, START, START + size)
+
+    def symbols(self, offsets):
+        return [self.symbol for _ in offsets]
+
+
+@pytest.mark.parametrize("version", TRAMPOLINES)
+def test_every_instruction_of_a_python_trampoline(version):
+    name, instructions = TRAMPOLINES[version]
+    arch, address = named(name), START
+    module = Generated("py::f:a.py", sum(size for size, _ in instructions))
+    for size, words in instructions:
+        registers = {arch.sp: SP, arch.jit_frame_pointer: SP if words == PUSHED else CALLERS_FRAME}
+        registers |= {} if words else {arch.link: CALLER}
+        frame = FrameState(arch, registers, struct.pack(f"<{len(words)}Q", *words), SP)
+        return_address, callers = apply(jit_rule(arch, module, address, True), frame)
+        assert (return_address, callers[arch.sp]) == (CALLER, SP + 8 * len(words))
+        assert callers[arch.jit_frame_pointer] == CALLERS_FRAME
+        address += size
+
+
+def recorded_chains(directory, command, name_of, own):
+    """Count the program's own frames, with whether the stack is complete, of samples in its leaf functions."""
+    data = directory / "perf.data"
+    options = ["-q", "-N", "-e", "cpu-clock:u", "-F", "2000", "--call-graph", "dwarf,16384", "-o", data]
+    run("perf", "record", *options, "--", *command, cwd=directory)
+    chains, pids = Counter(), set()
+    with pyunwind.open(data) as recording:
+        for sample in recording:
+            pids.add(sample.pid)
+            names = tuple(name for frame in sample.frames if (name := name_of(frame.name or "")) in own)
+            chains[names, sample.stop == "complete"] += bool(names)
+    for pid in pids:
+        Path(f"/tmp/perf-{pid}.map").unlink(missing_ok=True)
+    return +chains
+
+
+def check(chains, known):
+    for names, is_complete in chains:
+        true = known[known.index(names[0]) :]
+        assert names == (true if is_complete else true[: len(names)])
+    assert sum(count for (_, is_complete), count in chains.items() if is_complete) > 0.8 * chains.total() > 50
+
+
+def test_node(tmp_path):
+    known = ("leaf", "middle", "outer", "top")
+    # Interpreted functions have no frames of their own unless they are asked for.
+    flags = ["--perf-basic-prof", "--no-turbo-inlining", "--interpreted-frames-native-stack"]
+    run("node", "--version")
+    command = ["node", *flags, PROGRAMS / "chain.js"]
+    check(
+        recorded_chains(
+            tmp_path, command, lambda name: name.partition(":")[2].partition(" ")[0].lstrip("*~^+"), known
+        ),
+        known,
+    )
+
+
+@pytest.mark.parametrize("link_flags", ["", "-s -w"])
+def test_go(link_flags, tmp_path):
+    known = ("main.leaf", "main.middle", "main.outer", "main.main")
+    environment = {"GOCACHE": str(tmp_path / "cache"), **os.environ}
+    run(
+        "go",
+        "build",
+        f"-ldflags={link_flags}",
+        "-o",
+        tmp_path / "chain",
+        PROGRAMS / "chain.go",
+        env=environment,
+    )
+    check(recorded_chains(tmp_path, ["./chain"], str, known), known)
