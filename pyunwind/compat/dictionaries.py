@@ -10,9 +10,10 @@ import numpy as np
 from pyunwind import arch as architectures
 from pyunwind.compat import data_source
 from pyunwind.compat.callchains import Callchains
-from pyunwind.compat.places import Place, Places
+from pyunwind.compat.places import Place, Places, dso_name
 from pyunwind.compat.rare_fields import data_sources, rare_fields, shows_registers
-from pyunwind.perfdata.constants import Sample
+from pyunwind.perfdata.constants import Read, Sample
+from pyunwind.perfdata.event import SOFTWARE
 from pyunwind.perfdata.fields import SampledRegisters, SampleFields
 from pyunwind.walk.sites import NOWHERE
 
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 Dictionary = dict[str, Any]
 
 _NO_ID = (1 << 64) - 1
+_PAGE_FAULTS = (2, 5, 6)
+"""The software events for all, minor and major faults."""
 _UNKNOWN = "[unknown]"
 
 
@@ -43,7 +46,7 @@ def _entries(names: Names, sites: list[int], levels: list[int], addresses: list[
         if file:
             entry["sym_srcline"] = f"{file.rpartition('/')[2]}:{line or 0}"
         if site != NOWHERE:
-            entry["dso"] = modules[site].path
+            entry["dso"] = dso_name(modules[site])
         yield entry
 
 
@@ -65,6 +68,7 @@ class Dictionaries:
     def of(self, batch: Batch, stacks: Stacks) -> Iterator[tuple[int, Place | None, Dictionary]]:
         """Yield each sample's event, place and dictionary."""
         events = self._header.events
+        faults = list(map(_has_fault_address, events))
         ids, sources = np.where(batch.id, batch.id, -1), data_sources(self._header, batch)
         unsigned = (batch.ip, batch.time, batch.period, batch.addr, ids, sources)
         numbers = zip(
@@ -121,6 +125,8 @@ class Dictionaries:
                 _add_place(made, place)
             if fields:
                 self._add_rare_fields(made, fields, batch, row)
+            if faults[index]:
+                self._add_fault_address(made["sample"], batch.spaces[batch.space[row]])
             yield index, place, made
 
     def _add_rare_fields(self, made: Dictionary, fields: SampleFields, batch: Batch, row: int) -> None:
@@ -134,8 +140,11 @@ class Dictionaries:
         )
         if event.sample_type & Sample.STREAM_ID:
             sample["stream_id"] = fields.stream_id
-        if event.sample_type & Sample.READ:
-            sample.update(time_enabled=fields.time_enabled, time_running=fields.time_running)
+        if event.read_format & Read.TIME_ENABLED:
+            sample["time_enabled"] = fields.time_enabled
+        if event.read_format & Read.TIME_RUNNING:
+            sample["time_running"] = fields.time_running
+        if fields.counters:
             sample["values"] = [(counter.id, counter.value) for counter in fields.counters]
         made["raw_buf"] = fields.raw
         if shows_registers(event):
@@ -144,9 +153,17 @@ class Dictionaries:
         if fields.branches:
             self._add_branches(made, fields, batch.spaces[batch.space[row]], batch.kernel)
 
+    def _add_fault_address(self, sample: Dictionary, space: Mappings) -> None:
+        sample["addr_correlates_sym"] = True
+        [place] = self._places.find(space, [sample["addr"]])
+        if place:
+            found: Dictionary = {}
+            _add_place(found, place)
+            sample.update({f"addr_{key}": value for key, value in found.items()})
+
     def _register_text(self, registers: SampledRegisters) -> str:
         arch = architectures.for_machine(self._header.machine) if registers.by_number else None
-        names = dict(enumerate(arch.perf_names)) if arch else {}
+        names = dict(enumerate(arch.perf_names.split())) if arch else {}
         return "".join(
             f"{names.get(number, 'unknown'):>5}:{value:#x} " for number, value in registers.by_number
         )
@@ -154,7 +171,8 @@ class Dictionaries:
     def _add_branches(self, made: Dictionary, fields: SampleFields, user: Mappings, kernel: Mappings) -> None:
         ends = [address for branch in fields.branches for address in branch[:2]]
         found = zip(self._places.find(kernel, ends), self._places.find(user, ends), strict=True)
-        places = iter([in_kernel or in_user for in_kernel, in_user in found])
+        # Old recordings have a kernel mapping that starts at zero.
+        places = iter([in_user or in_kernel for in_kernel, in_user in found])
         for branch, source, target in zip(fields.branches, places, places, strict=True):
             made["brstack"].append(
                 {
@@ -165,8 +183,8 @@ class Dictionaries:
                     "in_tx": bool(branch.in_transaction),
                     "abort": bool(branch.aborted),
                     "cycles": branch.cycles,
-                    "from_dsoname": source.module.path if source else _UNKNOWN,
-                    "to_dsoname": target.module.path if target else _UNKNOWN,
+                    "from_dsoname": dso_name(source.module) if source else _UNKNOWN,
+                    "to_dsoname": dso_name(target.module) if target else _UNKNOWN,
                 }
             )
             made["brstacksym"].append(
@@ -180,9 +198,13 @@ class Dictionaries:
             )
 
 
+def _has_fault_address(event: Event) -> bool:
+    return event.type == SOFTWARE and event.config in _PAGE_FAULTS and bool(event.sample_type & Sample.ADDR)
+
+
 def _add_place(made: Dictionary, place: Place) -> None:
     module, offset, mapping, symbol = place
-    made["dso"], made["dso_bid"] = module.path, module.build_id
+    made["dso"], made["dso_bid"] = dso_name(module), module.build_id
     if mapping:
         made["dso_map_start"], made["dso_map_end"], made["map_pgoff"], _ = mapping
     if symbol:

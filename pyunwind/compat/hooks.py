@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from pyunwind.compat.dictionaries import Dictionaries, Dictionary, copy_callchain
 from pyunwind.compat.side_events import HOOKS, side_events
+from pyunwind.compat.trace_fields import field_values, value_names
 from pyunwind.errors import Error, RecordingWarning
 from pyunwind.perfdata.event import TRACEPOINT
 
@@ -33,14 +34,7 @@ class Hooks:
         self._functions = {name: value for name, value in script.items() if callable(value)}
         self._side_hooks = self._functions.keys() & HOOKS.values()
         self._refuse_lacking()
-        events = self._header.events
-        formats: list[Tracepoint | None] = [None] * len(events)
-        if any(event.type == TRACEPOINT for event in events):
-            from pyunwind.compat.trace_fields import tracepoints_of
-
-            formats = tracepoints_of(self._header)
-        self._handlers = list(map(self._handler, events, formats))
-        self._wanted = list(map(_wanted_hook, events, formats))
+        self._handlers = list(map(self._handler, self._header.events))
         self._seen: set[int] = set()
 
     def run(self) -> None:
@@ -94,28 +88,25 @@ class Hooks:
             return
         for index in sorted(self._seen):
             if not self._handlers[index]:
-                name = self._header.events[index].name
-                text = f"the script was given no sample of {name}: {self._wanted[index]}"
+                event = self._header.events[index]
+                text = f"the script was given no sample of {event.name}: {_why_ignored(event)}"
                 warnings.warn(text, RecordingWarning, stacklevel=2)
 
-    def _handler(self, event: Event, tracepoint: Tracepoint | None) -> Handler | None:
+    def _handler(self, event: Event) -> Handler | None:
         if event.type != TRACEPOINT:
             return self._functions.get("process_event")
-        if tracepoint is None:
+        if (tracepoint := event.tracepoint) is None:
             return None
-        from pyunwind.compat.trace_fields import field_values
-
         name = _handler_name(tracepoint)
         function = self._functions.get(name) or self._functions.get("trace_unhandled")
         if function is None:
             return None
         self._define_value_names(name, tracepoint)
-        decode = partial(field_values, tracepoint)
         own_fields = [field.name for field in tracepoint.fields if not field.name.startswith("common_")]
         parameter_count = _parameter_count(function)
 
         def handle(sample: Dictionary) -> None:
-            self._context.trace_fields = fields = decode(sample["raw_buf"])
+            self._context.trace_fields = fields = field_values(tracepoint, sample["raw_buf"])
             common = (
                 sample["sample"]["cpu"],
                 *divmod(sample["sample"]["time"], _NANOSECONDS),
@@ -135,8 +126,6 @@ class Hooks:
 
     def _define_value_names(self, name: str, tracepoint: Tracepoint) -> None:
         """Tell `Core`, if the script has imported it, what `flag_str` and `symbol_str` are to answer."""
-        from pyunwind.compat.trace_fields import value_names
-
         for field, delimiter, names in value_names(tracepoint.print_format):
             if delimiter is None:
                 self._call("define_symbolic_field", name, field)
@@ -151,16 +140,14 @@ def _handler_name(tracepoint: Tracepoint) -> str:
     return f"{tracepoint.system}__{tracepoint.name}"
 
 
-def _wanted_hook(event: Event, tracepoint: Tracepoint | None) -> str:
+def _why_ignored(event: Event) -> str:
     if event.type != TRACEPOINT:
         return "it has no process_event"
-    if tracepoint is None:
+    if event.tracepoint is None:
         return "the recording lacks the tracepoint's format"
-    return f"it has neither {_handler_name(tracepoint)} nor trace_unhandled"
+    return f"it has neither {_handler_name(event.tracepoint)} nor trace_unhandled"
 
 
 def _parameter_count(function: Callable[..., Any]) -> int:
-    import inspect
-
     parameters = inspect.signature(function).parameters.values()
     return sum(each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) for each in parameters)

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from pyunwind.compat.callchains import Callchains
-from pyunwind.compat.places import Place, Places
+from pyunwind.compat.places import Place, Places, dso_name
 from pyunwind.compat.rare_fields import data_sources, rare_fields
-from pyunwind.compat.trace_fields import field_values, tracepoints_of
+from pyunwind.compat.trace_fields import field_values
 from pyunwind.errors import Error
 from pyunwind.perfdata.constants import Record, Sample
 from pyunwind.perfdata.fields import SampleFields
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
     from pyunwind.naming import Names
     from pyunwind.perfdata.event import Event
-    from pyunwind.perfdata.tracepoints import Tracepoint
 
 __all__ = ["branch_entry", "callchain_node", "data", "evsel", "sample_event", "session", "thread"]
 
@@ -53,11 +52,11 @@ class data:
 class evsel:
     """A recorded event, which prints as `evsel(NAME)`."""
 
-    def __init__(self, event: Event, tracepoint: Tracepoint | None) -> None:
-        self._event, self._tracepoint = event, tracepoint
+    def __init__(self, event: Event) -> None:
+        self._event, self._tracepoint = event, event.tracepoint
         self.type, self.config, self.ids = event.type, event.config, event.ids
         self.sample_type, self.read_format = event.sample_type, event.read_format
-        self.size, self.sample_period = event.field("size"), event.field("sample_period")
+        self.size, self.sample_period = len(event.attr), event.field("sample_period")
 
     def __repr__(self) -> str:
         return f"evsel({self._event.name})"
@@ -111,7 +110,6 @@ class sample_event:
 
     type = RECORD_SAMPLE
     sample_insn_count = sample_cyc_count = 0
-    dso = _of_place("module", "path")
     dso_long_name = _of_place("module", "path")
     dso_bid = _of_place("module", "build_id")
     map_start = _of_place("mapping", "start")
@@ -137,6 +135,11 @@ class sample_event:
         self.evsel, self.callchain, self._place, self._fields = event, callchain, place, fields
         self.sample_pid, self.sample_tid, self.sample_cpu, self.sample_time, self.sample_period = numbers[:5]
         self.sample_ip, self.sample_addr, self.sample_id, self.sample_data_src = numbers[5:]
+
+    @property
+    def dso(self) -> str | None:
+        """The file that the ip is in."""
+        return dso_name(self._place.module) if self._place else None
 
     @property
     def sym_offset(self) -> int | None:
@@ -179,7 +182,7 @@ class session:
         """Go through the samples in time order."""
         recording = self._data._recording
         header = recording._data.header
-        evsels = list(map(evsel, header.events, tracepoints_of(header)))
+        evsels = list(map(evsel, header.events))
         places, callchains = Places(), Callchains(recording._names, header.events, _nodes)
         for batch, stacks in recording._unwound():
             cpus, sources = batch.cpu & 0xFFFFFFFF, data_sources(header, batch)
@@ -217,7 +220,7 @@ def _nodes(
         symbol = names.symbols[site]
         offset = names.sites.offsets[site] - symbol.start if symbol else None
         yield callchain_node(
-            address, names.name(site, level) or "[unknown]", names.sites.modules[site].path, offset
+            address, names.name(site, level) or "[unknown]", dso_name(names.sites.modules[site]), offset
         )
 
 

@@ -9,12 +9,20 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from pyunwind.binary.module import Kind
 from pyunwind.perfdata.constants import Misc
 
 if TYPE_CHECKING:
     from pyunwind.binary.mappings import Mapping, Mappings
     from pyunwind.binary.module import Module, Symbol
     from pyunwind.perfdata.batch import Batch
+
+
+def dso_name(module: Module) -> str:
+    """Return a module's path, but as perf does, `[name]` for a kernel module without a build id."""
+    if module.kind != Kind.KERNEL or module.build_id or ".ko" not in module.path:
+        return module.path
+    return f"[{module.path.rpartition('/')[2].partition('.ko')[0].replace('-', '_')}]"
 
 
 class Place(NamedTuple):

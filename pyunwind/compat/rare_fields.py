@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pyunwind.compat.data_source import NOT_RECORDED
-from pyunwind.perfdata.constants import Sample
+from pyunwind.perfdata.constants import Read, Sample
 from pyunwind.perfdata.fields import SampleFields
 from pyunwind.perfdata.layout import Words, locate
 from pyunwind.perfdata.samples import by_event
@@ -23,6 +23,7 @@ _RARE = (
     *(Sample.READ, Sample.RAW, Sample.BRANCH_STACK, Sample.WEIGHT, Sample.WEIGHT_STRUCT),
     *(Sample.TRANSACTION, Sample.PHYS_ADDR, Sample.STREAM_ID),
 )
+_TIMES = Read.TIME_ENABLED | Read.TIME_RUNNING
 
 
 def shows_registers(event: Event) -> bool:
@@ -33,7 +34,10 @@ def shows_registers(event: Event) -> bool:
 
 def rare_fields(header: Header, batch: Batch) -> Iterator[SampleFields | None]:
     """Decode each sample, but only if its event has such fields: it takes longer than all the rest."""
-    worthwhile = [shows_registers(event) or event.sample_type & sum(_RARE) for event in header.events]
+    worthwhile = [
+        shows_registers(event) or event.sample_type & sum(_RARE) or event.read_format & _TIMES
+        for event in header.events
+    ]
     for writer, at in zip(batch.writer.tolist(), batch.record_at.tolist(), strict=True):
         yield SampleFields(header.events[writer], batch.data, at) if worthwhile[writer] else None
 

@@ -9,12 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pyunwind.perfdata.constants import Feature
-from pyunwind.perfdata.event import TRACEPOINT
-from pyunwind.perfdata.tracepoints import Tracepoint, parse_tracepoints
-
 if TYPE_CHECKING:
-    from pyunwind.perfdata.header import Header
+    from pyunwind.perfdata.tracepoints import Tracepoint
 
 MAX_PRINT_FORMAT = 1 << 20
 
@@ -31,12 +27,6 @@ _OPERATORS: dict[type, Callable[..., int]] = {
     ast.Invert: operator.invert,
     ast.USub: operator.neg,
 }
-
-
-def tracepoints_of(header: Header) -> list[Tracepoint | None]:
-    """Return the format of each event that is a tracepoint, if the recording has it."""
-    formats = parse_tracepoints(header.features.get(Feature.TRACING_DATA, b""))
-    return [formats.get(event.config) if event.type == TRACEPOINT else None for event in header.events]
 
 
 def field_values(tracepoint: Tracepoint, raw: bytes) -> dict[str, Any]:

@@ -1,0 +1,24 @@
+/* Spends a little time under two chains of calls, fails one system call, and sleeps. */
+#include <fcntl.h>
+#include <time.h>
+#include <unistd.h>
+
+static volatile long sink;
+
+static inline __attribute__((always_inline)) void spin(void) {
+    for (long i = 0; i < 200000; i++)
+        sink += i;
+}
+
+__attribute__((noipa)) void leaf(void) { spin(); }
+__attribute__((noipa)) void middle(void) { leaf(); }
+
+int main(void) {
+    while (clock() < CLOCKS_PER_SEC / 8) {
+        leaf();
+        middle();
+    }
+    open("/no/such/file", O_RDONLY);
+    usleep(1000);
+    return 0;
+}

@@ -1,0 +1,144 @@
+"""The same script under `perf script -s` and under us."""
+
+import ast
+import json
+import os
+
+import pytest
+from support.tools import cli, run
+
+PRELUDE = """
+import os, sys
+sys.path.append(os.environ["PERF_EXEC_PATH"] + "/scripts/python/Perf-Trace-Util/lib/Perf/Trace")
+from perf_trace_context import *
+from Core import *
+"""
+DUMP = """
+def process_event(event):
+    # Printing these tuples crashes perf 6.1.
+    event["sample"]["values"] = [(value[0], value[1]) for value in event["sample"]["values"]]
+    print(event)
+"""
+
+
+@pytest.fixture
+def both(tmp_path):
+    def outputs(data, script, *arguments):
+        if isinstance(script, str):
+            (tmp_path / "script.py").write_text(PRELUDE + script)
+            script = tmp_path / "script.py"
+        command = ["script", "-i", data, "-s", script, "--", *arguments]
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
+        ours, theirs = cli(*command).stdout, run("perf", *command, env=env).stdout
+        assert theirs
+        return ours, theirs
+
+    return outputs
+
+
+@pytest.mark.parametrize("arguments", [[], ["--include-pid", "--include-tid", "--kernel"]])
+def test_stackcollapse(both, dwarf, perf_scripts, arguments):
+    ours, theirs = both(dwarf, perf_scripts / "stackcollapse.py", *arguments)
+    assert ";main;middle;leaf;spin " in ours
+    assert own_lines(ours) == own_lines(theirs)
+
+
+def own_lines(folded):
+    return [line for line in folded.splitlines() if ";leaf" in line]
+
+
+def test_flamegraph(both, dwarf, perf_scripts):
+    def leaves(node, *path):
+        path = (*path, node["n"], node["l"])
+        return [(path, node["v"])] * ("leaf" in path) + [x for c in node["c"] for x in leaves(c, *path)]
+
+    ours, theirs = both(dwarf, perf_scripts / "flamegraph.py", "--format", "json", "--output", "-")
+    assert leaves(json.loads(ours)) == leaves(json.loads(theirs)) != []
+
+
+def assert_has_all_of(ours, theirs):
+    """We have the keys of the newest perf, and the wording of its `datasrc_decode`."""
+    del theirs["sample"]["datasrc_decode"]
+    ours["sample"] = {key: ours["sample"][key] for key in theirs["sample"]}
+    assert {key: ours[key] for key in theirs} == theirs
+
+
+def dictionaries(outputs):
+    return zip(*(map(ast.literal_eval, output.splitlines()) for output in outputs), strict=True)
+
+
+def test_the_dictionary_of_an_unwound_sample(both, dwarf):
+    compared = 0
+    for ours, theirs in dictionaries(both(dwarf, DUMP)):
+        if theirs.get("symbol") == "leaf":
+            # Without debug information, perf makes up a source line.
+            for event in (ours, theirs):
+                del event["callchain"][-3:]
+            assert_has_all_of(ours, theirs)
+            compared += 1
+    assert compared > 10
+
+
+def test_the_dictionary_of_a_sample_with_counters_and_registers(both, flat):
+    pairs = [
+        (ours, theirs) for ours, theirs in dictionaries(both(flat, DUMP)) if theirs.get("symbol") == "leaf"
+    ]
+    assert len(pairs) > 10
+    for ours, theirs in pairs:
+        assert ours["iregs"] and len(ours["sample"]["values"]) == 2
+        assert_has_all_of(ours, theirs)
+
+
+def test_source_lines_through_the_context(both, dwarf):
+    script = """
+def process_event(event):
+    if event.get("symbol") == "leaf":
+        print(perf_sample_srcline(perf_script_context), perf_sample_srccode(perf_script_context))
+"""
+    ours, theirs = both(dwarf, script)
+    assert ours == theirs
+
+
+def test_tracepoint_handlers_and_context_switches(both, traced):
+    script = """
+def trace_begin(): print("begin")
+def trace_end(): print("end")
+def context_switch(*arguments): print(arguments)
+def sched__sched_switch(name, context, *fields):
+    print(name, fields, common_pc(context), common_flags(context))
+    print([flag_str(name, "prev_state", state) for state in (0, 1, 6)])
+def raw_syscalls__sys_exit(name, context, cpu, secs, nsecs, pid, comm, callchain, id, ret, event):
+    print(secs, nsecs, id, ret, event["ev_name"], event["raw_buf"])
+def trace_unhandled(name, context, fields): print(name, fields)
+"""
+    ours, theirs = both(traced, script)
+    assert "'filename': './program'" in ours
+    assert ours == theirs
+
+
+def test_a_stock_script_for_tracepoints(both, traced, perf_scripts):
+    ours, theirs = both(traced, perf_scripts / "failed-syscalls-by-pid.py")
+    assert "ENOENT" in ours
+    assert ours in theirs  # perf may first ask for the audit module.
+
+
+def test_the_helper_modules(both, flat):
+    script = """
+from EventClass import *
+import Util
+def trace_end():
+    print("results", list(map(trace_flag_str, range(40))), list(map(taskState, range(66))))
+    headers = EventHeaders(1, 2, 3000, 4, "comm", [])
+    print(vars(headers), headers.ts(), headers.ts_format(), Util.nsecs(2, 5), Util.avg(7, 2))
+    stats = {}
+    for value in (4, 10, 1):
+        Util.add_stats(stats, "key", value)
+    print(stats, Util.strerror(-2), Util.strerror(9999), Util.FUTEX_CMD_MASK, Util.nsecs_nsecs(2500000001))
+    for size in (0, 144, 176):
+        event = create_event("name", "comm", "dso", "symbol", bytes(range(size)))
+        print(type(event).__name__, sorted(vars(event).items()))
+        event.show()
+    print(PerfEvent.event_num, PebsEvent.pebs_num, PebsNHM.pebs_nhm_num)
+"""
+    ours, theirs = both(flat, script)
+    assert ours == theirs[theirs.index("results") :]
