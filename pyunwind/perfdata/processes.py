@@ -71,6 +71,12 @@ class Processes:
             process = self._processes[pid] = Process(Mappings(self._files.jit(pid)))
         return process
 
+    def code_ranges(self, pids: set[int]) -> list[tuple[int, int]]:
+        """Return the start and end of all code that these processes have mapped."""
+        return [
+            item[:2] for pid in pids & self._processes.keys() for item in self._processes[pid].mappings.items
+        ]
+
     def observe(self, pid: int, tid: int) -> tuple[str, Mappings, int, int]:
         """Return a sampled thread's comm, mappings, parent pid and end of stack. The mappings stay as is."""
         thread, process = self._threads.get(tid), self.process(pid)

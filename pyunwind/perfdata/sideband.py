@@ -15,13 +15,14 @@ from pyunwind.perfdata.header import Header, c_string
 from pyunwind.perfdata.processes import Processes
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
+    from pyunwind.arrays import Flags, Ints
     from pyunwind.binary.finder import FileFinder
     from pyunwind.perfdata.layout import Words
     from pyunwind.perfdata.records import Records
 
 _ANONYMOUS = ("//anon", "[heap]", "[stack", "[anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV")
 _KERNEL = "[kernel.kallsyms]"
+_STACK = b"[stack]\0"
 _PROT_EXEC = 4
 _UNREGISTER = 1
 _ADDRESS_LIMIT = (1 << 64) - 1
@@ -110,7 +111,32 @@ class Sideband:
         wanted = np.zeros(len(records.at), bool)
         for kind, (_, fixed) in self._players.items():
             wanted |= (records.kind == kind) & (records.size >= fixed.size)
+        wanted[self._harmless(records, wanted)] = False
         return np.flatnonzero(wanted)
+
+    def _harmless(self, records: Records, wanted: Flags) -> Ints:
+        """Return mappings of data that cover no process's code: most of the records of a parallel build."""
+        words, is_mmap2 = self._words, records.kind == Record.MMAP2
+        rows = np.flatnonzero(wanted & (is_mmap2 | (records.kind == Record.MMAP)))
+        at = records.at[rows]
+        is_data = words(at + 4, "u2") & Misc.MMAP_DATA != 0
+        if not is_data.any():
+            return rows[:0]
+        start, size = words(at + 16).view(np.uint64), words(at + 24).view(np.uint64)
+        end = start + np.minimum(size, ~start)
+        # Code is mapped in this batch, or was before: by these processes, or by those they are forked from.
+        parents = words(records.at[records.kind == Record.FORK] + 12, "i4")
+        earlier = self._state.code_ranges({*words(at + 8, "i4").tolist(), *parents.tolist()})
+        code = np.concatenate(
+            [np.column_stack([start, end])[~is_data], np.array([(0, 0), *earlier], np.uint64)]
+        )
+        code = code[np.argsort(code[:, 0])]
+        reach = np.maximum.accumulate(code[:, 1])[np.searchsorted(code[:, 0], end) - 1]
+        name = words(at + np.where(is_mmap2[rows], 72, 40))
+        harmless: Ints = rows[
+            is_data & (reach <= start) & (name != int.from_bytes(_STACK, self._header.byte_order))
+        ]
+        return harmless
 
     def _play(
         self, records: Records, rows: Ints, stops: list[list[int]]
@@ -148,7 +174,7 @@ class Sideband:
             self._state.kernel.map(start, end, Mapping(start, end, start, code))
             return
         process = self._state.process(pid)
-        if name.startswith(b"[stack]\0"):
+        if name.startswith(_STACK):
             process.stack_end = end - (end >> 63 << 64)
         if misc & Misc.MMAP_DATA or (prot and not prot & _PROT_EXEC):
             process.map(start, end, None)

@@ -64,6 +64,17 @@ def test_random_histories_match_a_model_of_pages(small_batches, history, random)
     assert [(row.comm, pages_of(row.space)) for row in samples(perf.bytes())] == expected
 
 
+def test_data_replaces_code_that_was_inherited_from_an_earlier_batch(small_batches):
+    perf = PerfWriter()
+    perf.mmap(pid=1, start=0, size=2 * PAGE, path="/a")
+    for time in range(1, 100):
+        perf.sample(time=time)
+    perf.fork(time=100, pid=2, parent=1)
+    perf.mmap(time=101, pid=2, start=0, size=PAGE, path="/data", executable=False)
+    perf.sample(time=102, pid=2)
+    assert pages_of(samples(perf.bytes())[-1].space) == {1: ("/a", PAGE)}
+
+
 def test_records_with_time_zero_keep_their_order():
     perf = PerfWriter()
     perf.sample(time=5)

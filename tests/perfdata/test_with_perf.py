@@ -31,7 +31,9 @@ VARIANTS = {
 
 def record(perf, path, options, *, pipe=False):
     command = [need(perf), "record", "-qN", "--no-bpf-event", "-F2000", *options, "-o", "-" if pipe else path]
-    done = subprocess.run([*command, "--", "sh", "-c", f"{WORK} & {WORK}; wait; exec {WORK}"], capture_output=True)
+    done = subprocess.run(
+        [*command, "--", "sh", "-c", f"{WORK} & {WORK}; wait; exec {WORK}"], capture_output=True
+    )
     if done.returncode:
         pytest.skip(f"{perf} cannot record here: {done.stderr.decode()}")
     if pipe:
