@@ -8,7 +8,6 @@ from __future__ import annotations
 import os
 from ctypes import (
     CDLL,
-    CFUNCTYPE,
     POINTER,
     Structure,
     c_bool,
@@ -36,9 +35,6 @@ DWARF_C_READ = 0
 DieBytes = c_char * (4 * sizeof(c_void_p))
 """A Dwarf_Die: entry, unit, abbreviation, padding. A Dwarf_Attribute fits in one too."""
 DIE_ABBREVIATION = slice(2 * sizeof(c_void_p), 3 * sizeof(c_void_p))
-CALLBACK_OK, CALLBACK_ABORT = 0, 1
-FunctionCallback = CFUNCTYPE(c_int, c_void_p)
-"""Gets a Dwarf_Die. Its second argument, the caller's own, is left out."""
 
 
 class ElfData(Structure):
@@ -59,10 +55,10 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "elf_getdata": (POINTER(ElfData), c_void_p, c_void_p),
     "dwarf_setalt": (None, c_void_p, c_void_p),
     "dwarf_next_unit": (c_int, c_void_p, c_uint64, *[c_void_p] * 8),
-    "dwarf_getfuncs": (c_ssize_t, c_void_p, FunctionCallback, c_void_p, c_ssize_t),
-    "dwarf_tag": (c_int, c_void_p),
+    # These two take one and two DieBytes. They run once per entry, and declared arguments double their cost.
+    "dwarf_tag": (c_int,),
+    "dwarf_siblingof": (c_int,),
     "dwarf_child": (c_int, c_void_p, c_void_p),
-    "dwarf_siblingof": (c_int, c_void_p, c_void_p),
     "dwarf_ranges": (c_ssize_t, c_void_p, c_ssize_t, c_void_p, c_void_p, c_void_p),
     "dwarf_hasattr": (c_int, c_void_p, c_uint),
     "dwarf_attr": (c_void_p, c_void_p, c_uint, c_void_p),

@@ -76,3 +76,24 @@ def test_random_damage_makes_no_method_raise(program, tmp_path):
             assert not symbol or symbol.start <= offset < symbol.end
             assert len(lines) == len(inlined) + 1 or not (lines or inlined)
         finder.close()
+
+
+@pytest.mark.usefixtures("dwarf_library")
+@pytest.mark.parametrize(
+    "entries",
+    [".fill 200000, 1, 2; .fill 200001, 1, 0", "3: .byte 3; .long 3b - 1b + 4; .byte 0, 0"],
+    ids=["endless nesting", "its own sibling"],
+)
+def test_a_malformed_tree_neither_overflows_the_stack_nor_hangs(entries, tmp_path):
+    assembly = f""".globl f; f: .fill 64
+        .section .debug_abbrev
+        .byte 1, 0x11, 1, 0x11, 1, 0x12, 6, 0, 0  # a unit with its code's address and size
+        .byte 2, 0x0b, 1, 0, 0  # a block
+        .byte 3, 0x0b, 1, 0x01, 0x13, 0, 0, 0  # a block that points at its sibling
+        .section .debug_info
+        .long 2f - 1f; 1: .short 4; .long 0; .byte 8, 1; .quad f; .long 64
+        {entries}
+        2:
+    """
+    module = mapped(build(tmp_path / "lib.so", "-shared", "-nostdlib", source=assembly, suffix=".s"))
+    assert module.inlined([module.offset_of("f")]) == [()]

@@ -75,7 +75,6 @@ def built(tmp_path_factory):
         "gcc -gdwarf-3",
         "gcc -gdwarf-4 -no-pie",
         "gcc -gdwarf-5",
-        "gcc -g -gdwarf64",
         "gcc -g1",
         "gcc -g -flto -fno-ipa-cp",
         "gcc -g -gz=zlib",
@@ -91,8 +90,14 @@ def built(tmp_path_factory):
 def test_c(command, built):
     compiler, *flags = command.split()
     # binutils 2.40 misreads these.
-    is_awkward = re.search("dwarf64|lto|zlib-gnu|clang -gdwarf-5", command)
+    is_awkward = re.search("lto|zlib-gnu|clang -gdwarf-5", command)
     check(built(*flags, compiler=compiler), tool="llvm-addr2line" if is_awkward else "addr2line")
+
+
+@pytest.mark.parametrize("dwarf_library", ["libdw"], indirect=True)
+def test_64_bit_dwarf(built):
+    """pyelftools cannot read the 32-bit line tables that come with it."""
+    check(built("-g", "-gdwarf64"), tool="llvm-addr2line")
 
 
 @pytest.mark.parametrize("compiler", ["g++", "clang++"])

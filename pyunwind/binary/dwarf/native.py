@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from ctypes import addressof, byref, c_int, c_size_t, c_uint16, c_uint64, c_void_p, create_string_buffer
 from functools import cached_property
 
@@ -14,9 +14,6 @@ from pyunwind.binary.elf import SECTION_HEADER, Elf
 from pyunwind.binary.files import address_of
 from pyunwind.errors import FormatError
 
-TAG_INLINED_SUBROUTINE = 0x1D
-SCOPE_TAGS = frozenset({TAG_INLINED_SUBROUTINE, 0x0B, 0x25, 0x32})
-"""With it, the lexical, catch and try blocks."""
 AT_NAME, AT_COMP_DIR, AT_ABSTRACT_ORIGIN, AT_CALL_FILE, AT_CALL_LINE = 0x03, 0x1B, 0x31, 0x58, 0x59
 AT_LOW_PC, AT_RANGES, AT_LINKAGE_NAME, AT_MIPS_LINKAGE_NAME = 0x11, 0x55, 0x6E, 0x2007
 SECTIONS = (*ENTRY_SECTIONS, "line")
@@ -71,6 +68,7 @@ class NativeReader:
         self._words = (c_uint64 * 3)()
         self._word_addresses = [addressof(self._words) + 8 * index for index in range(3)]
         self._versions: dict[bytes, int] = {}
+        self._has_code: dict[bytes, bool] = {}
         self._callees: dict[bytes, str] = {}
         self._paths: dict[tuple[bytes, bytes], str] = {}
 
@@ -110,44 +108,25 @@ class NativeReader:
             yield offset
             offset = header[1]
 
-    def functions(self, unit: bytes) -> Iterator[list[tuple[bytes, Ranges]]]:
-        dies: list[bytes] = []
-        interruptions: list[BaseException] = []
-
-        # ctypes would swallow a KeyboardInterrupt that is raised as a function is entered, outside any
-        # `try`. A generator resumes inside one.
-        def collect() -> Generator[int, int, None]:
-            die_at = libdw.DieBytes.from_address
-            try:
-                while True:
-                    dies.append(die_at((yield libdw.CALLBACK_OK)).raw)
-            except (KeyboardInterrupt, SystemExit, Exception) as error:
-                interruptions.append(error)
-                yield libdw.CALLBACK_ABORT
-
-        collector = collect()
-        next(collector)
-        self._lib.dwarf_getfuncs(unit, libdw.FunctionCallback(collector.send), None, 0)
-        if interruptions:
-            raise interruptions[0]
-        # Most of them are abstract, and an entry's abbreviation says which attributes it has.
-        abbreviation = libdw.DIE_ABBREVIATION
-        has = self._lib.dwarf_hasattr
-        examples = {die[abbreviation]: die for die in dies}
-        concrete = {key for key, die in examples.items() if has(die, AT_LOW_PC) or has(die, AT_RANGES)}
-        yield [(die, self.ranges(die)) for die in dies if die[abbreviation] in concrete]
-
-    def scopes(self, parent: bytes) -> list[tuple[bytes, bool]]:
+    def children(self, parent: bytes, tags: frozenset[int]) -> list[tuple[bytes, int]]:
+        # dwarf_getfuncs and dwarf_getscopes would save calls, but recurse as deep as a damaged file says.
         die, tag_of, sibling = self._die, self._lib.dwarf_tag, self._lib.dwarf_siblingof
         found = []
         ended = self._lib.dwarf_child(parent, die)
         while not ended:
-            if (tag := tag_of(die)) in SCOPE_TAGS:
-                found.append((die.raw, tag == TAG_INLINED_SUBROUTINE))
+            if (tag := tag_of(die)) in tags:
+                found.append((die.raw, tag))
             ended = sibling(die, die)
         return found
 
     def ranges(self, die: bytes) -> Ranges:
+        # Most functions are only declared or inlined. An entry's abbreviation says which attributes it has.
+        has_code = self._has_code.get(abbreviation := die[libdw.DIE_ABBREVIATION])
+        if has_code is None:
+            has_code = any(self._lib.dwarf_hasattr(die, attribute) for attribute in (AT_LOW_PC, AT_RANGES))
+            self._has_code[abbreviation] = has_code
+        if not has_code:
+            return []
         words, (base, start, end), next_range = self._words, self._word_addresses, self._lib.dwarf_ranges
         found: Ranges = []
         position = 0

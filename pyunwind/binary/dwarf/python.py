@@ -11,13 +11,12 @@ from io import BytesIO
 from typing import Any
 
 from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
+from elftools.dwarf.enums import ENUM_DW_TAG
 
 from pyunwind.binary.dwarf.reader import ENTRY_SECTIONS, Ranges, debug_section
 from pyunwind.binary.elf import Elf
 from pyunwind.errors import FormatError
 
-INLINED = "DW_TAG_inlined_subroutine"
-SCOPE_TAGS = (INLINED, "DW_TAG_lexical_block", "DW_TAG_try_block", "DW_TAG_catch_block")
 MAX_REFERENCES = 16
 """From an inlined call to the entry that has its name."""
 
@@ -92,21 +91,16 @@ class PythonReader:
         with _reading():
             yield from [unit.cu_offset for unit in self._info.iter_CUs()]
 
-    def functions(self, unit: Any) -> Iterator[list[tuple[Any, Ranges]]]:
-        with _reading():
-            outer = list(unit.iter_children())
-            for die in outer:
-                if die.tag == "DW_TAG_namespace":
-                    outer += die.iter_children()
-        # Parsing what lies inside functions and types takes ten times as long.
-        for dies in (outer, unit.cu.iter_DIEs()):
-            with _reading():
-                found = [(die, self.ranges(die)) for die in dies if die.tag == "DW_TAG_subprogram"]
-            yield found
-
     @_reading()
-    def scopes(self, parent: Any) -> list[tuple[Any, bool]]:
-        return [(die, die.tag == INLINED) for die in parent.iter_children() if die.tag in SCOPE_TAGS]
+    def children(self, parent: Any, tags: frozenset[int]) -> list[tuple[Any, int]]:
+        found, previous = [], parent
+        for die in parent.iter_children():
+            if die.offset <= previous.offset:
+                raise FormatError("an entry's sibling lies before it")
+            if (tag := ENUM_DW_TAG.get(die.tag)) in tags:
+                found.append((die, tag))
+            previous = die
+        return found
 
     @_reading()
     def ranges(self, die: Any) -> Ranges:

@@ -32,11 +32,8 @@ class Reader(Protocol[Die]):
     def unit_offsets(self) -> Iterator[int]:
         """List where each unit's header is."""
 
-    def functions(self, unit: Die) -> Iterator[list[tuple[Die, Ranges]]]:
-        """List a unit's functions that have code: those that are cheap to find, then any others."""
-
-    def scopes(self, parent: Die) -> list[tuple[Die, bool]]:
-        """List the children that are inlined calls (True) or blocks (False)."""
+    def children(self, parent: Die, tags: frozenset[int]) -> list[tuple[Die, int]]:
+        """List the children that have one of `tags`, each with its tag."""
 
     def ranges(self, die: Die) -> Ranges:
         """Return the addresses of an entry's code."""

@@ -20,8 +20,21 @@ from pyunwind.binary.module import Line
 from pyunwind.binary.spans import flatten
 from pyunwind.errors import BackendError, FormatError
 
+SUBPROGRAM, INLINED_CALL = 0x2E, 0x1D
+BLOCKS = frozenset({0x0B, 0x25, 0x32})
+"""Lexical, catch and try."""
+NAMESPACES = frozenset({0x1E, 0x39})
+"""With Fortran's modules."""
+TYPES = frozenset({0x02, 0x04, 0x13, 0x17})
+"""Classes, enumerations, structures and unions."""
+FUNCTIONS, SCOPES = frozenset({SUBPROGRAM}), BLOCKS | {INLINED_CALL}
+FUNCTION_HOMES = (NAMESPACES, NAMESPACES | TYPES | BLOCKS | {SUBPROGRAM})
+"""Where to look for functions: first, and if that fails (GCC's lambdas), at five times the cost."""
+
 MAX_SCOPE_DEPTH = 1024
-MAX_CHILDREN = 1 << 20
+"""Of inlined calls and blocks around an address."""
+MAX_NESTING = 64
+"""Of namespaces, types and blocks around a function."""
 UNKNOWN = "??"
 
 
@@ -70,14 +83,14 @@ class Scope:
 class Unit(Scope):
     """A compilation unit."""
 
-    __slots__ = ("batches", "has_lines", "offset", "spans")
+    __slots__ = ("has_lines", "offset", "searches")
 
     def __init__(self, offset: int) -> None:
         super().__init__(None)
         self.offset = offset
         self.has_lines = True
-        self.batches: Iterator[Any] | None = None
-        self.spans: list[Span] = []
+        self.searches = 0
+        """How many of FUNCTION_HOMES have been looked in."""
 
 
 Span = tuple[int, int, Scope]
@@ -150,41 +163,52 @@ class DebugInfo:
             unit = self._unlisted.find(address)
         return unit if isinstance(unit, Unit) else None
 
+    def _below(self, top: Any, wanted: frozenset[int], homes: frozenset[int]) -> list[Span]:
+        """Find the `wanted` entries that have code under `top`, looking inside `homes`.
+
+        A block that has code is not looked into: that waits until an address falls in it.
+        """
+        reader, tags, spans = self._reader, wanted | homes, []
+        level, seen = [top], set()
+        with suppress(FormatError):
+            for _ in range(MAX_NESTING):
+                parents, level = level, []
+                for parent in parents:
+                    for die, tag in reader.children(parent, tags):
+                        if ranges := tag in wanted and reader.ranges(die):
+                            spans += self._spans(ranges, Scope(die, tag == INLINED_CALL))
+                            if tag != SUBPROGRAM:
+                                continue
+                        if tag in homes and die not in seen:
+                            seen.add(die)
+                            level.append(die)
+                if not level:
+                    break
+        return spans
+
     def _function(self, unit: Unit, address: int) -> Scope | None:
         if unit.index is None:
             unit.index = NOTHING
             with suppress(FormatError):
                 unit.die = self._reader.unit(unit.offset)
-            unit.batches = self._reader.functions(unit.die) if unit.die else None
-        while not (function := unit.index.find(address)) and unit.batches:
-            try:
-                for die, ranges in next(unit.batches):
-                    unit.spans += self._spans(ranges, Scope(die))
-                unit.index = Index(unit.spans)
-            except (StopIteration, FormatError):
-                unit.batches = None
+        while not (function := unit.index.find(address)) and unit.die and unit.searches < len(FUNCTION_HOMES):
+            unit.index = Index(self._below(unit.die, FUNCTIONS, FUNCTION_HOMES[unit.searches]))
+            unit.searches += 1
         return function
 
     def _enter(self, scope: Scope, parent: Scope | None) -> Index:
         """Name a scope, and index those directly inside it."""
-        reader = self._reader
         if parent:
             scope.calls, scope.names = parent.calls, parent.names
-        spans: list[Span] = []
-        try:
-            if scope.is_call:
-                name = reader.callee(scope.die)
-                if name not in self._demangled:
-                    self._demangled[name] = demangle(name)
-                scope.calls, scope.names = (scope.die, *scope.calls), (self._demangled[name], *scope.names)
-            children = reader.scopes(scope.die)
-            for die, is_call in children:
-                if ranges := reader.ranges(die):
-                    spans += self._spans(ranges, Scope(die, is_call))
-                elif not is_call and len(children) < MAX_CHILDREN:
-                    children += reader.scopes(die)
-        except FormatError:
-            pass
+        if scope.is_call:
+            try:
+                name = self._reader.callee(scope.die)
+            except FormatError:
+                name = ""
+            if name not in self._demangled:
+                self._demangled[name] = demangle(name)
+            scope.calls, scope.names = (scope.die, *scope.calls), (self._demangled[name], *scope.names)
+        spans = self._below(scope.die, SCOPES, BLOCKS)
         scope.index = Index(spans) if spans else NOTHING
         return scope.index
 

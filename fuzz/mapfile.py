@@ -1,0 +1,36 @@
+"""Fuzz perf-PID.map and kallsyms: python fuzz/mapfile.py -max_total_time=600"""
+
+import sys
+import warnings
+
+import atheris
+
+with atheris.instrument_imports(include=["pyunwind"]):
+    from pyunwind.binary.jit import PerfMap
+    from pyunwind.binary.kallsyms import Kallsyms
+
+WORDS = [
+    *(b"%016x " % address for address in (0, 0x1000, 0x1010, 2**63, 2**64 - 16, 2**64 - 1)),
+    *(b"00001000 ", b"0x", b"10 ", b"T ", b"t ", b"D ", b"_text", b"$x", b"_Z1fv", b"\t[m]", b"\r\n", b"\n"),
+]
+ADDRESSES = [0, 1, 0x1000, 0x100F, 0x1010, 0x5000, 2**63, 2**64 - 2, 2**64 - 1]
+
+
+def test_one_input(data):
+    """Bytes from 0xC0 up stand for whole words of the two formats."""
+    text = b"".join(WORDS[byte % len(WORDS)] if byte >= 0xC0 else bytes([byte]) for byte in data)
+    kallsyms = Kallsyms(text)
+    kallsyms.address_of("_text")
+    kallsyms.start_of("m")
+    answers = [
+        kallsyms.symbols(ADDRESSES, shift, owner) for shift in (0, 4096, -4096) for owner in (None, "m")
+    ]
+    for symbols in (*answers, PerfMap(text).symbols(ADDRESSES)):
+        for address, symbol in zip(ADDRESSES, symbols, strict=True):
+            assert not symbol or symbol.start <= address < symbol.end
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("error")
+    atheris.Setup(sys.argv, test_one_input)
+    atheris.Fuzz()
