@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pyunwind.binary.mappings import Mappings
     from pyunwind.naming import Names
     from pyunwind.perfdata.batch import Batch
+    from pyunwind.perfdata.event import Event
     from pyunwind.perfdata.header import Header
     from pyunwind.walk.stacks import Stacks
 

@@ -32,7 +32,7 @@ def pprof_bytes(profile: Profile) -> bytes:
     """Return the gzipped profile, with each stack's number of samples and sum of periods."""
     locations, location_ranks = ranked_in_use(profile.locations, profile.frames, location_order)
     threads, thread_ranks = ranked_in_use(profile.threads, profile.thread)
-    chains, frames, bounds = _join_inlined(locations, location_ranks[profile.frames], profile.bounds)
+    chains, frames, bounds = _join_inlined(locations, location_ranks.take(profile.frames), profile.bounds)
     chains, chain_ranks = ranked_in_use(chains, frames)
     rows = distinct_rows(
         replace(profile, frames=frames, bounds=bounds),
@@ -49,21 +49,21 @@ def pprof_bytes(profile: Profile) -> bytes:
 def _join_inlined(locations: list[Location], frames: Ints, bounds: Ints) -> tuple[list[Chain], Ints, Ints]:
     """Return chains, and the stacks as indices into them, with their bounds."""
     chains: list[Chain] = [(index,) for index in range(len(locations))]
-    joined = np.array([location.inlined for location in locations], bool)[frames]
+    joined = np.array([location.inlined for location in locations], bool).take(frames)
     if not joined.any():
         return chains, frames, bounds
     # A depth limit may cut an inlined frame off from its host.
     joined[bounds[bounds > 0] - 1] = False
     hosts = np.flatnonzero(~joined)
-    chain = frames[hosts]
-    growing, at = np.arange(len(hosts)), hosts
-    while True:
-        # Position -1 is the end of the last row, which is never joined.
-        more = np.flatnonzero(joined[at - 1])
-        if not len(more):
-            return chains, chain, np.searchsorted(hosts, bounds)
-        growing, at = growing[more], at[more] - 1
-        chain[growing] = _extend(chains, chain[growing], frames[at])
+    chain = frames.take(hosts)
+    # Position -1 is the end of the last row, which is never joined.
+    growing = np.flatnonzero(joined.take(hosts - 1))
+    at = hosts.take(growing) - 1
+    while len(at):
+        chain[growing] = _extend(chains, chain.take(growing).astype(np.intp), frames.take(at))
+        more = np.flatnonzero(joined.take(at - 1))
+        growing, at = growing.take(more), at.take(more) - 1
+    return chains, chain, np.searchsorted(hosts, bounds)
 
 
 def _extend(chains: list[Chain], outer: Ints, inner: Ints) -> Ints:
@@ -71,10 +71,10 @@ def _extend(chains: list[Chain], outer: Ints, inner: Ints) -> Ints:
     # With addresses, a chain nearly always goes on in one way, so only the exceptions need sorting.
     usual = np.full(len(chains), -1, np.int32)
     usual[outer] = inner
-    other = np.flatnonzero(usual[outer] != inner)
+    other = np.flatnonzero(usual.take(outer) != inner)
     seen = np.flatnonzero(usual >= 0)
-    indices: Ints = (np.cumsum(usual >= 0) + (len(chains) - 1))[outer]
-    pairs, groups = np.unique(outer[other].astype(np.int64) << 32 | inner[other], return_inverse=True)
+    indices: Ints = (np.cumsum(usual >= 0) + (len(chains) - 1)).take(outer)
+    pairs, groups = np.unique(outer[other] << 32 | inner[other], return_inverse=True)
     indices[other] = len(chains) + len(seen) + groups
     for starts, ends in ((seen, usual[seen]), (pairs >> 32, pairs & 0xFFFFFFFF)):
         chains += [(*chains[start], end) for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]

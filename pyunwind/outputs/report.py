@@ -42,7 +42,7 @@ def report_text(profile: Profile, limit: int | None, sort: Order, width: int | N
 
     modules = [printable(functions[index].module.rpartition("/")[2]) for index in top]
     module_width = max(map(len, ["Module", *modules]))
-    if width is not None:
+    if width:
         module_width = min(module_width, _MODULE_WIDTH, max(width // 5, len("Module")))
     lines = [*_summary(profile, weights, whole), ""]
     lines.append(f"{'Self':>7}  {'Total':>7}  {'Samples':>8}  {'Module':{module_width}}  Function")
@@ -50,7 +50,7 @@ def report_text(profile: Profile, limit: int | None, sort: Order, width: int | N
         figures = f"{own[index] / whole:7.2%}  {total[index] / whole:7.2%}  {own_samples[index]:8}"
         start = f"{figures}  {_shortened(module, module_width):{module_width}}  "
         name = printable(functions[index].name) + ("" if index in called else " (inlined)")
-        room = len(name) if width is None else max(width - len(start), _SHORTEST_NAME)
+        room = max(width - len(start), _SHORTEST_NAME) if width else len(name)
         lines.append(start + _shortened(name, room))
     if len(top) < len(functions):
         lines.append(f"... and {len(functions) - len(top):,} more")
@@ -75,7 +75,7 @@ def _summary(profile: Profile, weights: Ints, whole: int) -> list[str]:
     lines = [f"{int(profile.samples.sum()):,} samples{event}" + (f", {amount}" if periods else "")]
     by_stop = totals(profile.stop, weights, len(STOPS)).tolist()
     for stop, reason, weight in zip(STOPS, REASON_FRAMES, by_stop, strict=True):
-        if reason and weight:
+        if reason and round(weight / whole, 4):
             lines.append(f"{weight / whole:.2%} lack their outer callers: {stop}")
     return lines
 

@@ -83,7 +83,7 @@ def distinct_rows(profile: Profile, heads: Ints, labels: Ints) -> Rows:
     """Add up the rows that have the same head, and the same stack once each location is its label."""
     # Big-endian numbers sort as their bytes do, and Python sorts Latin-1 strings with a bare memcmp.
     width = np.min_scalar_type(labels.max(initial=0)).newbyteorder(">")
-    items = labels.astype(width)[profile.frames[::-1]]
+    items = labels.astype(width).take(profile.frames)[::-1].copy()
     text = str(items.data, "latin-1")
     cuts = ((len(items) - profile.bounds.astype(np.int64)) * width.itemsize).tolist()
     stacks, stack_ranks = ranked([text[start:end] for end, start in pairwise(cuts)])
