@@ -7,11 +7,12 @@ The code that reads instructions is imported when first needed, which most recor
 from __future__ import annotations
 
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import TYPE_CHECKING
 
 from pyunwind.arch.base import INTERRUPTED_PC
 from pyunwind.rule import Method, Place, Rule
+from pyunwind.tables.cfi import CfiEntry
 from pyunwind.walk.jit import Chooser, jit_rule
 
 if TYPE_CHECKING:
@@ -106,17 +107,27 @@ def correct_exidx(arch: Arch, module: Module, address: int, body_rule: Rule) -> 
     return body_rule if rule and rule[:2] == body_rule[:2] else rule
 
 
+def _omits_epilogues(entry: Entry) -> bool:
+    """Whether an FDE builds a frame and never takes it down."""
+    frames = [row.cfa for row in entry.rows().rows] if isinstance(entry, CfiEntry) else []
+    return sum(cfa == frames[0] for cfa, _ in groupby(frames)) == 1 < len(set(frames))
+
+
 def correct_cfi(arch: Arch, module: Module, address: int, exact: bool, entry: Entry, rule: Rule) -> Rule:
     """Return `rule` itself, unless this is a kind of place where real CFI is false and the code shows so.
 
-    clang up to 14, and gcc for large Thumb frames, describe a prologue late and no epilogue. glibc's hand-written CFI for its
-    lazy-binding resolver is wrong on aarch64, PowerPC and RISC-V. On x86 all of these are right.
+    clang up to 14 describes a prologue too late or too early, and no epilogue; gcc leaves out part of a large
+    Thumb epilogue. glibc's CFI for its lazy-binding resolver is wrong on aarch64, PowerPC and RISC-V.
+    On x86 all of these are right.
     """
+    if arch.link is None:
+        return rule
     in_loader = module.path.rpartition("/")[2].startswith(LOADERS)
-    if arch.link is None or not (exact or in_loader) or (reader := _reader(arch, module)) is None:
+    is_doubtful = exact and _omits_epilogues(entry)
+    if not (in_loader or is_doubtful) or (reader := _reader(arch, module)) is None:
         return rule
     if (in_loader and reader.ends_in_tail_call(entry.end)) or (
-        exact and reader.is_stale(address, entry, rule)
+        is_doubtful and reader.is_stale(address, entry, rule)
     ):
         found = rule_without_table(arch, module, address, exact)
         return found if found and found[:2] != rule[:2] else rule

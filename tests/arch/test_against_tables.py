@@ -34,7 +34,7 @@ def compare(module, tables, address, exact):
     entry = tables.find(inside)
     if entry is None or (true := entry.rule(inside)).return_address is None:
         return "untested"
-    if not exact and not tableless.follows_call(arch, module, address):
+    if not exact and tableless.follows_call(arch, module, address | arch.mode_bits):
         address |= arch.mode_bits
     found = tableless.rule_without_table(arch, module, address, exact)
     if found is None:
@@ -54,7 +54,15 @@ def test_instructions_agree_with_the_tables(arch):
     returns = [after for (_, text), (after, _) in pairwise(instructions) if CALL.match(text)]
     results = Counter(compare(module, tables, address, False) for address in pick(returns, PLACES))
     if arch != "arm":  # EXIDX holds only at calls.
-        pcs = [address for address, text in instructions if not PADDING.match(text)]
+        # ELFv1 functions end in a traceback table, which objdump shows partly as instructions.
+        tables_of_data = {
+            address + n for address, text in instructions if text.startswith(".long") for n in (4, 8)
+        }
+        pcs = [
+            address
+            for address, text in instructions
+            if not PADDING.match(text) and address not in tables_of_data
+        ]
         results.update(compare(module, tables, address, True) for address in pick(pcs, PLACES))
     assert results["same"] > 3 * results["unknown"], results
     # On x86 glibc has assembly with false CFI.

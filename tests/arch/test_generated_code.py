@@ -55,7 +55,7 @@ def test_every_instruction_of_a_python_trampoline(version):
 
 
 def recorded_chains(directory, command, name_of, own):
-    """Count the program's own frames, with whether the stack is complete, of samples in its leaf functions."""
+    """Count the samples by the program's own frames, and by whether the stack is complete."""
     data = directory / "perf.data"
     options = ["-q", "-N", "-e", "cpu-clock:u", "-F", "2000", "--call-graph", "dwarf,16384", "-o", data]
     run("perf", "record", *options, "--", *command, cwd=directory)

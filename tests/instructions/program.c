@@ -54,6 +54,11 @@ FUNCTION int shrink_wrapped(int n) {
     return leaf(n) + leaf_with_frame(n);
 }
 
+FUNCTION int rarely_frameless(int n) {
+    if (__builtin_expect(n < 2, 0)) return seed * 3;
+    return leaf(n) + leaf_with_frame(n);
+}
+
 FUNCTION int tail_call(int n) { return leaf(n + seed); }
 FUNCTION int tail_call_after_frame(int n) { return tail_call(leaf(n) + n); }
 FUNCTION int indirect_tail_call(int (*next)(int), int n) { return next(leaf(n) + n); }
@@ -146,7 +151,7 @@ FUNCTION int may_not_return(int n) {
 FUNCTION void traced(int n) {
     USE(saves_registers(n));
     USE((int)saves_floats(n));
-    USE(shrink_wrapped(1) + shrink_wrapped(n));
+    USE(shrink_wrapped(1) + shrink_wrapped(n) + rarely_frameless(1));
     USE(tail_call_after_frame(n) + indirect_tail_call(leaf, n));
     USE(recursive(2));
     USE(with_alloca(n) + with_variable_array(n));

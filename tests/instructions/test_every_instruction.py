@@ -114,7 +114,7 @@ def describe(stack):
     return " < ".join(f"{f.name}@{f.address:x}[{f.method}]" for f in stack.frames) + f" ({stack.stop})"
 
 
-@pytest.mark.parametrize("build", builds(), ids=lambda b: f"{b.arch}-{b.compiler}-{b.name}")
+@pytest.mark.parametrize("build", list(builds()), ids=lambda b: f"{b.arch}-{b.compiler}-{b.name}")
 def test_no_stack_is_wrong_at_any_instruction(build, tmp_path):
     arch, traced = named(build.arch), compile_and_trace(build, tmp_path)
     space = address_space(arch, traced, tmp_path)

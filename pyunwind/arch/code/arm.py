@@ -3,15 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from pyunwind.arch.arm import LR, SP
 from pyunwind.arch.code import arm_mode, thumb_mode
 from pyunwind.arch.code.steps import GO, Decoder, Effect, Steps, go, load, move
 
+if TYPE_CHECKING:
+    from pyunwind.arch import Arch
+    from pyunwind.arch.code.steps import Read
+
 MAX_CONDITIONAL_RUN = 8
 BX_PC = 0x4778
 CLEAR_SCORE = 0.5
+LITERAL_REACH = 4096
+CACHED_PAGES = 256
+THUMB_PADDING = (0xBF00, 0x46C0, 0)
+ARM_PADDING = (0xE320F000, 0xE1A00000, 0x8000F3AF)
+"""The last is Thumb's wide nop."""
 
 
 def _it_block(half: int) -> list[bool]:
@@ -41,6 +54,10 @@ class ArmDecoder(Decoder):
     preserved = range(4, 12)
     sizes = (4, 2)
     resolver_arguments = (load(LR, SP, 0), move(SP, SP, 4))
+
+    def __init__(self, arch: Arch, read: Read) -> None:
+        super().__init__(arch, read)
+        self._literals = lru_cache(CACHED_PAGES)(self._find_literals)
 
     def decode(self, address: int) -> Steps:
         if address & 1:
@@ -75,6 +92,35 @@ class ArmDecoder(Decoder):
             runs[holds].append((thumb_mode.decode(self, address), following))
             address = following
         return _joined(runs[0], address) + _joined(runs[1], address)
+
+    def is_data(self, address: int) -> bool:
+        """A literal pool is known by the loads that refer to it."""
+        if address & 2 and self.number(address - 1, 2) not in THUMB_PADDING:
+            return False
+        word, thumb = address + 1 & ~3, address & 1
+        page = word & -LITERAL_REACH
+        # A pool that starts with a double may follow a word of padding.
+        words = {word, word + 4} if self.number(word) in ARM_PADDING else {word}
+        return any(
+            not words.isdisjoint(self._literals(start, thumb)) for start in (page, page - LITERAL_REACH)
+        )
+
+    def _find_literals(self, page: int, thumb: int) -> frozenset[int]:
+        """Return the addresses that the code in a page loads from, relative to the pc."""
+        data = self.read(page, LITERAL_REACH + 4)
+        halves = np.frombuffer(data, "<u2", len(data) // 4 * 2).astype(np.int64)
+        first, second, at = halves[:-1], halves[1:], page + 2 * np.arange(len(halves) - 1)
+        high, low, pc = (first, second, at + 4 & ~3) if thumb else (second, first, at + 8)
+        is_whole = np.True_ if thumb else at % 4 == 0
+        is_ldr = high == 0xF8DF if thumb else high & 0xFFF == 0x59F
+        found = [
+            (pc + (low & 0xFFF))[is_whole & is_ldr],
+            (pc + 4 * (low & 255))[is_whole & (high & 0xFBF == 0xD9F)],
+        ]
+        if thumb:  # The narrow ldr and adr.
+            is_narrow = (first >> 11 == 0x09) | (first >> 11 == 0x14)
+            found.append((pc + 4 * (first & 255))[is_narrow])
+        return frozenset(np.concatenate(found).tolist())
 
     def with_mode(self, pc: int) -> int | None:
         """Most A32 instructions start with the condition "always", and few pairs of Thumb halfwords do."""

@@ -131,6 +131,10 @@ class Decoder(ABC):
         """Add the mode bits to a pc outside any symbol, if the code shows them."""
         return pc
 
+    def is_data(self, address: int) -> bool:
+        """Whether constants lie among the code here, as they may after a call that never returns."""
+        return False
+
     def returning(self) -> Steps:
         """Return what a function does that returns at once."""
         assert self.arch.link is not None

@@ -20,7 +20,6 @@ from pyunwind.arch.code.steps import (
 
 PUSH, POP, AT_OFFSET, LOADS = 0x012D0000, 0x00BD0000, 0x01800000, 0x00100000
 """As A32 encodes them."""
-MAX_SWITCH_CASES = 1024
 
 
 def size(half: int) -> int:
@@ -35,21 +34,21 @@ def decode(code: Decoder, address: int) -> Steps:
         return _narrow(address, half)
     word = half << 16 | code.number(address + 1, 2)
     if word & 0xFFFFFFE0 == 0xE8DFF000:
-        return _switch(code, address + 4, entry_size=1 + (word >> 4 & 1))
+        return _switch(code, address, index=word & 15, entry_size=1 + (word >> 4 & 1))
     return _wide(address, word)
 
 
-def _switch(code: Decoder, table: int, entry_size: int) -> Steps:
-    """The table of tbb or tbh ends where the first of its cases starts."""
-    at, end, targets = 0, MAX_SWITCH_CASES * entry_size, set()
-    while at < end:
-        distance = 2 * code.number(table - 1 + at, entry_size)
-        at += entry_size
-        if distance < at:  # Padding.
-            break
-        targets.add(table + distance)
-        end = min(end, distance)
-    return tuple(step for target in sorted(targets) for step in go(target))
+def _switch(code: Decoder, address: int, index: int, entry_size: int) -> Steps:
+    """The table follows tbb or tbh. Its length is in the `cmp; bhi` before; without that, one case is sure."""
+    last = 0
+    for branch in (address - 3, address - 5):
+        half = code.number(branch, 2)
+        if half >> 8 == 0xD8 if branch == address - 3 else half & 0xFBC0 == 0xF200:
+            first, second = code.number(branch - 4, 2), code.number(branch - 2, 2)
+            if (index < 8 and second >> 8 == 0x28 | index) or (first, second >> 8) == (0xF1B0 | index, 0x0F):
+                last = second & 255
+    distances = {code.number(address + 3 + case * entry_size, entry_size) for case in range(last + 1)}
+    return tuple(step for distance in sorted(distances) for step in go(address + 4 + 2 * distance))
 
 
 def _narrow(address: int, half: int) -> Steps:

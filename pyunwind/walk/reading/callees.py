@@ -33,7 +33,7 @@ class Callees:
 
     def may_return(self, call: Step, depth: int | None = None) -> bool:
         """Whether what follows the call can be its continuation."""
-        if self._code.ends_function(call.next):
+        if self._code.ends_function(call.next) or self._code.decoder.is_data(call.next):
             return False
         if call.callee is None:
             return True
@@ -66,7 +66,7 @@ class Callees:
         return bool(waiting)
 
     def is_plain(self, callee: int | None, depth: int = MAX_CALLEE_DEPTH) -> bool:
-        """Whether a function calls only its like, and pops no arguments. Compilers do not align sp for those."""
+        """Whether a function calls only its like and pops no arguments, so that sp need not be aligned."""
         if callee is None or depth == 0:
             return False
         if (callee, depth) not in self._plain:

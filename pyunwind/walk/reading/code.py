@@ -62,7 +62,7 @@ class Code:
         return steps
 
     def run_before(self, address: int) -> Iterator[tuple[int, Step]]:
-        """Go back through the instructions before `address`, as far as a branch. This cannot be done on x86."""
+        """Go back through the instructions before `address`, as far as a branch. Not for x86."""
         while size := self._size_before(address):
             steps = self.decoder.decode(address - size)
             if len(steps) != 1 or steps[0].flow != GO or steps[0].next != address:

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from pyunwind.arch.code.steps import CALL, COMPUTED_JUMP, GO, STORE
+from pyunwind.arch.code.steps import CALL, COMPUTED_JUMP, GO, RETURN, STORE, Step
 from pyunwind.rule import Method, Place, Rule
 from pyunwind.walk.reading.from_entry import FunctionFrames
 from pyunwind.walk.reading.to_return import ReturnFinder
@@ -23,7 +23,13 @@ MAX_STARTUP_INSTRUCTIONS = 100
 ET_EXEC, PT_INTERP = 2, 3
 
 
+def _writes(step: Step, register: int) -> bool:
+    return any(effect[1] == register and effect[0] != STORE for effect in step.effects)
+
+
 class FrameReader:
+    """Addresses are the file's own. A pc may lack its mode bits."""
+
     def __init__(self, code: Code) -> None:
         self.code = code
         self.arch = code.arch
@@ -57,19 +63,20 @@ class FrameReader:
         """Whether the register under the CFA changes next to `pc`, unnoticed by the table."""
         if not isinstance(rule.cfa, Place) or (address := self.code.with_mode(pc)) is None:
             return False
-        runs = [self.code.run_before(address)]
-        if self.arch.saves_below_sp:  # There clang describes a frame before making it.
-            runs.append(self.code.run_from(address))
-        for run in runs:
+        for run in (self.code.run_before(address), self.code.run_from(address)):
             for at, step in islice(run, LONGEST_PROLOGUE):
                 if not entry.start <= at < step.next < entry.end:
                     break
-                if any(effect[1] == rule.cfa.base and effect[0] != STORE for effect in step.effects):
+                if _writes(step, rule.cfa.base):
                     before, after = (entry.rule(place & ~self.arch.mode_bits) for place in (at, step.next))
                     if before.cfa == after.cfa == rule.cfa:
                         return True
                     break
-        return False
+                address = max(address, step.next)
+        # A path that needs no frame may be laid out after the prologue, and then has the body's rule.
+        returns = (step for step in self.code.steps(address) if step.flow == RETURN)
+        has_frame = rule.cfa != Place(self.arch.sp, self.arch.cfa_bias)
+        return has_frame and any(not _writes(step, self.arch.sp) for step in returns)
 
     def ends_in_tail_call(self, end: int) -> bool:
         """Whether the function that ends there jumps to a computed address after its epilogue."""

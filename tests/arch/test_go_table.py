@@ -1,0 +1,60 @@
+"""Go's function table, against the DWARF and the symbols that its linker writes beside it."""
+
+import os
+import random
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from support.tools import run
+
+from pyunwind.binary.elf import Elf
+from pyunwind.binary.gopclntab import GoFunctions
+from pyunwind.errors import FormatError
+from pyunwind.rule import StackEnds
+from pyunwind.tables.cfi import CfiTable
+from pyunwind.tables.go import GoTable
+
+
+@pytest.fixture(scope="module", params=["amd64", "arm64"])
+def program(request, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("go")
+    environment = {"GOCACHE": str(directory / "cache"), **os.environ, "GOARCH": request.param}
+    run(
+        "go", "build", "-o", directory / "chain", Path(__file__).parent / "programs/chain.go", env=environment
+    )
+    return directory / "chain"
+
+
+def test_names_and_rules_equal_the_linker_s(program):
+    elf = Elf(program.read_bytes())
+    functions = GoFunctions.of(elf)
+    table = GoTable(elf.arch, functions)
+    dwarf = CfiTable(elf.arch, elf.contents(elf.section(".debug_frame")), 0, {}, debug=True).scanned()
+    symbols = [line.split() for line in run("go", "tool", "nm", "-size", program).stdout.splitlines()]
+    own = [
+        (int(s[0], 16), int(s[1]), s[3])
+        for s in symbols
+        if s[2] == "T" and s[3].startswith(("main.", "time."))
+    ]
+    assert len(own) > 10
+    for start, size, name in own:
+        assert functions.name(functions.starts.tolist().index(start)) == name
+        for address in range(start, start + size - 16, 4):  # The last bytes may be padding.
+            assert table.find(address).rule(address)[:2] == dwarf.find(address).rule(address)[:2]
+
+
+def test_damage_raises_nothing_but_a_format_error(program):
+    elf, dice = Elf(program.read_bytes()), random.Random(1)
+    clean = elf.contents(elf.section(".gopclntab"))
+    addresses = GoFunctions.of(elf).starts[::20].tolist()
+    for attempt in range(150):
+        data = bytearray(clean[: dice.randrange(len(clean))] if attempt % 5 == 0 else clean)
+        for position in [dice.randrange(72), *(dice.randrange(len(data)) for _ in range(2000))]:
+            data[position] = dice.randrange(256)
+        with suppress(FormatError):
+            table = GoTable(elf.arch, GoFunctions(elf, memoryview(data)))
+            for address in addresses:
+                with suppress(FormatError, StackEnds):
+                    entry = table.find(address)
+                    assert entry is None or entry.rule(address).cfa.offset >= 0
