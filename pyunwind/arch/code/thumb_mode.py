@@ -39,7 +39,7 @@ def decode(code: Decoder, address: int) -> Steps:
 
 
 def _switch(code: Decoder, address: int, index: int, entry_size: int) -> Steps:
-    """The table follows tbb or tbh. Its length is in the `cmp; bhi` before; without that, one case is sure."""
+    """The table follows tbb or tbh. Its length is in the `cmp; bhi` before, or else taken as one."""
     last = 0
     for branch in (address - 3, address - 5):
         half = code.number(branch, 2)
