@@ -39,9 +39,20 @@ def test_names_and_rules_equal_the_linker_s(program):
     ]
     assert len(own) > 10
     for start, size, name in own:
+        if name.startswith("time.now"):  # On x86-64 it switches stacks, to call the vdso.
+            continue
         assert functions.name(functions.starts.tolist().index(start)) == name
         for address in range(start, start + size - 16, 4):  # The last bytes may be padding.
             assert table.find(address).rule(address)[:2] == dwarf.find(address).rule(address)[:2]
+
+
+def test_no_caller_is_given_for_a_switch_of_stacks(program):
+    elf = Elf(program.read_bytes())
+    functions = GoFunctions.of(elf)
+    names = [functions.name(index) for index in range(len(functions.starts))]
+    start = int(functions.starts[names.index("runtime.systemstack")])
+    with pytest.raises(StackEnds):
+        GoTable(elf.arch, functions).find(start).rule(start)
 
 
 def test_damage_raises_nothing_but_a_format_error(program):
