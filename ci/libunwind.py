@@ -72,7 +72,7 @@ def _copy(files: Iterable[Path], directory: Path) -> None:
 
 
 def _recipe_digest() -> str:
-    toolchain = run(*shlex.split(compiler()), "--version")
+    toolchain = compiler(), run(*shlex.split(compiler()), "--version")
     recipe = [tarball.SHA256, TARGETS, OPTIONS, toolchain, platform.machine(), platform.libc_ver()]
     return hashlib.sha256(repr(recipe + [patch.read_text() for patch in PATCHES]).encode()).hexdigest()[:16]
 
