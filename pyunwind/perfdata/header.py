@@ -76,6 +76,7 @@ class Header:
         self.data_start = self.data_end = 0
         self.problem = ""
         """How the file is incomplete."""
+        self._id_count = 0
 
     @property
     def machine(self) -> str:
@@ -99,13 +100,9 @@ class Header:
             raise FormatError(f"damaged header: its events take {entry_size} bytes each")
         if attrs_at + attrs_size > len(data):
             raise FormatError("cut short inside its header, or the header is damaged")
-        id_count = 0
         for at in range(attrs_at, attrs_at + attrs_size - entry_size + 1, entry_size):
             ids_at, ids_size = self._unpack("2Q", data, at + entry_size - 16)
-            id_count += ids_size // 8
-            if id_count > MAX_EVENT_IDS:
-                raise FormatError(f"damaged header: more than {MAX_EVENT_IDS} event ids")
-            self._add_event(data[at : at + entry_size - 16], data[ids_at : ids_at + ids_size])
+            self._add_event(data[at : at + entry_size - 16], memoryview(data)[ids_at : ids_at + ids_size])
         self.announced = self._feature_bits(data)
         self.data_start, self.data_end = min(start, len(data)), min(start + size, len(data))
         if not size:
@@ -163,8 +160,9 @@ class Header:
         return c_string(self.features.get(feature, b"")[4:])
 
     def _add_event(self, attr: Buffer, ids: Buffer) -> None:
-        if len(self.events) == MAX_EVENTS:
-            raise FormatError(f"damaged header: more than {MAX_EVENTS} events")
+        self._id_count += len(ids) // 8
+        if len(self.events) == MAX_EVENTS or self._id_count > MAX_EVENT_IDS:
+            raise FormatError(f"damaged header: more than {MAX_EVENTS} events or {MAX_EVENT_IDS} ids")
         if not MIN_ATTR_SIZE <= len(attr) <= MAX_ATTR_SIZE:
             raise FormatError(f"damaged header: an event takes {len(attr)} bytes")
         self.events.append(Event(bytes(attr), list(self._unpack(f"{len(ids) // 8}q", ids)), self.byte_order))

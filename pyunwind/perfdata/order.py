@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 BATCH_BYTES = 72 << 20
 BATCH_RECORDS = 1 << 16
-_FOREVER = np.iinfo(np.int64).max
+_FOREVER = (1 << 63) - 1
 
 
 class _Rounds:

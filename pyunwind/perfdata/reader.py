@@ -156,6 +156,10 @@ class PerfData:
         self._file = file
         self._map, self._pipe = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), None
         self.size = len(self._map)
+        with suppress(
+            OSError
+        ):  # What is not yet cached is then read into huge pages, 3 times quicker to map.
+            self._map.madvise(mmap.MADV_HUGEPAGE)
         if piped:
             header.data_start, header.data_end = PIPE_HEADER_SIZE, self.size
         else:

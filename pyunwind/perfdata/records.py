@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from pyunwind.arrays import Buffer, Flags, Ints
     from pyunwind.perfdata.event import Event
 
-_PAYLOAD_SIZES = {Record.AUXTRACE: "u8", Record.TRACING_DATA: "u4"}
-"""These records are followed by bytes that their header's size leaves out."""
+_PAYLOAD_SIZES = {Record.AUXTRACE: 8, Record.TRACING_DATA: 4}
+"""These records are followed by bytes that their header's size leaves out. Their first field, of this
+width, tells how many."""
 
 
 class Damage(Exception):
@@ -32,10 +33,11 @@ def hop(data: Buffer, at: int, until: int, end: int, order: str, found: list[int
     while at < until:
         kind, size = unpack(data, at)
         if kind > 63 or size < 8:  # Literals: this line runs for every record.
-            if size < RECORD_HEADER_SIZE:
+            width = _PAYLOAD_SIZES.get(kind, 0)
+            if size < RECORD_HEADER_SIZE + width:
                 raise Damage("damaged")
-            if kind in _PAYLOAD_SIZES and at + 16 <= end:
-                size += struct.unpack_from(order + ("Q" if kind == Record.AUXTRACE else "I"), data, at + 8)[0]
+            if width and at + size <= end:
+                size += struct.unpack_from(order + ("Q" if width == 8 else "I"), data, at + 8)[0]
         if at + size > end:
             return at, size
         add(at)
@@ -107,5 +109,5 @@ class EventIndex:
             time = np.maximum(read(*self._time_offsets[:, np.maximum(event, 0)]), 0)
         for with_payload, width in _PAYLOAD_SIZES.items():
             rows = np.flatnonzero(kind == with_payload)
-            size[rows] += words(at[rows] + 8, width)
+            size[rows] += words(at[rows] + 8, f"u{width}")
         return Records(at, size, kind, event, time)

@@ -98,7 +98,7 @@ class SampleDecoder:
                 columns[name][own] = values
         cpumode = self._words(at + 4, "u2") & Misc.CPUMODE
         columns |= {"row": rows, "record_at": at, "event": writer, "writer": writer, "cpumode": cpumode}
-        whole = np.flatnonzero(columns.pop("whole"))
+        whole = np.flatnonzero(columns.pop("whole") & (columns["counters"] <= len(self._index.events)))
         if len(whole) < len(rows):
             self.damaged += len(rows) - len(whole)
             columns = _take(columns, whole)

@@ -65,6 +65,20 @@ def test_a_record_of_size_zero_ends_the_reading(compressed):
     assert times_with_warning(perf.bytes(), "damaged") == [1, 2, 3]
 
 
+@pytest.mark.parametrize("kind", [66, 71])
+def test_a_record_too_short_for_the_size_of_its_payload(kind):
+    perf = recording(2)
+    perf.record(kind=kind)
+    assert times_with_warning(perf.bytes(pipe=True), "damaged") == [1, 2]
+
+
+def test_a_group_has_no_more_members_than_there_are_events():
+    perf = recording(0, fields={"time", "read"}, read_format={"id", "group"})
+    perf.sample(time=1, counters=[(0, 1)])
+    perf.sample(time=2, counters=[(0, value) for value in range(2, 2000)])
+    assert times_with_warning(perf.bytes(), "1 of its records") == [1]
+
+
 @pytest.mark.parametrize("value", [2**16, 2**61, 2**64 - 1])
 @pytest.mark.parametrize("word", {"chain length": 5, "abi": 7, "dump size": 9, "valid size": 12}.values())
 def test_a_length_that_does_not_fit_costs_only_its_sample(word, value):
