@@ -112,7 +112,8 @@ class Kallsyms:
             known[row] = self._symbol(row, shift, owner)
         found = map(known.__getitem__, rows)
         return [
-            s if s and at & ADDRESS_MASK < s.end else None for s, at in zip(found, addresses, strict=True)
+            s if s and s.start <= at & ADDRESS_MASK < s.end else None
+            for s, at in zip(found, addresses, strict=True)
         ]
 
     def _symbol(self, row: int, shift: int, owner: str | None) -> Symbol | None:

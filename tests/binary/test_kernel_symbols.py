@@ -128,3 +128,8 @@ def test_a_cached_ko_file_names_its_module(tmp_path):
         "/my.ko", start=MODULE, end=MODULE + 4096, offset=0, build_id=build_id_of(file)
     )
     assert names(module, [MODULE, MODULE + functions_of(file)["second"][0]]) == ["_text", "second"]
+
+
+def test_a_function_does_not_wrap_around_the_end_of_memory(kallsyms):
+    kallsyms.write_text("0000000000001000 T _text\nffffffffffffeff0 T last\n")
+    assert names(kernel(FileFinder(kallsyms=kallsyms), 0x2000), [1, 0x2000]) == [None, "_text"]
