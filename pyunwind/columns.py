@@ -22,7 +22,7 @@ _SAMPLE_FIELDS = ("pid", "tid", "comm", "time", "cpu", "event", "period")
 
 
 class Columns(NamedTuple):
-    """Two tables, each a dict of equally long arrays. A text column refers to one string per distinct text."""
+    """Two tables, each a dict of equally long arrays. Equal texts in a column are one shared string."""
 
     samples: dict[str, Ints]
     """sample (its number), pid, tid, comm, time, cpu (-1 if not recorded), event, period, stop."""

@@ -11,8 +11,8 @@ import numpy as np
 
 from pyunwind.backends.base import STACK_REACH
 from pyunwind.binary.module import Attempt, Kind
-from pyunwind.rule import STOPS, UNFINISHED, Stop
-from pyunwind.walk.sites import NOWHERE
+from pyunwind.rule import NOTEWORTHY_SHARE, STOPS, UNFINISHED, Method, Stop
+from pyunwind.walk.sites import HOWS, NOWHERE
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Ints
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 LARGEST_DUMP = 65528
 FUNCTIONS_PER_FILE = 3
+_READ_FROM_CODE = (Method.FRAME_RECORD, Method.LINK_REGISTER, Method.INSTRUCTIONS)
 _GRAIN_BITS = 8
 _OUTERMOST_FRAME = 512
 """Room for what the last step reads above the outermost sp."""
@@ -44,6 +45,8 @@ class Findings:
     """Unfinished stacks, by the function that they end in."""
     unnamed: Counter[File] = field(default_factory=Counter)
     """Frames outside any symbol."""
+    tableless: Counter[File] = field(default_factory=Counter)
+    """Frames that were left by reading instructions, for want of a table."""
     attempts: dict[File, list[Attempt]] = field(default_factory=dict)
     short_dumps: int = 0
     """Exhausted dumps that were smaller than perf asked for."""
@@ -58,11 +61,14 @@ def examine(unwound: Iterable[tuple[Batch, Stacks]], names: Names, header: Heade
     requests = np.array([event.stack_request for event in header.events])
     unfinished = np.array([stop in UNFINISHED for stop in STOPS])
     endings: Counter[tuple[int, ...]] = Counter()
-    frames = np.zeros(0, np.int64)
+    by_reading = np.array([method in _READ_FROM_CODE for method, _ in HOWS])
+    frames = np.zeros((2, 0), np.int64)
     for batch, stacks in unwound:
         found.stops.update(dict(zip(STOPS, np.bincount(stacks.stop).tolist(), strict=False)))
-        frames = np.pad(frames, (0, len(names.sites.offsets) - len(frames)))
-        frames += np.bincount(stacks.sites, minlength=len(frames))
+        size = len(names.sites.offsets)
+        frames = np.hstack([frames, np.zeros((2, size - frames.shape[1]), np.int64)])
+        frames[0] += np.bincount(stacks.sites, minlength=size)
+        frames[1] += np.bincount(stacks.sites[:-1][by_reading.take(stacks.hows[1:])], minlength=size)
         _count(endings, unfinished.take(stacks.stop), stacks.stop, stacks.sites.take(stacks.bounds[1:] - 1))
         exhausted = stacks.stop == STOPS.index(Stop.DUMP_EXHAUSTED)
         # The largest dumps are trimmed by what else the 64 KiB record holds.
@@ -80,9 +86,11 @@ def examine(unwound: Iterable[tuple[Batch, Stacks]], names: Names, header: Heade
         symbol = names.symbols[site]
         function = symbol.name if symbol else f"offset {names.sites.offsets[site]:#x}" * (site != NOWHERE)
         found.endings[STOPS[stop], files[modules[site]], function] += count
-    for site in frames.nonzero()[0].tolist():
-        if names.symbols[site] is None:
-            found.unnamed[files[modules[site]]] += int(frames[site])
+    for module, symbol, count, tableless in zip(modules, names.symbols, *frames.tolist(), strict=False):
+        if count and symbol is None:
+            found.unnamed[files[module]] += count
+        if tableless and module.kind is Kind.USER:
+            found.tableless[files[module]] += tableless
     found.attempts = {file: module.attempts for module, file in files.items() if module.attempts}
     return found
 
@@ -95,7 +103,7 @@ def account(parts: list[Findings], data: PerfData) -> dict[str, Any]:
     """Put the findings together, as plain data."""
     found = Findings()
     for part in parts:
-        for name in ("stops", "endings", "unnamed", "exhausted", "tops", "short_dumps"):
+        for name in ("stops", "endings", "unnamed", "tableless", "exhausted", "tops", "short_dumps"):
             setattr(found, name, getattr(found, name) + getattr(part, name))
         for file, attempts in part.attempts.items():
             found.attempts[file] = max(attempts, found.attempts.get(file, []), key=len)
@@ -118,6 +126,11 @@ def account(parts: list[Findings], data: PerfData) -> dict[str, Any]:
                 "files": _files_responsible(stop, found),
             }
             for stop, count in _ranked(found.stops)
+        ],
+        "without_tables": [
+            _describe(file, found) | {"frames": count, "advice": _file_advice(Stop.NO_UNWIND_INFO, file)}
+            for file, count in _ranked(found.tableless)
+            if count > NOTEWORTHY_SHARE * total
         ],
         "unnamed": [
             _describe(file, found) | {"frames": count, "advice": _naming_advice(file)}
@@ -166,9 +179,7 @@ def _general_advice(
                 "with --call-graph fp."
             )
         else:
-            effect = (
-                f"that should finish {finished:.0%} of them" if finished else "how deep they go is not known"
-            )
+            effect = f"that should finish {finished:.0%} of them" if finished else "their depth is not known"
             advice.append(f"Record with --call-graph dwarf,{dump_size}: {effect}.")
     if found.short_dumps:
         advice.append(

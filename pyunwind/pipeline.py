@@ -12,7 +12,7 @@ from pyunwind.arrays import row_bounds
 from pyunwind.binary.mappings import Mappings
 from pyunwind.binary.module import Module
 from pyunwind.errors import RecordingWarning
-from pyunwind.perfdata.constants import CONTEXT_USER, Misc
+from pyunwind.perfdata.constants import CONTEXT_KERNEL, CONTEXT_USER, Misc
 from pyunwind.rule import STOPS, Stop
 from pyunwind.walk.locator import Locator
 from pyunwind.walk.sites import SITE_SHIFT, Sites
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.header import Header
 
-CONTEXT_KERNEL = -128
 LOWEST_CONTEXT = -4095
 """In a callchain, the values from here to -1 say whose addresses follow."""
 ABI_32 = 1
@@ -34,12 +33,12 @@ ABI_32 = 1
 
 class Pipeline:
     def __init__(self, header: Header, *, backend: str, replay: bool, max_depth: int) -> None:
-        self.sites = Sites()
+        self.sites = sites = Sites()
         self._header = header
         self._backend, self._replay, self._max_depth = backend, replay, max_depth
         self.walkers: dict[Arch, Walker] = {}
         self._machine = architectures.for_machine(header.machine)
-        self._recorded = Locator(lambda module, offset, _: self.sites.add(module, offset) << SITE_SHIFT)
+        self._recorded = Locator(lambda module, offset, _: sites.add(module, offset) << SITE_SHIFT)
         self._elsewhere = Mappings(Module("[unknown]"))
         self._dumps = np.array(
             [bool(event.stack_request and event.registers_mask) for event in header.events]

@@ -7,11 +7,12 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
+from typing import IO, TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 import numpy as np
 
 from pyunwind import backends
+from pyunwind.arrays import row_bounds, runs
 from pyunwind.binary.finder import FileFinder
 from pyunwind.errors import BackendError, Error, RecordingWarning
 from pyunwind.frames import Frame, Sample
@@ -152,7 +153,7 @@ class Recording:
         return profile
 
     def columns(self, *, lines: bool = False) -> Columns:
-        """Return `(samples, frames)`: two dicts of NumPy arrays, each ready for a pandas or Polars DataFrame."""
+        """Return `(samples, frames)`: two dicts of NumPy arrays, each ready for pandas or Polars."""
         from pyunwind.columns import gather
 
         return gather(self._unwound(), self._names, self._data.header.events, lines=lines)
@@ -163,6 +164,29 @@ class Recording:
 
         parts = self._shared(lambda worker: examine(self._unwound(worker), self._names, self._data.header))
         return account(parts, self._data)
+
+    def inject(self, destination: StrPath | IO[bytes]) -> None:
+        """Write a perf.data that has callchains in place of registers and stack dumps.
+
+        A path is replaced atomically, with mode 0600. An open file gets perf's pipe format.
+        """
+        from pyunwind.outputs.perfdata import open_perf_data
+        from pyunwind.perfdata.inject import convert
+
+        if self._selection != Selection():
+            raise Error("inject keeps every sample, so open the recording without choosing any")
+
+        def write(worker: Worker) -> None:
+            for batch, stacks in self._unwound(worker):
+                lengths = stacks.lengths - stacks.recorded
+                addresses = stacks.addresses.take(runs(stacks.bounds[1:] - lengths, lengths)).view(np.int64)
+                records = convert(batch, self._data.header.events, addresses, row_bounds(lengths))
+                with worker.turn():
+                    output.write(records)
+                    output.flush()
+
+        with open_perf_data(self._data, destination) as output:
+            self._shared(write)
 
     def close(self) -> None:
         """Close the input and free the backends. Samples and profiles stay usable."""
@@ -181,14 +205,11 @@ class Recording:
         self._stop_counts = np.zeros(len(STOPS), np.int64)
         for batch in self._data.batches(shard):
             batch = self._selection.apply(batch)
-            yield batch, self._stacks(batch, shard)
-
-    def _stacks(self, batch: Batch, shard: tuple[int, int]) -> Stacks:
-        stacks = self._pipeline.stacks(batch)
-        self._stop_counts += np.bincount(stacks.stop, minlength=len(STOPS))
-        if self.progress and shard[0] == 0:
-            self.progress(self._data.position, self._data.size)
-        return stacks
+            stacks = self._pipeline.stacks(batch)
+            self._stop_counts += np.bincount(stacks.stop, minlength=len(STOPS))
+            if self.progress and shard[0] == 0:
+                self.progress(self._data.position, self._data.size)
+            yield batch, stacks
 
     def _shared(self, job: Callable[[Worker], T]) -> list[T]:
         """Run a pass over the samples in as many processes as are allowed and worth it."""

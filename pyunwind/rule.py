@@ -36,6 +36,7 @@ class Method(Label):
     CFI = "cfi"
     EXIDX = "exidx"
     SFRAME = "sframe"
+    GO_TABLE = "go table"
     FRAME_RECORD = "frame record"
     LINK_REGISTER = "link register"
     INSTRUCTIONS = "instructions"
@@ -49,7 +50,10 @@ STOPS = tuple(Stop)
 UNFINISHED = frozenset(Stop) - {Stop.COMPLETE, Stop.NO_USER_REGISTERS, Stop.RECORDED}
 """A kernel thread has no user stack, and of a recorded chain we cannot tell."""
 
-TABLE_METHODS = frozenset({Method.CFI, Method.EXIDX, Method.SFRAME})
+NOTEWORTHY_SHARE = 0.01
+"""Users are told of what affects more than this share of the stacks."""
+
+TABLE_METHODS = frozenset({Method.CFI, Method.EXIDX, Method.SFRAME, Method.GO_TABLE})
 
 CFA = -1
 """As a `Place.base`: the canonical frame address. Every other base is a DWARF register number."""

@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from pyunwind.errors import Error
-from pyunwind.perfdata.constants import Sample
+from pyunwind.perfdata.constants import Feature, Sample
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Flags
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.header import Header
 
-SAMPLE_TIME_FEATURE = 21
 _LATEST = (1 << 63) - 1
 _SECONDS = r"(?:(\d+)(?:\.(\d{0,9}))?)?"
 _PERCENT = r"(\d+(?:\.\d+)?)%"
@@ -112,7 +111,7 @@ def _percent_span(header: Header, text: str) -> tuple[int, int]:
         raise Error(
             f"cannot read the time span {text!r}; give shares of the recording, as in 10%/2 or 0%-10%"
         )
-    times = header.features.get(SAMPLE_TIME_FEATURE, b"")
+    times = header.features.get(Feature.SAMPLE_TIME, b"")
     first, last = (int.from_bytes(times[at : at + 8], header.byte_order) for at in (0, 8))
     if not last:
         raise Error("the recording does not say how long it is, so give the time span in seconds")

@@ -41,8 +41,8 @@ class Registers:
         """Take registers as perf samples them: a value for each bit set in `mask`, lowest bit first."""
         target = architectures.named(arch)
         layout, word = register_layout(target, mask), target.word_mask
-        if len(values) != layout.count:
-            raise Error(f"the mask {mask:#x} has {layout.count} registers, but {len(values)} were given")
+        if len(values) != layout.size:
+            raise Error(f"the mask {mask:#x} has {layout.size} registers, but {len(values)} were given")
         pc = None if layout.pc is None else int(values[layout.pc]) & word
         return cls(
             target.name, pc, {number: int(values[slot]) & word for number, slot in layout.slots.items()}

@@ -12,7 +12,7 @@ import signal
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import IO, NoReturn, TypeVar
+from typing import IO, Any, NoReturn, TypeVar
 
 from pyunwind.errors import Error
 
@@ -96,8 +96,7 @@ def _serve(
         os._exit(0)  # The parent's buffers and exit handlers are not ours to run.
 
 
-def _collect(child: IO[bytes]) -> T:  # type: ignore[type-var]
-    outcome: T | BaseException
+def _collect(child: IO[bytes]) -> Any:
     try:
         outcome, messages = pickle.load(child)
     except (EOFError, pickle.UnpicklingError):

@@ -97,8 +97,9 @@ def _script(parser: Parser) -> None:
         default=[],
         metavar="FIELD,...",
         help=(
-            "what to print, or with + and - what to change: comm, pid, tid, cpu, time, period, event, trace, addr, "
-            "ip, sym, symoff, dso, dsoff, srcline; and stop (why the stack ends), method (how a frame was found)"
+            "what to print, or with + and - what to change: comm, pid, tid, cpu, time, period, event, "
+            "trace, addr, ip, sym, symoff, dso, dsoff, srcline; and stop (why the stack ends), method (how "
+            "a frame was found)"
         ),
     )
     add("--ns", action="store_true", help="print times to the nanosecond")

@@ -14,13 +14,12 @@ from pyunwind.cli.progress import Progress
 from pyunwind.errors import Error
 from pyunwind.outputs.files import open_output
 from pyunwind.recording import Recording
-from pyunwind.rule import UNFINISHED, Stop
+from pyunwind.rule import NOTEWORTHY_SHARE, UNFINISHED, Stop
 
 if TYPE_CHECKING:
     from pyunwind.outputs.profile import Profile
     from pyunwind.workers import Worker
 
-NOTEWORTHY_SHARE = 0.01
 _RECORDING_OPTIONS = (
     "symfs buildid_dir binaries kallsyms backend replay inline max_stack jobs event pids tids comms cpus time"
 )
@@ -104,10 +103,10 @@ class Session:
             self._profile(lines=True).write_pprof(output)
 
     def inject(self) -> None:
-        if self._to_stdout:
-            raise Error("inject needs a file to write: give -o small.data")
+        if self._to_stdout and sys.stdout.isatty():
+            raise Error("this output is not for a terminal: give -o small.data")
         with self._recording(self._arguments.files[0]) as recording:
-            recording.inject(self._arguments.output)
+            recording.inject(sys.stdout.buffer if self._to_stdout else self._arguments.output)
 
     def doctor(self) -> None:
         import json

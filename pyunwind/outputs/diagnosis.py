@@ -13,6 +13,10 @@ from pyunwind.rule import Stop
 
 FILES_SHOWN = 6
 """Per reason. The JSON has them all, and for each all the places where it was looked for."""
+_OTHER_SECTIONS = {
+    "without_tables": "no unwind information, so unwound from instructions and frame pointers where possible",
+    "unnamed": "frames without a name",
+}
 _NOT_FOUND = (Stop.BINARY_MISSING, Stop.BINARY_CHANGED)
 
 
@@ -25,8 +29,9 @@ def account_text(account: dict[str, Any]) -> str:
         if stop["advice"] or stop["files"]:
             lines += ["", f"{stop['reason']}:", *(f"  {advice}" for advice in stop["advice"])]
             lines += _files(stop["files"], "stacks", every_place=stop["reason"] in _NOT_FOUND)
-    if account["unnamed"]:
-        lines += ["", "frames without a name:", *_files(account["unnamed"], "frames", every_place=False)]
+    for key, title in _OTHER_SECTIONS.items():
+        if account[key]:
+            lines += ["", f"{title}:", *_files(account[key], "frames", every_place=False)]
     return _text(lines)
 
 
@@ -59,7 +64,7 @@ def backend_matrix() -> dict[str, Any]:
     return matrix
 
 
-def backend_matrix_text(matrix: dict[str, Any]) -> str:
+def backend_matrix_text(matrix: dict[str, Any], /) -> str:
     return _text(
         f"{arch * (name == backends.NAMES[0]):9} {name:10} "
         + (f"yes  {cell['library'] or 'built in'}" if cell["available"] else f"no   {cell['reason']}")

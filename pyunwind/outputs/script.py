@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.event import Event
     from pyunwind.perfdata.header import Header
+    from pyunwind.perfdata.tracepoints import Tracepoint
     from pyunwind.walk.stacks import Stacks
 
 DEFAULT_FIELDS = frozenset({"comm", "tid", "cpu", "time", "period", "event", "ip", "sym", "symoff", "dso"})
@@ -108,7 +109,9 @@ class ScriptText:
                 continue
             own = np.repeat(batch.event == event, lengths) if not isinstance(samples, slice) else samples
             frames = (
-                own if stacked and (lengths == stacks.lengths).all() else self._frames(stacks, lengths)[own]
+                own
+                if stacked and (lengths == stacks.lengths).all()
+                else runs(stacks.bounds[:-1], lengths)[own]
             )
             columns = [stacks.sites, stacks.addresses, *([stacks.hows] if "method" in fields else [])]
             memo = self._memos.setdefault((fields, stacked), FrameMemo(partial(self._lines, fields, stacked)))
@@ -118,10 +121,6 @@ class ScriptText:
 
     def _depth_shown(self, event: int) -> int:
         return 1 << 40 if self._stacked[event] else "ip" in self._fields[event]
-
-    @staticmethod
-    def _frames(stacks: Stacks, lengths: Ints) -> Ints:
-        return runs(stacks.bounds[:-1], lengths)
 
     def _heads(self, event: int, batch: Batch, stacks: Stacks, samples: Ints | slice) -> Iterator[str]:
         fields, stacked = self._fields[event], self._stacked[event]
@@ -157,6 +156,9 @@ class ScriptText:
             add("%10d ", batch.period.view(np.uint64))
         if "event" in fields:
             add(printable(self._header.events[event].name).rjust(self._event_width).replace("%", "%%") + ": ")
+        if "trace" in fields and (tracepoint := self._header.events[event].tracepoint):
+            layout += "%s"
+            columns.append(self._traces(tracepoint, batch, samples))
         if "addr" in fields:
             add("%16x", batch.addr.view(np.uint64))
         if "stop" in fields:
@@ -164,6 +166,18 @@ class ScriptText:
         add("\n" if stacked else "")
         count = len(batch.event[samples])
         return map(layout.__mod__, zip(*columns, strict=True) if columns else [()] * count)
+
+    def _traces(self, tracepoint: Tracepoint, batch: Batch, samples: Ints | slice) -> Iterator[str]:
+        from pyunwind.perfdata.fields import SampleFields
+
+        for writer, at in zip(batch.writer[samples].tolist(), batch.record_at[samples].tolist(), strict=True):
+            values = tracepoint.decode(SampleFields(self._header.events[writer], batch.data, at).raw)
+            pairs = (
+                f"{name}={value.hex() if isinstance(value, bytes) else value}"
+                for name, value in values.items()
+                if not name.startswith("common_")
+            )
+            yield printable(" ".join(pairs))
 
     def _lines(
         self, fields: frozenset[str], stacked: bool, sites: Ints, addresses: Ints, hows: Ints | None = None

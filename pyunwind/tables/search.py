@@ -29,6 +29,7 @@ class Tables:
         # DWARF describes every instruction. EXIDX describes only a function's body.
         self._unopened: list[Callable[[], Table | None]] = [
             lambda: CfiTable.eh_frame(elf, arch, interpreters),
+            lambda: self._go(elf),
             lambda: self._debug_frame(elf),
             lambda: self._debug_frame(module.debug_elf),
             lambda: self._sframe(elf),
@@ -59,6 +60,16 @@ class Tables:
             except FormatError:
                 self._damaged = True
         return False
+
+    def _go(self, elf: Elf) -> Table | None:
+        # It survives stripping, and unlike Go's DWARF it marks the functions that switch stacks.
+        if not (elf.section(".gopclntab") or elf.section(".data.rel.ro.gopclntab")):
+            return None
+        from pyunwind.binary.gopclntab import GoFunctions
+        from pyunwind.tables.go import GoTable
+
+        functions = GoFunctions.of(elf)
+        return GoTable(self._arch, functions) if functions else None
 
     def _debug_frame(self, elf: Elf | None) -> Table | None:
         section = elf.section(".debug_frame") if elf else None

@@ -212,8 +212,10 @@ class _Frames:
         return self._read(_or_lost(position, position >= self._state[SP]))
 
     def signed(self, value: Any) -> Any:
-        value = np.asarray(value, np.int64)
-        return value if self.arch.word_size == 8 else value.astype(np.int32).astype(np.int64)
+        words = np.asarray(value, np.int64)
+        if self.arch.word_size == 4:
+            words = words.astype(np.int32).astype(np.int64)
+        return words if words.ndim else int(words)
 
     def step(self, rule: Rule) -> tuple[Ints, Ints, Ints]:
         """Return the callers' sp, and the positions of their return addresses and registers."""
@@ -254,8 +256,7 @@ class _Frames:
         return np.full(len(self._pc), LOST)
 
     def _position(self, address: Any) -> Ints:
-        position: Ints = (address & 0xFFFFFFFF if self.arch.word_size == 4 else address) + self._shift
-        return position
+        return np.asarray((address & 0xFFFFFFFF if self.arch.word_size == 4 else address) + self._shift)
 
     def _read(self, position: Ints) -> Ints:
         self._sound &= position <= self._state[LAST_WORD]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.binary.module import Kind, Module
 from pyunwind.errors import FormatError
-from pyunwind.rule import TABLE_METHODS, Method, Rule, Stop
+from pyunwind.rule import TABLE_METHODS, Method, Rule, StackEnds, Stop
 from pyunwind.tables.search import Tables
 from pyunwind.walk import tableless
 from pyunwind.walk.jit import Chooser
@@ -100,6 +100,8 @@ class Planner:
                 rule = entry.rule(address)
         except FormatError:
             stop = Stop.BAD_UNWIND_INFO
+        except StackEnds as end:
+            return Plan(back, end.stop)
 
         # A handler returns to the trampoline's first instruction, which follows no call.
         if rule and rule.signal and len(rule.saved) >= FEWEST_SIGNAL_REGISTERS:
@@ -122,7 +124,7 @@ class Planner:
             if corrected is not rule:
                 return Plan(back, corrected or stop)
         elif rule.method is Method.CFI:
-            corrected = tableless.correct_cfi(arch, module, found, exact, entry.end, rule)
+            corrected = tableless.correct_cfi(arch, module, found, exact, entry, rule)
             if corrected is not rule:
                 return Plan(back, corrected)
         return Plan(back, rule, entry, address)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from pyunwind.backends.base import STACK_REACH, Backend
-from pyunwind.rule import CFA, STOPS, Place, Rule, Stop, Value
+from pyunwind.rule import CFA, STOPS, TABLE_METHODS, Place, Rule, Stop, Value
 from pyunwind.tables.expression import is_straight
 from pyunwind.walk.plan import EXACT, Planner, arrival_after, least_rise, refusal
 from pyunwind.walk.sites import HOW, HOW_SHIFT, NOWHERE, RULE_MASK, RULE_SHIFT, SITE_SHIFT, Sites
@@ -150,13 +150,17 @@ class Rulebook:
         ):
             return self._again()
         unlisted = UNCHANGED if way.keeps_others else LOST
-        slots = tuple([self._slot(saved[n]) if n in saved else unlisted for n in arch.frame_registers])
+        slots = tuple([self._slot(saved[n], n) if n in saved else unlisted for n in arch.frame_registers])
         if_zero, if_refused = STOPS.index(refusal(way, 0)), STOPS.index(refusal(way))
+        if exact and way.method in TABLE_METHODS:
+            if_zero = if_refused = WALK_AGAIN  # The instructions get a second say.
         arrival = arrival_after(arch, way, exact)
         return Shape(kind, base, top, return_slot, rise, arrival, UNDECIDED, if_zero, if_refused, slots)
 
-    def _slot(self, value: Value | None) -> int:
+    def _slot(self, value: Value | None, register: int | None = None) -> int:
         """Return how far from the caller's sp a value is stored, if it is so simple."""
+        if value == (register, 0, False):
+            return UNCHANGED
         if isinstance(value, Place) and value.base == CFA and value.load and abs(value.offset) < STACK_REACH:
             return value.offset + self._arch.cfa_bias
         return LOST

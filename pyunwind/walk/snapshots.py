@@ -21,7 +21,7 @@ SLOT_SIZE = 8
 class RegisterLayout(NamedTuple):
     """Where a mask puts the registers: they are packed in the order of its bits."""
 
-    count: int
+    size: int
     pc: int | None
     slots: dict[int, int]
     """DWARF number to index."""
@@ -56,7 +56,7 @@ class Snapshots(NamedTuple):
         """Return one sample's mappings, its pc and its leaf frame."""
         arch, layout, mask = self.arch, self.layout, self.arch.word_mask
         values = struct.unpack_from(
-            f"{STRUCT_ORDER[arch.byte_order]}{layout.count}Q", self.data, self.registers_at[sample]
+            f"{STRUCT_ORDER[arch.byte_order]}{layout.size}Q", self.data, self.registers_at[sample]
         )
         registers = {number: values[slot] & mask for number, slot in layout.slots.items()}
         start = int(self.stack_at[sample])

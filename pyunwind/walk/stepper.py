@@ -52,6 +52,18 @@ def choose(chooser: Chooser, frame: FrameState, mappings: Mappings) -> Rule | No
     return chooser(value, lambda address: mappings.locate(address & mask) is not None)
 
 
+class _Visit(NamedTuple):
+    """A frame that the walk has reached."""
+
+    pc: int
+    plan: Plan
+    site: int
+    exact: bool
+    frame: FrameState
+    switched_stacks: bool = False
+    """Whether a signal frame has led to a lower sp, which an alternate stack explains only once."""
+
+
 class Stepper:
     def __init__(self, planner: Planner, backend: Backend, sites: Sites, max_depth: int) -> None:
         self._planner = planner
@@ -60,43 +72,21 @@ class Stepper:
         self._max_depth = max_depth
         self._plans: dict[tuple[Module, int, int], tuple[Plan, int] | None] = {}
 
-    def walk(self, mappings: Mappings, pc: int, frame: FrameState) -> Trace:
-        arch = frame.arch
-        mask = address_mask(arch, mappings)
-        dump_end = frame.dump_start + len(frame.dump)
+    def walk(self, mappings: Mappings, pc: int, leaf: FrameState) -> Trace:
         plan, site = self._plan(mappings, pc, EXACT) or (UNMAPPED, NOWHERE)
+        visit = _Visit(pc, plan, site, True, leaf)
         pcs, nodes = [], []
-        exact, switched_stacks = True, False
         try:
             while True:
-                pcs.append(pc)
-                nodes.append(site << SITE_SHIFT | plan.back)
-                if arch.pc is not None:
-                    frame.registers[arch.pc] = pc
-                rule, backend, caller = self._step(plan, site, exact, frame, mappings)
-                nodes[-1] |= HOW[rule.method, backend] << HOW_SHIFT
-                pc = caller.return_address & mask
-                found = self._plan(mappings, pc, arrival_after(arch, rule, exact))
-                if found is None:
-                    raise StackEnds(refusal(rule, pc))
-                sp = frame.registers[arch.sp]
-                rise = caller.registers[arch.sp] - sp
-                if rule.signal and rise <= 0 and not switched_stacks:
-                    switched_stacks = True
-                elif rise < least_rise(arch, rule, exact) or (
-                    rise % arch.word_size and rule.method not in TABLE_METHODS
-                ):
-                    raise StackEnds(refusal(rule))
-                if not exact and sp > dump_end:
-                    raise StackEnds(Stop.DUMP_EXHAUSTED)
+                pcs.append(visit.pc)
+                nodes.append(visit.site << SITE_SHIFT | visit.plan.back)
+                how, caller = self._leave(visit, mappings)
+                nodes[-1] |= how << HOW_SHIFT
                 if len(pcs) == self._max_depth:
                     raise StackEnds(Stop.DEPTH_LIMIT)
-                (plan, site), exact = found, rule.signal
-                frame = FrameState(arch, caller.registers, frame.dump, frame.dump_start)
-                if not exact and arch.link is not None:
-                    frame.registers.pop(arch.link, None)  # The call overwrote it.
+                visit = caller
         except StackEnds as end:
-            return Trace(pcs, nodes, end.stop, frame.registers[arch.sp])
+            return Trace(pcs, nodes, end.stop, visit.frame.registers[leaf.arch.sp])
 
     def _plan(self, mappings: Mappings, address: int, arrival: int) -> tuple[Plan, int] | None:
         found = locate(mappings, address, arrival)
@@ -108,28 +98,63 @@ class Stepper:
             self._plans[key] = plan and (plan, self._sites.add(key[0], max(key[1] - plan.back, 0)))
         return self._plans[key]
 
-    def _step(
-        self, plan: Plan, site: int, exact: bool, frame: FrameState, mappings: Mappings
-    ) -> tuple[Rule, str, Caller]:
-        way = plan.way
+    def _leave(self, visit: _Visit, mappings: Mappings) -> tuple[int, _Visit]:
+        """Return how the caller was found, and the caller."""
+        pc, (back, way, entry, address), site, exact, frame, _ = visit
+        if frame.arch.pc is not None:
+            frame.registers[frame.arch.pc] = pc
         if isinstance(way, Stop):
             raise StackEnds(way)
-        rule = way if isinstance(way, Rule) else choose(way, frame, mappings)
+        if entry is None or not isinstance(way, Rule):
+            return self._without_table(
+                way if isinstance(way, Rule) else choose(way, frame, mappings), visit, mappings
+            )
+        if way.return_address is None:
+            raise StackEnds(Stop.COMPLETE)
+        try:
+            caller = self._backend.step(entry, address, frame)
+            how = HOW[way.method, self._backend.name if caller else "python"]
+            return how, self._checked(way, caller or apply(way, frame), visit, mappings)
+        except StackEnds as end:
+            # Hand-written assembly often has a table that is true only at its first instruction.
+            if isinstance(end, RegisterUnknown) or (exact and end.stop is not Stop.DUMP_EXHAUSTED):
+                rule = tableless.rule_without_table(
+                    frame.arch, self._sites.modules[site], address + back, exact
+                )
+                try:
+                    return self._without_table(rule, visit, mappings)
+                except StackEnds as second_end:
+                    if second_end.stop is Stop.DUMP_EXHAUSTED:
+                        raise
+            raise
+
+    def _without_table(self, rule: Rule | None, visit: _Visit, mappings: Mappings) -> tuple[int, _Visit]:
         if rule is None:
             raise StackEnds(Stop.NO_UNWIND_INFO)
         if rule.return_address is None:
             raise StackEnds(Stop.COMPLETE)
-        if plan.entry:
-            try:
-                if caller := self._backend.step(plan.entry, plan.address, frame):
-                    return rule, self._backend.name, caller
-                return rule, "python", apply(rule, frame)
-            except RegisterUnknown:
-                module = self._sites.modules[site]
-                rule = tableless.rule_without_table(frame.arch, module, plan.address + plan.back, exact)
-                if rule is None:
-                    raise
         try:
-            return rule, "python", apply(rule, frame)
+            caller = apply(rule, visit.frame)
         except StackEnds as end:
             raise StackEnds(end.stop if end.stop is Stop.DUMP_EXHAUSTED else refusal(rule)) from None
+        return HOW[rule.method, "python"], self._checked(rule, caller, visit, mappings)
+
+    def _checked(self, rule: Rule, caller: Caller, visit: _Visit, mappings: Mappings) -> _Visit:
+        """Believe a caller only in executable memory, and further up the stack."""
+        frame, arch = visit.frame, visit.frame.arch
+        pc = caller.return_address & address_mask(arch, mappings)
+        found = self._plan(mappings, pc, arrival_after(arch, rule, visit.exact))
+        if found is None:
+            raise StackEnds(refusal(rule, pc))
+        sp = frame.registers[arch.sp]
+        rise = caller.registers[arch.sp] - sp
+        switches = rule.signal and rise <= 0 and not visit.switched_stacks
+        misaligned = rise % arch.word_size and rule.method not in TABLE_METHODS
+        if not switches and (rise < least_rise(arch, rule, visit.exact) or misaligned):
+            raise StackEnds(refusal(rule))
+        if not visit.exact and sp > frame.dump_start + len(frame.dump):
+            raise StackEnds(Stop.DUMP_EXHAUSTED)
+        if not rule.signal and arch.link is not None:
+            caller.registers.pop(arch.link, None)  # The call overwrote it.
+        state = FrameState(arch, caller.registers, frame.dump, frame.dump_start)
+        return _Visit(pc, *found, rule.signal, state, switches or visit.switched_stacks)

@@ -1,0 +1,130 @@
+"""Records the benchmark's inputs. Each is made once and kept."""
+
+import os
+import struct
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parent.parent
+PROGRAMS = ROOT / "bench" / "programs"
+SECONDS = 10
+FREQUENCY = 10_000
+EXIT, SAMPLE, FINISHED_ROUND = 4, 9, 68
+
+
+class Workload(NamedTuple):
+    data: Path
+    flags: tuple[str, ...] = ()
+
+
+def _record(path, command, *flags, frequency=FREQUENCY, piped=False):
+    perf = [
+        "perf",
+        "record",
+        "-q",
+        "-e",
+        "cpu-clock",
+        "-F",
+        str(frequency),
+        "-m",
+        "8M",
+        "--call-graph",
+        "dwarf",
+    ]
+    with open(path if piped else os.devnull, "wb") as out:
+        subprocess.run([*perf, *flags, "-o", "-" if piped else path, "--", *command], check=True, stdout=out)
+
+
+def _for_a_while(command):
+    """Repeat a command until it has had about SECONDS."""
+    start = time.monotonic()
+    subprocess.run(command, check=True)
+    repeats = max(1, round(SECONDS / (time.monotonic() - start)))
+    return ["sh", "-c", f'for _ in $(seq {repeats}); do "$@"; done', "sh", *command]
+
+
+def _interpreter(seconds=SECONDS):
+    return [sys.executable, PROGRAMS / "interpreter.py", str(seconds)]
+
+
+def _compiler(name):
+    return _for_a_while([name, "-std=c++17", "-O2", "-S", "-o", "/dev/null", PROGRAMS / "templates.cpp"])
+
+
+def _debug_program(folder):
+    def build(unit):
+        target = folder / f"unit{unit}.o"
+        flags = ["-std=c++17", "-O2", "-g", f"-DUNIT={unit}"]
+        subprocess.run(["g++", *flags, "-c", PROGRAMS / "templates.cpp", "-o", target], check=True)
+        return target
+
+    with ThreadPoolExecutor(2) as pool:
+        objects = list(pool.map(build, range(12)))
+    subprocess.run(["g++", *objects, "-o", folder / "templates"], check=True)
+    for target in objects:
+        target.unlink()
+    return [folder / "templates", str(SECONDS)]
+
+
+def _parallel_build(folder):
+    (folder / "small.c").write_text('#include <stdio.h>\nint f(int n) { return printf("%d", n * n); }\n')
+    return _for_a_while(["sh", "-c", f"seq 200 | xargs -P 2 -I N gcc -O2 -c {folder}/small.c -o /dev/null"])
+
+
+def scale_up(source, target, samples):
+    """Write a recording that repeats all samples of `source`, each time later, up to about `samples`."""
+    data = source.read_bytes()
+    order = "<" if data.startswith(b"PERFILE2") else ">"
+    start, size = struct.unpack_from(order + "QQ", data, 40)
+    records, at = [], start
+    while at < start + size:
+        kind, length = struct.unpack_from(order + "I2xH", data, at)
+        records.append((kind, data[at : at + length]))
+        at += length
+    # With one event, a sample is its header, ip, pid and tid, and then its time.
+    own = [record for kind, record in records if kind == SAMPLE]
+    times = [struct.unpack_from(order + "Q", record, 24)[0] for record in own]
+    with target.open("wb") as out:
+        out.write(data[:start])
+        out.writelines(record for kind, record in records if kind not in (SAMPLE, FINISHED_ROUND, EXIT))
+        for copy in range(samples // len(own)):
+            for record, when in zip(own, times, strict=True):
+                later = when + copy * (max(times) - min(times) + 1)
+                out.write(record[:24] + struct.pack(order + "Q", later) + record[32:])
+            out.write(struct.pack(order + "IHH", FINISHED_ROUND, 0, 8))
+        growth = out.tell() - start - size
+        features = sum(byte.bit_count() for byte in data[72:104])
+        for offset, length in struct.iter_unpack(order + "QQ", data[at : at + 16 * features]):
+            out.write(struct.pack(order + "QQ", offset + growth, length))
+        out.write(data[at + 16 * features :])
+        out.seek(48)
+        out.write(struct.pack(order + "Q", size + growth))
+
+
+MAKERS = {
+    "cpython": lambda path: _record(path, _interpreter()),
+    "g++": lambda path: _record(path, _compiler("g++")),
+    "clang": lambda path: _record(path, _compiler("clang++")),
+    "debug-info": lambda path: _record(path, _debug_program(path.parent)),
+    "build": lambda path: _record(path, _parallel_build(path.parent), frequency=FREQUENCY // 2),
+    "aarch64": lambda path: scale_up(ROOT / "docs" / "demo" / "perf.data", path, 400_000),
+    "small": lambda path: _record(path, _interpreter(0.3), frequency=1000),
+    "zstd": lambda path: _record(path, _interpreter(), "-z"),
+    "pipe": lambda path: _record(path, _interpreter(), piped=True),
+    "tenfold": lambda path: scale_up(workload("cpython", path.parent).data, path, 10 * SECONDS * FREQUENCY),
+}
+
+
+def workload(name, folder):
+    path = folder / f"{name}.data"
+    if not path.exists():
+        print(f"making {path}", file=sys.stderr)
+        folder.mkdir(parents=True, exist_ok=True)
+        unfinished = path.with_suffix(".part")
+        MAKERS[name](unfinished)
+        unfinished.rename(path)
+    return Workload(path, ("--symfs", str(ROOT / "docs" / "demo" / "sysroot")) * (name == "aarch64"))

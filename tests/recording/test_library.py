@@ -1,0 +1,162 @@
+import gc
+import io
+import os
+import pickle
+import shutil
+import threading
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+
+import pandas as pd
+import polars as pl
+import pytest
+
+import pyunwind
+from pyunwind import Stop
+from support.known import DEMO, DEMO_SYSROOT
+from support.tools import PYUNWIND, run
+
+
+def demo(source=DEMO, **options):
+    return pyunwind.open(source, symfs=DEMO_SYSROOT, **options)
+
+
+def test_every_public_name_is_documented():
+    for name in pyunwind.__all__:
+        assert getattr(pyunwind, name).__doc__, name
+
+
+def test_importing_changes_nothing_in_the_program():
+    check = (
+        "import gc, os, sys, threading; before = (gc.get_threshold(), dict(os.environ)); import pyunwind;"
+        f"assert 'numpy' not in sys.modules; pyunwind.open({str(DEMO)!r}).profile();"
+        "assert before == (gc.get_threshold(), dict(os.environ)) and threading.active_count() == 1; print('same')"
+    )
+    assert run(PYUNWIND[0], "-c", check).stdout == "same\n"
+
+
+def test_a_file_can_be_read_again_and_its_samples_pickled():
+    with demo() as recording:
+        first, second = list(recording), list(recording)
+    copy = pickle.loads(pickle.dumps(first))
+    assert first == second == copy
+    assert [(f.file, f.line) for f in copy[-1].frames] == [(f.file, f.line) for f in first[-1].frames]
+    with pytest.raises(pyunwind.Error, match="closed"):
+        list(recording)
+
+
+def test_a_stream_gives_what_its_file_gives():
+    with demo() as from_file, demo(io.BytesIO(DEMO.read_bytes())) as from_stream:
+        assert list(from_stream) == list(from_file)
+
+
+@pytest.mark.parametrize("lines", [True, False])
+def test_a_profile_counts_what_the_samples_say(known, lines):
+    with pyunwind.open(known) as recording:
+        samples = [s for s in recording if s.comm == "known" and all(f.name for f in s.frames)]
+        folded = recording.profile(lines=lines).folded()
+    expected = Counter(
+        ";".join(
+            ["known", *[f"[{s.stop}]"] * (s.stop is not Stop.COMPLETE), *(f.name for f in s.frames[::-1])]
+        )
+        for s in samples
+        if s.stop is not Stop.NO_USER_REGISTERS
+    )
+    assert len(expected) > 10
+    assert {stack: folded.get(stack) for stack in expected} == expected
+
+
+@pytest.mark.parametrize("frame_type", [pd.DataFrame, pl.DataFrame])
+def test_data_frames_take_the_columns_as_they_are(known, frame_type):
+    with pyunwind.open(known) as recording:
+        samples, frames = map(frame_type, recording.columns(lines=True))
+        objects = list(recording)
+    assert list(zip(samples["tid"], samples["comm"], samples["stop"], strict=True)) == [
+        (s.tid, s.comm, s.stop) for s in objects
+    ]
+    fields = ("sample", "depth", "address", "name", "inlined", "method", "line")
+    assert list(zip(*(frames[field] for field in fields), strict=True)) == [
+        (number, depth, f.address, f.name or "", f.inlined, f.method, f.line or 0)
+        for number, sample in enumerate(objects)
+        for depth, f in enumerate(sample.frames)
+    ]
+    assert str(frames["name"].dtype).lower() in ("str", "string", "object")
+    assert frame_type is pd.DataFrame or frames["name"].dtype == pl.String
+
+
+def test_a_selection_that_leaves_nothing_is_empty_not_an_error():
+    with demo(pids=[99999]) as recording:
+        assert list(recording) == []
+        assert recording.profile().folded() == {}
+        assert len(recording.columns().frames["name"]) == 0
+        assert recording.diagnose()["samples"] == 0
+
+
+def dask_executor():
+    from dask.distributed import Client, LocalCluster
+
+    cluster = LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    with cluster, Client(cluster) as client:
+        yield client.get_executor()
+
+
+def standard_executor(pool):
+    with pool:
+        yield pool
+
+
+@pytest.mark.parametrize(
+    "executors",
+    [
+        lambda: [None],
+        lambda: standard_executor(ThreadPoolExecutor(3)),
+        lambda: standard_executor(ProcessPoolExecutor(2, get_context("spawn"))),
+        dask_executor,
+    ],
+    ids=["none", "threads", "processes", "dask"],
+)
+def test_a_fleet_is_the_sum_of_its_recordings(executors):
+    with demo() as recording:
+        one = recording.profile().folded()
+    for executor in executors():
+        merged = pyunwind.profile([DEMO] * 5, executor=executor, symfs=DEMO_SYSROOT)
+    assert merged.folded() == {stack: 5 * count for stack, count in one.items()}
+
+
+@pytest.mark.parametrize("backend", ["libdw", "libunwind", "python"])
+def test_separate_recordings_work_in_separate_threads(known, backend):
+    start = threading.Barrier(4)
+
+    def read(_):
+        start.wait()
+        with pyunwind.open(known, backend=backend, replay=False, comms=["known"], max_stack=12) as recording:
+            return list(recording)
+
+    with ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(read, range(4))
+    assert first
+    assert others == [first] * 3
+
+
+def test_a_thousand_recordings_leave_nothing_behind():
+    def resources(count):
+        for number in range(count):
+            with demo(backend=("libdw", "libunwind", "python")[number % 3], max_stack=2) as recording:
+                recording.profile()
+        gc.collect()
+        with open("/proc/self/statm") as sizes, open("/proc/self/maps") as maps:
+            resident = int(sizes.read().split()[1]) * os.sysconf("SC_PAGESIZE")
+            return len(os.listdir("/proc/self/fd")), maps.read().count("demo/"), resident
+
+    descriptors, maps, resident = resources(200)
+    after = resources(1000)
+    assert after[:2] == (descriptors, maps)
+    assert after[2] - resident < 8 << 20
+
+
+def test_a_missing_binary_ends_the_stack_and_says_so(tmp_path):
+    with pyunwind.open(shutil.copy(DEMO, tmp_path), symfs=tmp_path) as recording:
+        samples = [sample for sample in recording if sample.frames[-1].kind is pyunwind.Kind.USER]
+    assert samples
+    assert all(s.stop is Stop.BINARY_MISSING and s.frames[-1].name is None for s in samples)
