@@ -2,20 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from pyunwind.naming import FrameMemo, Names
 from pyunwind.perfdata.constants import Sample
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
+    from pyunwind.arrays import Flags, Ints
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.event import Event
     from pyunwind.walk.stacks import Stacks
 
 MakeFrames = Callable[[Names, list[int], list[int], list[int]], Iterable[Any]]
 """Takes the sites, levels and addresses of some distinct frames."""
+
+
+@dataclass
+class Chains:
+    """Iterating gives each sample's frames, leaf first; None if it was recorded with no call graph."""
+
+    frames: list[Any]
+    bounds: Ints
+    recorded: Flags
+
+    def __iter__(self) -> Iterator[list[Any] | None]:
+        frames, bounds = self.frames, self.bounds.tolist()
+        for recorded, start, end in zip(self.recorded.tolist(), bounds, bounds[1:], strict=False):
+            yield frames[start:end] if recorded else None
 
 
 class Callchains:
@@ -29,10 +46,7 @@ class Callchains:
             bool(event.sample_type & (Sample.CALLCHAIN | Sample.STACK_USER)) for event in events
         ]
 
-    def of(self, batch: Batch, stacks: Stacks) -> Iterable[list[Any] | None]:
-        """Return each sample's frames, leaf first; None if it was recorded with no call graph."""
+    def of(self, batch: Batch, stacks: Stacks) -> Chains:
         scopes = self._names.expand(stacks.sites, stacks.bounds)
-        frames = self._memo.objects(scopes.scopes, scopes.spread(stacks.addresses)).tolist()
-        bounds = scopes.bounds.tolist()
-        for event, start, end in zip(batch.writer.tolist(), bounds, bounds[1:], strict=False):
-            yield frames[start:end] if self._has_chain[event] else None
+        frames = self._memo.objects(scopes.scopes, scopes.spread(stacks.addresses))
+        return Chains(frames.tolist(), scopes.bounds, np.take(self._has_chain, batch.writer))

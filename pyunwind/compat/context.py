@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from pyunwind.compat.places import Place
+from pyunwind.naming import NO_LINE
 
 
 class Context:
     """Describes the sample that is being handled."""
 
     def __init__(self) -> None:
-        self.place: Place | None = None
+        self.line = NO_LINE
         self.trace_fields: dict[str, Any] = {}
 
     def common_field(self, name: str) -> int:

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pyunwind import arch as architectures
+from pyunwind.binary.module import Line
 from pyunwind.compat import data_source
-from pyunwind.compat.callchains import Callchains
-from pyunwind.compat.places import Place, Places, dso_name
+from pyunwind.compat.callchains import Callchains, Chains
+from pyunwind.compat.places import Place, Places, dso_name, innermost_lines
 from pyunwind.compat.rare_fields import data_sources, rare_fields, shows_registers
+from pyunwind.naming import NO_LINE
 from pyunwind.perfdata.constants import Read, Sample
 from pyunwind.perfdata.event import SOFTWARE
 from pyunwind.perfdata.fields import SampledRegisters, SampleFields
 from pyunwind.walk.sites import NOWHERE
 
 if TYPE_CHECKING:
+    from pyunwind.arrays import Ints
     from pyunwind.binary.mappings import Mappings
     from pyunwind.naming import Names
     from pyunwind.perfdata.batch import Batch
@@ -26,10 +30,13 @@ if TYPE_CHECKING:
     from pyunwind.walk.stacks import Stacks
 
 Dictionary = dict[str, Any]
+Spot = tuple[Dictionary, Line]
+"""The keys that describe an address, and its source line."""
 
 _NO_ID = (1 << 64) - 1
 _PAGE_FAULTS = (2, 5, 6)
 """The software events for all, minor and major faults."""
+_NOWHERE: Spot = {}, NO_LINE
 _UNKNOWN = "[unknown]"
 
 
@@ -60,85 +67,117 @@ def copy_callchain(templates: list[Dictionary]) -> list[Dictionary]:
     return entries
 
 
-class Dictionaries:
-    def __init__(self, header: Header, names: Names) -> None:
-        self._header = header
-        self._places = Places()
-        self._callchains = Callchains(names, header.events, _entries)
+def _spots(places: list[Place]) -> Iterator[Spot]:
+    for (module, offset, mapping, symbol), line in zip(places, innermost_lines(places), strict=True):
+        keys: Dictionary = {"dso": dso_name(module), "dso_bid": module.build_id}
+        if mapping:
+            keys["dso_map_start"], keys["dso_map_end"], keys["map_pgoff"], _ = mapping
+        if symbol:
+            keys["symbol"], keys["symoff"] = symbol.name, offset - symbol.start
+        yield keys, line
 
-    def of(self, batch: Batch, stacks: Stacks) -> Iterator[tuple[int, Place | None, Dictionary]]:
-        """Yield each sample's event, place and dictionary."""
-        events = self._header.events
-        faults = list(map(_has_fault_address, events))
-        ids, sources = np.where(batch.id, batch.id, -1), data_sources(self._header, batch)
-        unsigned = (batch.ip, batch.time, batch.period, batch.addr, ids, sources)
-        numbers = zip(
-            batch.pid.tolist(),
-            batch.tid.tolist(),
-            (batch.cpu & 0xFFFFFFFF).tolist(),
-            batch.cpumode.tolist(),
-            *(column.view(np.uint64).tolist() for column in unsigned),
-            strict=True,
-        )
+
+@dataclass
+class Samples:
+    """A batch as plain data, which can come from another process."""
+
+    events: Ints
+    signed: Ints
+    unsigned: Ints
+    comms: list[str]
+    spots: list[Spot | None]
+    callchains: Chains
+    extras: dict[int, Dictionary]
+    """By row, the keys that few recordings have; those under "sample" are for the inner dictionary."""
+
+    def dictionaries(self, events: list[Event]) -> Iterator[tuple[int, Line, Dictionary]]:
+        """Yield each sample's event, source line and dictionary."""
         rows = zip(
-            batch.event.tolist(),
-            batch.comm.tolist(),
-            self._places.of_samples(batch),
-            self._callchains.of(batch, stacks),
-            rare_fields(self._header, batch),
-            numbers,
-            range(len(batch)),
+            self.events.tolist(),
+            self.signed.tolist(),
+            self.unsigned.tolist(),
+            self.spots,
+            self.callchains,
             strict=True,
         )
-        for index, comm, place, callchain, fields, values, row in rows:
-            pid, tid, cpu, cpumode, ip, time, period, addr, sample_id, source = values
+        for row, (index, signed, unsigned, spot, callchain) in enumerate(rows):
+            pid, tid, cpumode, comm = signed
+            cpu, ip, time, period, addr, sample_id, source = unsigned
+            keys, line = spot or _NOWHERE
+            sample = {
+                "id": sample_id,
+                "stream_id": _NO_ID,
+                "pid": pid,
+                "tid": tid,
+                "cpu": cpu,
+                "ip": ip,
+                "time": time,
+                "period": period,
+                "phys_addr": 0,
+                "addr": addr,
+                "values": [(0, 0)],
+                "weight": 0,
+                "ins_lat": 0,
+                "transaction": 0,
+                "datasrc": source,
+                "datasrc_decode": data_source.describe(source),
+                "cpumode": cpumode,
+            }
             made = {
                 "ev_name": events[index].name,
                 "attr": events[index].attr,
-                "sample": {
-                    "id": sample_id,
-                    "stream_id": _NO_ID,
-                    "pid": pid,
-                    "tid": tid,
-                    "cpu": cpu,
-                    "ip": ip,
-                    "time": time,
-                    "period": period,
-                    "phys_addr": 0,
-                    "addr": addr,
-                    "values": [(0, 0)],
-                    "weight": 0,
-                    "ins_lat": 0,
-                    "transaction": 0,
-                    "datasrc": source,
-                    "datasrc_decode": data_source.describe(source),
-                    "cpumode": cpumode,
-                },
+                "sample": sample,
                 "raw_buf": b"",
-                "comm": batch.comms[comm],
+                "comm": self.comms[comm],
                 "callchain": copy_callchain(callchain or []),
                 "brstack": [],
                 "brstacksym": [],
                 "iregs": "",
                 "uregs": "",
             }
-            if place:
-                _add_place(made, place)
-            if fields:
-                self._add_rare_fields(made, fields, batch, row)
-            if faults[index]:
-                self._add_fault_address(made["sample"], batch.spaces[batch.space[row]])
-            yield index, place, made
+            made.update(keys)
+            if extra := self.extras.get(row):
+                sample.update(extra.pop("sample"))
+                made.update(extra)
+            yield index, line, made
 
-    def _add_rare_fields(self, made: Dictionary, fields: SampleFields, batch: Batch, row: int) -> None:
-        event = self._header.events[batch.writer[row]]
-        sample = made["sample"]
-        sample.update(
-            phys_addr=fields.phys_addr,
-            weight=fields.weight,
-            ins_lat=fields.instruction_latency,
-            transaction=fields.transaction,
+
+class Describer:
+    """Makes `Samples` of one recording's batches."""
+
+    def __init__(self, header: Header, names: Names) -> None:
+        self._header = header
+        self._places = Places(_spots)
+        self._callchains = Callchains(names, header.events, _entries)
+
+    def samples(self, batch: Batch, stacks: Stacks) -> Samples:
+        ids, sources = np.where(batch.id, batch.id, -1), data_sources(self._header, batch)
+        unsigned = (batch.cpu & 0xFFFFFFFF, batch.ip, batch.time, batch.period, batch.addr, ids, sources)
+        extras: dict[int, Dictionary] = {}
+        for row, fields in enumerate(rare_fields(self._header, batch)):
+            if fields:
+                extras[row] = self._rare_keys(fields, batch, row)
+        faults = np.take(list(map(_has_fault_address, self._header.events)), batch.event)
+        for row in np.flatnonzero(faults).tolist():
+            extras.setdefault(row, {"sample": {}})["sample"].update(self._fault_keys(batch, row))
+        return Samples(
+            batch.event,
+            np.column_stack([batch.pid, batch.tid, batch.cpumode, batch.comm]),
+            np.column_stack(unsigned).view(np.uint64),
+            batch.comms,
+            self._places.of_samples(batch),
+            self._callchains.of(batch, stacks),
+            extras,
         )
+
+    def _rare_keys(self, fields: SampleFields, batch: Batch, row: int) -> Dictionary:
+        event = self._header.events[batch.writer[row]]
+        sample: Dictionary = {
+            "phys_addr": fields.phys_addr,
+            "weight": fields.weight,
+            "ins_lat": fields.instruction_latency,
+            "transaction": fields.transaction,
+        }
         if event.sample_type & Sample.STREAM_ID:
             sample["stream_id"] = fields.stream_id
         if event.read_format & Read.TIME_ENABLED:
@@ -147,20 +186,18 @@ class Dictionaries:
             sample["time_running"] = fields.time_running
         if fields.counters:
             sample["values"] = [(counter.id, counter.value) for counter in fields.counters]
-        made["raw_buf"] = fields.raw
+        keys = {"sample": sample, "raw_buf": fields.raw}
         if shows_registers(event):
-            made["iregs"] = self._register_text(fields.interrupt_registers)
-            made["uregs"] = self._register_text(fields.user_registers)
+            keys["iregs"] = self._register_text(fields.interrupt_registers)
+            keys["uregs"] = self._register_text(fields.user_registers)
         if fields.branches:
-            self._add_branches(made, fields, batch.spaces[batch.space[row]], batch.kernel)
+            keys |= self._branch_keys(fields, batch.spaces[batch.space[row]], batch.kernel)
+        return keys
 
-    def _add_fault_address(self, sample: Dictionary, space: Mappings) -> None:
-        sample["addr_correlates_sym"] = True
-        [place] = self._places.find(space, [sample["addr"]])
-        if place:
-            found: Dictionary = {}
-            _add_place(found, place)
-            sample.update({f"addr_{key}": value for key, value in found.items()})
+    def _fault_keys(self, batch: Batch, row: int) -> Dictionary:
+        [spot] = self._places.find(batch.spaces[batch.space[row]], [int(batch.addr[row])])
+        keys, _ = spot or _NOWHERE
+        return {"addr_correlates_sym": True} | {f"addr_{key}": value for key, value in keys.items()}
 
     def _register_text(self, registers: SampledRegisters) -> str:
         arch = architectures.for_machine(self._header.machine) if registers.by_number else None
@@ -169,13 +206,14 @@ class Dictionaries:
             f"{names.get(number, 'unknown'):>5}:{value:#x} " for number, value in registers.by_number
         )
 
-    def _add_branches(self, made: Dictionary, fields: SampleFields, user: Mappings, kernel: Mappings) -> None:
+    def _branch_keys(self, fields: SampleFields, user: Mappings, kernel: Mappings) -> Dictionary:
         ends = [address for branch in fields.branches for address in branch[:2]]
         found = zip(self._places.find(kernel, ends), self._places.find(user, ends), strict=True)
         # Old recordings have a kernel mapping that starts at zero.
-        places = iter([in_user or in_kernel for in_kernel, in_user in found])
-        for branch, source, target in zip(fields.branches, places, places, strict=True):
-            made["brstack"].append(
+        keys = iter([(in_user or in_kernel or _NOWHERE)[0] for in_kernel, in_user in found])
+        branches = list(zip(fields.branches, keys, keys, strict=True))
+        return {
+            "brstack": [
                 {
                     "from": branch.source,
                     "to": branch.target,
@@ -184,11 +222,12 @@ class Dictionaries:
                     "in_tx": bool(branch.in_transaction),
                     "abort": bool(branch.aborted),
                     "cycles": branch.cycles,
-                    "from_dsoname": dso_name(source.module) if source else _UNKNOWN,
-                    "to_dsoname": dso_name(target.module) if target else _UNKNOWN,
+                    "from_dsoname": source.get("dso", _UNKNOWN),
+                    "to_dsoname": target.get("dso", _UNKNOWN),
                 }
-            )
-            made["brstacksym"].append(
+                for branch, source, target in branches
+            ],
+            "brstacksym": [
                 {
                     "from": _symbol_text(source),
                     "to": _symbol_text(target),
@@ -196,23 +235,14 @@ class Dictionaries:
                     "in_tx": "X" if branch.in_transaction else "-",
                     "abort": "A" if branch.aborted else "-",
                 }
-            )
+                for branch, source, target in branches
+            ],
+        }
 
 
 def _has_fault_address(event: Event) -> bool:
     return event.type == SOFTWARE and event.config in _PAGE_FAULTS and bool(event.sample_type & Sample.ADDR)
 
 
-def _add_place(made: Dictionary, place: Place) -> None:
-    module, offset, mapping, symbol = place
-    made["dso"], made["dso_bid"] = dso_name(module), module.build_id
-    if mapping:
-        made["dso_map_start"], made["dso_map_end"], made["map_pgoff"], _ = mapping
-    if symbol:
-        made["symbol"], made["symoff"] = symbol.name, offset - symbol.start
-
-
-def _symbol_text(place: Place | None) -> str:
-    return (
-        f"{place.symbol.name}+{place.offset - place.symbol.start:#x}" if place and place.symbol else _UNKNOWN
-    )
+def _symbol_text(keys: Dictionary) -> str:
+    return f"{keys['symbol']}+{keys['symoff']:#x}" if "symbol" in keys else _UNKNOWN

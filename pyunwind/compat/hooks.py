@@ -7,17 +7,20 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from pyunwind.compat.dictionaries import Dictionaries, Dictionary, copy_callchain
-from pyunwind.compat.side_events import HOOKS, side_events
+from pyunwind.compat.dictionaries import Describer, Dictionary, Samples, copy_callchain
+from pyunwind.compat.read_ahead import read_ahead
+from pyunwind.compat.side_events import HOOKS, SideEvent, side_events
 from pyunwind.compat.trace_fields import field_values, value_names
 from pyunwind.errors import Error, RecordingWarning
 from pyunwind.perfdata.event import TRACEPOINT
 
 if TYPE_CHECKING:
     from pyunwind.compat.context import Context
+    from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.event import Event
     from pyunwind.perfdata.tracepoints import Tracepoint
     from pyunwind.recording import Recording
+    from pyunwind.walk.stacks import Stacks
 
 Handler = Callable[[Dictionary], object]
 
@@ -64,21 +67,24 @@ class Hooks:
             warnings.warn(f"{text}; they will not be called", RecordingWarning, stacklevel=2)
 
     def _replay(self) -> None:
-        dictionaries = Dictionaries(self._header, self._recording._names)
-        context, handlers = self._context, self._handlers
-        for batch, stacks in self._recording._unwound():
-            self._seen.update(batch.event.tolist())
-            waiting = (
-                list(side_events(self._header, batch, self._side_hooks))[::-1] if self._side_hooks else []
-            )
-            for event, context.place, sample in dictionaries.of(batch, stacks):
-                while waiting and waiting[-1][0] < sample["sample"]["time"]:
-                    _, hook, arguments = waiting.pop()
-                    self._call(hook, *arguments)
-                if handler := handlers[event]:
-                    handler(sample)
-            for _, hook, arguments in reversed(waiting):
+        describer = Describer(self._header, self._recording._names)
+
+        def prepare(batch: Batch, stacks: Stacks) -> tuple[Samples, list[SideEvent]]:
+            return describer.samples(batch, stacks), list(side_events(self._header, batch, self._side_hooks))
+
+        read_ahead(self._recording, prepare, lambda prepared: self._handle(*prepared))
+
+    def _handle(self, samples: Samples, others: list[SideEvent]) -> None:
+        context, handlers, waiting = self._context, self._handlers, others[::-1]
+        self._seen.update(samples.events.tolist())
+        for event, context.line, sample in samples.dictionaries(self._header.events):
+            while waiting and waiting[-1][0] < sample["sample"]["time"]:
+                _, hook, arguments = waiting.pop()
                 self._call(hook, *arguments)
+            if handler := handlers[event]:
+                handler(sample)
+        for _, hook, arguments in reversed(waiting):
+            self._call(hook, *arguments)
 
     def _warn_of_ignored_events(self) -> None:
         """A script for some tracepoints ignores other events on purpose; else silence would mislead."""

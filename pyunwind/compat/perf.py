@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from pyunwind.compat.callchains import Callchains
-from pyunwind.compat.places import Place, Places, dso_name
+from pyunwind.compat.places import Place, Places, dso_name, innermost_lines, source_code
 from pyunwind.compat.rare_fields import data_sources, rare_fields
 from pyunwind.compat.trace_fields import field_values
 from pyunwind.errors import Error
@@ -155,7 +155,7 @@ class sample_event:
 
     def srccode(self) -> tuple[str | None, int, str | None] | None:
         """Return the ip's source file, line and the text there."""
-        return self._place.source_code() if self._place else None
+        return source_code(innermost_lines([self._place])[0]) if self._place else None
 
     @cached_property
     def _trace_fields(self) -> dict[str, Any]:
@@ -183,7 +183,8 @@ class session:
         recording = self._data._recording
         header = recording._data.header
         evsels = list(map(evsel, header.events))
-        places, callchains = Places(), Callchains(recording._names, header.events, _nodes)
+        places: Places[Place] = Places(list)
+        callchains = Callchains(recording._names, header.events, _nodes)
         for batch, stacks in recording._unwound():
             cpus, sources = batch.cpu & 0xFFFFFFFF, data_sources(header, batch)
             unsigned = (cpus, batch.time, batch.period, batch.ip, batch.addr, batch.id, sources)

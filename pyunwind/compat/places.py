@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import linecache
+import os
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterable
+from itertools import repeat
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from pyunwind.binary.module import Kind
+from pyunwind.naming import NO_LINE
 from pyunwind.perfdata.constants import Misc
 
 if TYPE_CHECKING:
     from pyunwind.binary.mappings import Mapping, Mappings
-    from pyunwind.binary.module import Module, Symbol
+    from pyunwind.binary.module import Line, Module, Symbol
     from pyunwind.perfdata.batch import Batch
+
+
+T = TypeVar("T")
 
 
 def dso_name(module: Module) -> str:
@@ -32,42 +39,43 @@ class Place(NamedTuple):
     """None for generated code that only its map file tells of."""
     symbol: Symbol | None
 
-    def source_line(self) -> tuple[str | None, int]:
-        """Return the innermost source file and line, or (None, 0)."""
-        [lines] = self.module.lines([self.offset])
-        return (lines[0].file, lines[0].line or 0) if lines else (None, 0)
 
-    def source_code(self) -> tuple[str | None, int, str | None]:
-        """Return `source_line`, and that line's text if the file is on this machine."""
-        import linecache
-        import os
-
-        file, line = self.source_line()
-        text = linecache.getline(file, line) if file and os.path.isfile(file) else ""
-        return file, line, text.rstrip("\n") if text else None
+def innermost_lines(places: list[Place]) -> list[Line]:
+    """Return the source line of each of one module's places."""
+    found = places[0].module.lines([place.offset for place in places])
+    return [lines[0] if lines else NO_LINE for lines in found]
 
 
-class Places:
-    """Looks each address up once per address space."""
+def source_code(line: Line) -> tuple[str | None, int, str | None]:
+    """Return the file, the line's number, and its text if the file is on this machine."""
+    file, number = line.file, line.line or 0
+    text = linecache.getline(file, number) if file and os.path.isfile(file) else ""
+    return file, number, text.rstrip("\n") if text else None
 
-    def __init__(self) -> None:
-        self._known: WeakKeyDictionary[Mappings, dict[int, Place | None]] = WeakKeyDictionary()
 
-    def of_samples(self, batch: Batch) -> list[Place | None]:
-        """Return the place of each sample's ip; a guest's has none."""
+class Places(Generic[T]):
+    """Looks each address up once per address space, and keeps what `describe` makes of it."""
+
+    def __init__(self, describe: Callable[[list[Place]], Iterable[T]]) -> None:
+        self._describe = describe
+        """Takes places in one module."""
+        self._known: WeakKeyDictionary[Mappings, dict[int, T | None]] = WeakKeyDictionary()
+
+    def of_samples(self, batch: Batch) -> list[T | None]:
+        """Describe each sample's ip; a guest's is not known."""
         found = np.full(len(batch), None, object)
         space = np.where(batch.cpumode == Misc.USER, batch.space, -1)
         space[batch.cpumode == Misc.KERNEL] = len(batch.spaces)
-        order = np.argsort(space, kind="stable")
         spaces = [*batch.spaces, batch.kernel]
+        order = np.argsort(space, kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(space[order])) + 1):
             if len(rows) and space[rows[0]] >= 0:
                 places = self.find(spaces[space[rows[0]]], batch.ip[rows].view(np.uint64).tolist())
                 found[rows] = np.fromiter(places, object, len(rows))
         return list(found.tolist())
 
-    def find(self, space: Mappings, addresses: list[int]) -> Iterable[Place | None]:
-        """Return the place of each address."""
+    def find(self, space: Mappings, addresses: list[int]) -> Iterable[T | None]:
+        """Describe each address that is in executable memory."""
         known = self._known.setdefault(space, {})
         new: dict[Module, dict[int, int]] = defaultdict(dict)
         for address in set(addresses).difference(known):
@@ -76,6 +84,6 @@ class Places:
                 new[located[0]][address] = located[1]
         for module, offsets in new.items():
             symbols = module.symbols(list(offsets.values()))
-            for (address, offset), symbol in zip(offsets.items(), symbols, strict=True):
-                known[address] = Place(module, offset, space.find(address), symbol)
+            places = list(map(Place, repeat(module), offsets.values(), map(space.find, offsets), symbols))
+            known.update(zip(offsets, self._describe(places), strict=True))
         return map(known.__getitem__, addresses)

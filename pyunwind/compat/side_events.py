@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.header import Header
 
+SideEvent = tuple[int, str, tuple[Any, ...]]
+"""A time, a hook's name and its arguments."""
+
 THROTTLE, UNTHROTTLE, SWITCH, SWITCH_CPU_WIDE = 5, 6, 14, 15
 HOOKS = {
     THROTTLE: "throttle",
@@ -25,10 +28,8 @@ _SWITCH_OUT, _PREEMPTED = 1 << 13, 1 << 14
 _HOST_MACHINE = -1
 
 
-def side_events(
-    header: Header, batch: Batch, hooks: Collection[str]
-) -> Iterator[tuple[int, str, tuple[Any, ...]]]:
-    """Yield the time, the hook's name and its arguments for each record that one of `hooks` takes."""
+def side_events(header: Header, batch: Batch, hooks: Collection[str]) -> Iterator[SideEvent]:
+    """Yield the records that one of `hooks` takes."""
     kinds = [kind for kind, hook in HOOKS.items() if hook in hooks]
     records = batch.records.take(np.isin(batch.records.kind, kinds) & (batch.records.event >= 0))
     words = Words(batch.data, header.byte_order)

@@ -1,10 +1,11 @@
 """Records that a test machine cannot be relied on to make."""
 
 import ast
+import sys
 
 import pytest
 from support.perfwriter import KERNEL, USER, Attr, PerfWriter
-from support.tools import cli
+from support.tools import cli, run
 
 from pyunwind.compat import perf
 
@@ -63,3 +64,29 @@ def context_switch(*arguments): print(arguments[:9])
         30,
         (40, -1, 7, 8, 2, 3, -1, True, False),
     ]
+
+
+def test_a_second_process_changes_nothing_that_the_script_sees(tmp_path):
+    writer = PerfWriter(events=[Attr(fields={"ip", "tid", "time", "callchain", "raw"})])
+    writer.mmap(start=0x1000, size=0x1000, path="/bin/app")
+    times = range(1, 3000)
+    for time in times:
+        writer.sample(time=time, ip=0x1000, callchain=[USER, 0x1000 + time % 7], raw=b"%4d" % (time % 9))
+        if time % 100 == 0:
+            writer.round()
+    writer.lost(count=3, time=times[-1])
+    (tmp_path / "script.py").write_text("""
+def process_event(event):
+    print(event["sample"]["time"], event["callchain"][0].pop("ip"), int(event["raw_buf"]), event.pop("dso"))
+""")
+    small_shares = """
+from pyunwind import cli, recording
+from pyunwind.compat import read_ahead
+from pyunwind.perfdata import order
+recording.BYTES_PER_JOB, order.BATCH_RECORDS, read_ahead.SERIES_BYTES = 1, 200, 100_000
+cli.main()
+"""
+    arguments = ["script", "-i", writer.write(tmp_path / "perf.data"), "-s", tmp_path / "script.py"]
+    done = run(sys.executable, "-c", small_shares, *arguments, "--jobs", 3)
+    assert done.stdout.splitlines() == [f"{time} {0x1000 + time % 7} {time % 9} /bin/app" for time in times]
+    assert done.stderr.count("3 samples were lost") == 1

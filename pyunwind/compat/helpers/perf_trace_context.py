@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pyunwind.compat import context as _context
+from pyunwind.compat.places import source_code as _source_code
 from pyunwind.errors import Error as _Error
 
 perf_script_context = _context.Context()
@@ -25,12 +26,12 @@ def common_lock_depth(context: _context.Context) -> int:
 
 def perf_sample_srcline(context: _context.Context) -> tuple[str | None, int]:
     """Return the source file and line of the sample's ip, or (None, 0)."""
-    return context.place.source_line() if context.place else (None, 0)
+    return context.line.file, context.line.line or 0
 
 
 def perf_sample_srccode(context: _context.Context) -> tuple[str | None, int, str | None]:
     """Return the source file and line of the sample's ip, and the text there."""
-    return context.place.source_code() if context.place else (None, 0, None)
+    return _source_code(context.line)
 
 
 def perf_config_get(name: str) -> None:
