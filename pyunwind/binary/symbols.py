@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -26,9 +27,9 @@ Namer = Callable[["Ints"], tuple[list[str], list[int]]]
 def unsigned(offsets: Sequence[int]) -> Ints:
     """Make an array of offsets. A negative one stands for its two's complement."""
     try:
-        return np.asarray(offsets, np.uint64)
+        return np.frombuffer(array("Q", offsets), np.uint64)
     except OverflowError:
-        return np.array([offset & ADDRESS_MASK for offset in offsets], np.uint64)
+        return np.array([int(offset) & ADDRESS_MASK for offset in offsets], np.uint64)
 
 
 def name_the_rest(

@@ -56,7 +56,8 @@ class Index:
             self.owners += scope, None
 
     def _overlay(self, spans: list[Span]) -> None:
-        spans.sort(key=lambda span: span[0] - span[1])
+        # Of the units that have a copy of one C++ function, the linker kept the first.
+        spans = sorted(reversed(spans), key=lambda span: span[0] - span[1])
         starts, ends, scopes = zip(*spans, strict=True)
         self.edges, winners = flatten(starts, ends)
         self.owners = [scopes[winner] if winner >= 0 else None for winner in winners]
