@@ -57,7 +57,7 @@ class Index:
 
     def _overlay(self, spans: list[Span]) -> None:
         # Of the units that have a copy of one C++ function, the linker kept the first.
-        spans = sorted(reversed(spans), key=lambda span: span[0] - span[1])
+        spans = sorted(spans, key=lambda span: span[1] - span[0])[::-1]
         starts, ends, scopes = zip(*spans, strict=True)
         self.edges, winners = flatten(starts, ends)
         self.owners = [scopes[winner] if winner >= 0 else None for winner in winners]
