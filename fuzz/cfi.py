@@ -1,4 +1,4 @@
-"""Fuzz DWARF CFI and its expressions: python fuzz/cfi.py -max_total_time=600"""
+"""Fuzz DWARF CFI and its expressions: python fuzz/cfi.py -max_total_time=600 -max_len=256 -len_control=0"""
 
 import steps
 from steps import cfiwriter as w

@@ -1,4 +1,4 @@
-"""Fuzz ARM's exception tables: python fuzz/ehabi.py -max_total_time=600"""
+"""Fuzz ARM's exception tables: python fuzz/ehabi.py -max_total_time=600 -max_len=256 -len_control=0"""
 
 import steps
 from steps import cfiwriter as w

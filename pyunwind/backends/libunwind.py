@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Iterable, Mapping
-from ctypes import POINTER, PyDLL, Structure, addressof, c_int, c_uint32, c_uint64, c_void_p
+from ctypes import CDLL, POINTER, PyDLL, Structure, addressof, c_int, c_uint32, c_uint64, c_void_p
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,6 +18,7 @@ from pyunwind.backends.native import FIRST_PC, NativeBackend, Staged
 from pyunwind.backends.tagged import TaggedFrame
 from pyunwind.errors import BackendError
 from pyunwind.rule import CFA, Method, Place, Rule, Value
+from pyunwind.tables.cfi_program import VAL_OFFSET, VAL_OFFSET_SF
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
@@ -57,7 +58,7 @@ class Library:
         handle = PyDLL(path)
         self.word = word = c_uint32 if word_size == 4 else c_uint64
 
-        def bind(name: str, result: Any, *arguments: Any) -> Any:
+        def bind(name: str, result: Any, *arguments: Any, handle: CDLL = handle) -> Any:
             function = handle[f"_U{target}_{name}"]
             function.restype, function.argtypes = result, arguments
             return function
@@ -65,7 +66,9 @@ class Library:
         self.create_addr_space = bind("create_addr_space", c_void_p, c_void_p, c_int)
         self.destroy_addr_space = bind("destroy_addr_space", None, c_void_p)
         self.set_caching_policy = bind("set_caching_policy", c_int, c_void_p, c_int)
-        self.init_remote = bind("init_remote", c_int, c_void_p, c_void_p, c_void_p)
+        # Distributions' builds block signals during a step, so a Ctrl-C may go to another thread.
+        # Python 3.11 notices that only when it next takes the GIL.
+        self.init_remote = bind("init_remote", c_int, c_void_p, c_void_p, c_void_p, handle=CDLL(path))
         self.step = bind("step", c_int, c_void_p)
         self.get_reg = bind("get_reg", c_int, c_void_p, c_int, c_void_p)
         self.get_save_loc = bind("get_save_loc", c_int, c_void_p, c_int, c_void_p)
@@ -116,6 +119,8 @@ _open = cache(Library)
 
 class LibunwindBackend(NativeBackend):
     name = "libunwind"
+    # It passes over an unknown opcode, and then runs the operands as instructions.
+    _lacking = frozenset({VAL_OFFSET, VAL_OFFSET_SF})
 
     def __init__(self, arch: Arch) -> None:
         self._lib = lib = load(arch)

@@ -46,6 +46,9 @@ class Staged(NamedTuple):
 class NativeBackend(Backend):
     """Subclasses tell how their library loads a table, reads a rule and takes a step."""
 
+    _lacking: frozenset[int] = frozenset()
+    """The call frame instructions that the library does not know."""
+
     def __init__(self, arch: Arch, function: Any, registers: Iterable[int]) -> None:
         """`function` is any of the library's, and `registers` are those that it has."""
         super().__init__(arch)
@@ -105,7 +108,7 @@ class NativeBackend(Backend):
 
     def _accepts(self, entry: Entry) -> bool:
         """Whether the library may see the entry's instructions."""
-        return type(entry) is CfiEntry and is_plain_program(entry)
+        return type(entry) is CfiEntry and is_plain_program(entry, self._lacking)
 
     def _make_cie(self, conventions: Conventions) -> Cie:
         return Cie(self.arch, conventions, b"")

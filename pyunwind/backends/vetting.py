@@ -12,7 +12,7 @@ from pyunwind.tables import expression as op
 from pyunwind.tables.cfi_program import REMEMBER_STATE
 
 if TYPE_CHECKING:
-    from collections.abc import Container
+    from collections.abc import Container, Set
 
     from pyunwind.tables.cfi import CfiEntry
     from pyunwind.tables.cfi_program import Row
@@ -33,12 +33,15 @@ _AFTER_CONSTANT = {op.AND: range(-4096, 0), op.MUL: range(1, 4096)}
 """Realigning the stack, and scaling by a vector length."""
 
 
-def is_plain_program(entry: CfiEntry) -> bool:
-    """Whether a library can run the instructions at another address, in little time and memory."""
-    program = entry.cie.interpreter.conventions.initial_instructions + entry.program
-    rows = entry.rows()
+def is_plain_program(entry: CfiEntry, lacking: Set[int]) -> bool:
+    """Whether a library that lacks some opcodes can run the program elsewhere, in little time and memory."""
+    interpreter, rows = entry.cie.interpreter, entry.rows()
+    program = interpreter.conventions.initial_instructions + entry.program
+    # An operand may look like such an opcode, but that counts only once the opcode has really been met.
+    met = lacking & interpreter.opcodes
     return (
         rows.relative
+        and (not met or met.isdisjoint(program))
         and len(program) <= MAX_PROGRAM_SIZE
         and program.count(REMEMBER_STATE) <= MAX_REMEMBERED_STATES
         and max(entry.end - entry.start, rows.ends[-1] if rows.ends else 0) <= MAX_FUNCTION_SIZE

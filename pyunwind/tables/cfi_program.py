@@ -7,7 +7,6 @@ remembers where an instruction led from it: decoding a function is mostly a dict
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.errors import FormatError
@@ -52,6 +51,8 @@ class Conventions(NamedTuple):
 class Row:
     """The state between two instructions."""
 
+    __slots__ = ("_rule", "after", "cfa", "computed_cfa", "owner", "saved")
+
     def __init__(
         self, owner: Interpreter, cfa: Place | None, computed_cfa: Value | None, saved: Saved
     ) -> None:
@@ -61,9 +62,15 @@ class Row:
         """An expression that overrides `cfa`. A later DEF_CFA_REGISTER goes back to the old offset."""
         self.saved = saved
         self.after: dict[bytes, Row] = {}
+        self._rule: Rule | None = None
 
-    @cached_property
+    @property
     def rule(self) -> Rule:
+        if self._rule is None:
+            self._rule = self._make_rule()
+        return self._rule
+
+    def _make_rule(self) -> Rule:
         cfa = self.computed_cfa or self.cfa
         if cfa is None:
             raise FormatError("an unwind entry does not define the CFA")
@@ -97,9 +104,11 @@ class Interpreter:
         self.decoded: dict[bytes, Rows] = {}
         self.followed = {*arch.perf_registers.values(), arch.pc}
         """A register that no sample has stays unknown, in every backend alike."""
+        self.opcodes: set[int] = set()
+        """Those that have defined a rule in any program so far."""
         self._rows: dict[tuple[Place | None, Value | None, Saved], Row] = {}
         self.initial = self._row(None, None, ())
-        self.initial = self.run(conventions.initial_instructions, Reader.uleb).rows[-1]
+        self.initial = self.run(conventions.initial_instructions, _refuse_location).rows[-1]
         for row in self._rows.values():
             row.after.clear()  # RESTORE means something else from here on.
 
@@ -147,9 +156,14 @@ class Interpreter:
         return Rows(ends, rows, relative)
 
     def _learn(self, row: Row, program: bytes, position: int) -> tuple[Row, int]:
+        # No instruction is the beginning of another, so a longer key cannot match by mistake.
+        longer = position + _SHORTEST[program[position]] + 1
+        if longer <= len(program) and (known := row.after.get(program[position:longer])):
+            return known, longer
         reader = Reader(program, self.arch.byte_order, position + 1)
+        self.opcodes.add(program[position])
         following = self._execute(row, program[position], reader)
-        if reader.position == position + _SHORTEST[program[position]]:
+        if longer - 1 <= reader.position <= longer:
             row.after[program[position : reader.position]] = following
         return following, reader.position
 
@@ -222,6 +236,10 @@ class Interpreter:
 
     def _expression(self, reader: Reader, *, load: bool) -> Value:
         return expression.parse(reader.take(reader.uleb()), self.arch, load=load)
+
+
+def _refuse_location(_: Reader) -> int:
+    raise FormatError("a CIE sets a location")
 
 
 def _register(reader: Reader) -> int:

@@ -1,13 +1,12 @@
 """The choice of backend changes the speed, never the stack."""
 
+import os
 import random
 from collections import Counter
 from functools import cache
 
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
 from support import cfiwriter as w
 from support.cfiwriter import OP, STACK, START
 
@@ -24,15 +23,19 @@ from pyunwind.walk.snapshots import Snapshots, register_layout
 from pyunwind.walk.stacks import Rows, Stacks
 from pyunwind.walk.walker import Walker
 
+SCALE = int(os.environ.get("PYUNWIND_TEST_SCALE", "1"))
+"""How many times more random cases to try."""
 ROWS = 8
 BIAS = 0x40_0000
 
 
-def seeds(count):
-    """A smaller seed is no simpler case, so there is nothing to shrink."""
-    return lambda test: settings(max_examples=count, phases=[Phase.generate])(
-        given(st.integers(0, 2**32))(test)
-    )
+def for_seeds(count, check):
+    """A smaller seed is no simpler case, so Hypothesis would have nothing to shrink."""
+    for seed in range(count * SCALE):
+        try:
+            check(random.Random(seed))
+        except AssertionError as error:
+            raise AssertionError(f"with seed {seed}") from error
 
 
 def random_expression(rng, arch):
@@ -127,19 +130,17 @@ def compare(backend, entry, address, frame, answers):
 
 
 @pytest.mark.parametrize(("name", "arch"), w.NATIVE_PAIRS, ids=str)
-@pytest.mark.parametrize(("oddness", "least_share"), [(0, 0.95), (0.2, 0.3)], ids=["usual", "odd"])
+@pytest.mark.parametrize(("oddness", "least_share"), [(0, 0.95), (0.2, 0.2)], ids=["usual", "odd"])
 def test_random_programs_give_the_same_step(name, arch, oddness, least_share):
     backend, answers = w.backend(name, arch), Counter()
 
-    @seeds(60)
-    def check(seed):
-        rng = random.Random(seed)
+    def check(rng):
         entry = w.entry(random_program(rng, arch, oddness), arch=arch, signal=rng.random() < oddness)
         for address in range(START, START + ROWS):
             frame = random_frame(rng, arch, code=[0x4001, 0x5008], oddness=oddness)
             compare(backend, entry, address, frame, answers)
 
-    check()
+    for_seeds(60, check)
     assert min(answers["steps"], answers["rules"]) > least_share * answers["possible"] > 0
 
 
@@ -148,9 +149,7 @@ def test_random_exidx_instructions_give_the_same_step():
     backend, answers = w.backend("libunwind", arm), Counter()
     usual = ["02", "41", "a8", "ab", "8408", "8580", "8600", "8800", "97", "9b", "9c", "b10c", "c981"]
 
-    @seeds(400)
-    def check(seed):
-        rng = random.Random(seed)
+    def check(rng):
         pieces = [rng.choice([*usual, rng.randbytes(2).hex()]) for _ in range(rng.choice([1, 2, 3, 4, 14]))]
         instructions = bytes.fromhex("".join(pieces))
         try:
@@ -161,7 +160,7 @@ def test_random_exidx_instructions_give_the_same_step():
             frame = random_frame(rng, arm, code=[0x4001], oddness=0.1)
             compare(backend, ExidxEntry(START, START + 4, instructions, rule), START, frame, answers)
 
-    check()
+    for_seeds(400, check)
     assert min(answers["steps"], answers["rules"]) > 0.4 * answers["possible"] > 0
 
 
@@ -212,13 +211,11 @@ def test_random_programs_give_the_same_stack_with_and_without_replay(arch, tmp_p
     names = ["python", *(w.backend(name, arch).name for name, other in w.NATIVE_PAIRS if other is arch)]
     depths = Counter()
 
-    @seeds(12)
-    def check(seed):
-        rng = random.Random(seed)
+    def check(rng):
         oddness = rng.choice([0, 0.05, 0.2])
         programs = {START + 0x100 * index: random_program(rng, arch, oddness) for index in range(8)}
         frames = w.section(programs, arch=arch, size=0x100, code_alignment=4)
-        path = tmp_path / str(seed)
+        path = tmp_path / str(rng.getrandbits(64))
         path.write_bytes(w.image(arch=arch, sections={".eh_frame": frames}))
         code = [BIAS + start + 4 * row for start in programs for row in range(1, ROWS)]
         samples = [(random_frame(rng, arch, code=code, oddness=oddness), rng.choice(code)) for _ in range(40)]
@@ -231,5 +228,5 @@ def test_random_programs_give_the_same_stack_with_and_without_replay(arch, tmp_p
                 )
             assert walk_in_a_batch(path, samples, name) == expected
 
-    check()
+    for_seeds(12, check)
     assert max(depths) >= 4

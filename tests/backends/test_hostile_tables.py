@@ -64,3 +64,18 @@ def test_a_full_arena_leaves_new_rows_to_python_and_keeps_the_old(monkeypatch):
     callers = [backend.step(entry, START, frame) for entry in entries]
     assert callers[-1] is None
     assert backend.step(entries[1], START, frame).return_address == 0x4011
+
+
+@pytest.mark.parametrize("backend", ["libunwind"], indirect=True)
+@pytest.mark.parametrize("unknown", [w.val_offset, w.val_offset_sf])
+def test_libunwind_does_not_get_operands_that_it_would_run_as_instructions(backend, unknown):
+    """It would read a copy of a register far out of range, though our row has nothing of the kind."""
+    entry = w.entry(unknown(9, RBX) + w.restore(63) + w.restore(9) + w.advance(63))
+    assert (backend.step(entry, START, w.frame()), backend.rule(entry, START)) == (None, None)
+
+
+def test_an_operand_is_not_taken_for_an_opcode_that_libunwind_lacks():
+    arch = named("x86")
+    assert w.backend("libunwind", arch).step(
+        w.entry(w.def_cfa_offset(0x14), arch=arch), START, w.frame(arch=arch)
+    )

@@ -108,6 +108,10 @@ def test_a_damaged_program_is_a_format_error(program):
         w.entry(program).rule(START)
 
 
+def test_a_cie_that_sets_a_location_describes_nothing():
+    assert w.entry(b"", initial=w.def_cfa(RSP, 8) + b"\x01" + bytes(8)) is None
+
+
 def readelf_rows(path):
     """Yield the address of each row, and its cells by column name."""
     text = run("readelf", "--debug-dump=frames-interp,no-follow-links", path).stdout
