@@ -4,7 +4,6 @@ import os
 import struct
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -39,11 +38,15 @@ def _record(path, command, *flags, frequency=FREQUENCY, piped=False):
         subprocess.run([*perf, *flags, "-o", "-" if piped else path, "--", *command], check=True, stdout=out)
 
 
+def _children_seconds():
+    return os.times().children_user + os.times().children_system
+
+
 def _for_a_while(command):
-    """Repeat a command until it has had about SECONDS."""
-    start = time.monotonic()
+    """Repeat a command until it has had about SECONDS of CPU time."""
+    start = _children_seconds()
     subprocess.run(command, check=True)
-    repeats = max(1, round(SECONDS / (time.monotonic() - start)))
+    repeats = max(1, round(SECONDS / (_children_seconds() - start)))
     return ["sh", "-c", f'for _ in $(seq {repeats}); do "$@"; done', "sh", *command]
 
 
@@ -110,7 +113,7 @@ MAKERS = {
     "g++": lambda path: _record(path, _compiler("g++")),
     "clang": lambda path: _record(path, _compiler("clang++")),
     "debug-info": lambda path: _record(path, _debug_program(path.parent)),
-    "build": lambda path: _record(path, _parallel_build(path.parent), frequency=FREQUENCY // 2),
+    "build": lambda path: _record(path, _parallel_build(path.parent)),
     "aarch64": lambda path: scale_up(ROOT / "docs" / "demo" / "perf.data", path, 400_000),
     "small": lambda path: _record(path, _interpreter(0.3), frequency=1000),
     "zstd": lambda path: _record(path, _interpreter(), "-z"),

@@ -15,7 +15,7 @@ from pyunwind.errors import RecordingWarning
 from pyunwind.perfdata.constants import CONTEXT_KERNEL, CONTEXT_USER, Misc
 from pyunwind.rule import STOPS, Stop
 from pyunwind.walk.locator import Locator
-from pyunwind.walk.sites import SITE_SHIFT, Sites
+from pyunwind.walk.sites import Sites
 from pyunwind.walk.snapshots import Snapshots, register_layout
 from pyunwind.walk.stacks import Rows, Stacks
 from pyunwind.walk.walker import Walker
@@ -33,12 +33,12 @@ ABI_32 = 1
 
 class Pipeline:
     def __init__(self, header: Header, *, backend: str, replay: bool, max_depth: int) -> None:
-        self.sites = sites = Sites()
+        self.sites = Sites()
         self._header = header
         self._backend, self._replay, self._max_depth = backend, replay, max_depth
         self.walkers: dict[Arch, Walker] = {}
         self._machine = architectures.for_machine(header.machine)
-        self._recorded = Locator(lambda module, offset, _: sites.add(module, offset) << SITE_SHIFT)
+        self._recorded = Locator(self.sites)
         self._elsewhere = Mappings(Module("[unknown]"))
         self._dumps = np.array(
             [bool(event.stack_request and event.registers_mask) for event in header.events]

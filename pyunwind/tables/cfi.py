@@ -88,7 +88,7 @@ class CfiTable:
         self._long_head = struct.Struct(STRUCT_ORDER[arch.byte_order] + "4xQQ")
         self._cies: dict[int, Cie] = {}
         self._entries: dict[int, CfiEntry] = {}
-        self._starts: Sequence[int] = ()
+        self.starts: Sequence[int] = ()
         self._positions: Sequence[int] = ()
 
     @classmethod
@@ -106,27 +106,30 @@ class CfiTable:
         table = cls(arch, elf.read(address, size), address, interpreters)
         if index is None:
             return table.scanned()
-        table._starts, table._positions = index
+        table.starts, table._positions = index
         return table
 
     def scanned(self) -> CfiTable:
         """Index the table by reading every entry's range."""
         found = sorted(self._scan())
-        self._starts = [start for start, _ in found]
+        self.starts = [start for start, _ in found]
         self._positions = [position for _, position in found]
         return self
 
     def find(self, address: int) -> CfiEntry | None:
-        index = bisect_right(self._starts, address) - 1
-        if index < 0:
-            return None
+        index = bisect_right(self.starts, address) - 1
+        entry = self.entry(index) if index >= 0 else None
+        return entry if entry and address < entry.end else None
+
+    def entry(self, index: int) -> CfiEntry:
+        """Return the entry that begins at `starts[index]`."""
         entry = self._entries.get(index)
         if entry is None:
             entry = self._entry(*self._record(self._positions[index]))
-            if entry.start != self._starts[index]:
+            if entry.start != self.starts[index]:
                 raise FormatError("an unwind entry disagrees with its index")
             self._entries[index] = entry
-        return entry if address < entry.end else None
+        return entry
 
     def _scan(self) -> Iterator[tuple[int, int]]:
         position = 0

@@ -51,6 +51,10 @@ class Tables:
             raise FormatError("an unwind table is damaged")
         return None
 
+    def first(self) -> Table | None:
+        """Return the table that has the first word on any address that it covers."""
+        return self._open[0] if self._open or self._open_another() else None
+
     def _open_another(self) -> bool:
         while self._unopened:
             try:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import repeat
 from operator import getitem
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -21,8 +22,15 @@ CACHE_BITS = 17
 _FIBONACCI = 0x1E3779B97F4A7C15
 _WORD = (1 << 64) - 1
 
-Resolve = Callable[["Module", int, int], int]
-"""Makes the node for (module, offset, arrival)."""
+FEWEST_FOR_NUMPY = 12
+"""Fewer new addresses in a module are resolved faster one by one."""
+
+
+class Resolver(Protocol):
+    def node(self, module: Module, offset: int, arrival: int) -> int: ...
+
+    def nodes(self, module: Module, offsets: Ints, arrival: int) -> tuple[Ints, Ints]:
+        """Resolve as many of the offsets as is quick. Return those, and their nodes."""
 
 
 def locate(mappings: Mappings, address: int, arrival: int) -> tuple[Module, int] | None:
@@ -36,14 +44,21 @@ def locate(mappings: Mappings, address: int, arrival: int) -> tuple[Module, int]
 class _Nodes(dict[int, int]):
     """The nodes of one module and arrival, by offset."""
 
-    __slots__ = ("_arrival", "_module", "_resolve")
+    __slots__ = ("_arrival", "_module", "_resolver")
 
-    def __init__(self, resolve: Resolve, module: Module, arrival: int) -> None:
-        self._resolve, self._module, self._arrival = resolve, module, arrival
+    def __init__(self, resolver: Resolver, module: Module, arrival: int) -> None:
+        self._resolver, self._module, self._arrival = resolver, module, arrival
 
     def __missing__(self, offset: int) -> int:
-        node = self[offset] = self._resolve(self._module, offset, self._arrival)
+        node = self[offset] = self._resolver.node(self._module, offset, self._arrival)
         return node
+
+    def prepare(self, offsets: Ints) -> None:
+        """Resolve new offsets together."""
+        offsets = np.sort(offsets)
+        distinct = offsets[np.append(True, offsets[1:] != offsets[:-1])]
+        offsets, nodes = self._resolver.nodes(self._module, distinct.view(np.int64), self._arrival)
+        self.update(zip(offsets.view(np.uint64).tolist(), nodes.tolist(), strict=True))
 
 
 class Locator:
@@ -52,8 +67,8 @@ class Locator:
     A context is a set of mappings and an arrival: the number that `enter` gives, plus the arrival.
     """
 
-    def __init__(self, resolve: Resolve) -> None:
-        self._resolve = resolve
+    def __init__(self, resolver: Resolver) -> None:
+        self._resolver = resolver
         self._first_table: dict[Module, int] = {}
         self._tables: list[_Nodes] = []
         self._known: WeakKeyDictionary[Mappings, tuple[int, Ints]] = WeakKeyDictionary()
@@ -103,12 +118,30 @@ class Locator:
         arrival = contexts - self._space_contexts.take(space)
         row = self._keys.searchsorted(self._key(space, addresses), "right") - 1
         mapped = (self._row_space.take(row) == space) & (addresses <= self._lasts.take(row))
-        tables = map(self._tables.__getitem__, (self._row_table.take(row) + arrival)[mapped].tolist())
-        offsets = (addresses + self._shifts.take(row))[mapped].tolist()
         nodes = np.empty(len(addresses), np.int64)
-        nodes[mapped] = np.fromiter(map(getitem, tables, offsets), np.int64, len(offsets))
+        nodes[mapped] = self._by_offset(
+            (self._row_table.take(row) + arrival)[mapped], (addresses + self._shifts.take(row))[mapped]
+        )
         for index in (~mapped).nonzero()[0].tolist():
             nodes[index] = self.node(self._spaces[space[index]], int(addresses[index]), int(arrival[index]))
+        return nodes
+
+    def _by_offset(self, tables: Ints, offsets: Ints) -> Ints:
+        def ask(question: Any, tables: Ints, offsets: Ints, *default: Any) -> Ints:
+            answers = map(
+                question, map(self._tables.__getitem__, tables.tolist()), offsets.tolist(), *default
+            )
+            return np.fromiter(answers, np.int64, len(tables))
+
+        if len(tables) < FEWEST_FOR_NUMPY:
+            return ask(getitem, tables, offsets)
+        nodes = ask(dict.get, tables, offsets, repeat(-1))
+        new = (nodes < 0).nonzero()[0]
+        if len(new):
+            tables, offsets = tables.take(new), offsets.take(new)
+            for table in (np.bincount(tables) >= FEWEST_FOR_NUMPY).nonzero()[0].tolist():
+                self._tables[table].prepare(offsets[tables == table])
+            nodes[new] = ask(getitem, tables, offsets)
         return nodes
 
     def _key(self, space: Ints, addresses: Ints) -> Ints:
@@ -133,5 +166,5 @@ class Locator:
         first = self._first_table.get(module)
         if first is None:
             first = self._first_table[module] = len(self._tables)
-            self._tables += [_Nodes(self._resolve, module, arrival) for arrival in range(ARRIVALS)]
+            self._tables += [_Nodes(self._resolver, module, arrival) for arrival in range(ARRIVALS)]
         return first

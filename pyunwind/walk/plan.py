@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from pyunwind.binary.module import Kind, Module
 from pyunwind.errors import FormatError
 from pyunwind.rule import TABLE_METHODS, Method, Rule, StackEnds, Stop
+from pyunwind.tables.cfi import CfiTable, Interpreters
+from pyunwind.tables.cfi_batch import RowFinder
 from pyunwind.tables.search import Tables
 from pyunwind.walk import tableless
 from pyunwind.walk.jit import Chooser
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
-    from pyunwind.tables.cfi import Interpreters
+    from pyunwind.arrays import Ints
+    from pyunwind.binary.elf import Elf
+    from pyunwind.tables.cfi_program import Row
     from pyunwind.tables.entry import Entry
 
 # How a walk came to an address.
@@ -51,6 +57,11 @@ def least_rise(arch: Arch, rule: Rule, exact: bool) -> int:
     return int(rule.signal or not (exact or is_frameless(arch, rule)))
 
 
+def step_back(arch: Arch, offset: Any, exact: bool) -> Any:
+    """Return how far before a pc or return address, or an array of them, the frame's instruction is."""
+    return (offset & arch.mode_bits) + (not exact)
+
+
 def arrival_after(arch: Arch, rule: Rule, exact: bool) -> int:
     if rule.signal:
         return EXACT
@@ -73,12 +84,12 @@ class Planner:
         self.arch = arch
         self._interpreters: Interpreters = {}
         self._tables: dict[Module, Tables] = {}
+        self._row_finders: dict[Module, RowFinder | None] = {}
 
     def plan(self, module: Module, offset: int, arrival: int) -> Plan | None:
         """Return None if no caller can be at `offset`."""
         arch, exact, elf = self.arch, arrival == EXACT, module.elf
-        mode = offset & arch.mode_bits
-        back = mode if exact else mode + 1
+        mode, back = offset & arch.mode_bits, step_back(arch, offset, exact)
         if elf is None:
             if module.kind is Kind.JIT:
                 return Plan(back, tableless.jit_rule(arch, module, offset, exact) or Stop.NO_UNWIND_INFO)
@@ -90,13 +101,10 @@ class Planner:
             return UNMAPPED if exact else None
         found = address + back
 
-        tables = self._tables.get(module)
-        if tables is None:
-            tables = self._tables[module] = Tables(module, elf, arch, self._interpreters)
         rule = entry = None
         stop = Stop.NO_UNWIND_INFO
         try:
-            if entry := tables.find(address):
+            if entry := self._tables_of(module, elf).find(address):
                 rule = entry.rule(address)
         except FormatError:
             stop = Stop.BAD_UNWIND_INFO
@@ -128,6 +136,29 @@ class Planner:
             if corrected is not rule:
                 return Plan(back, corrected)
         return Plan(back, rule, entry, address)
+
+    def deciding_rows(self, module: Module, offsets: Ints, arrival: int) -> list[Row | None] | None:
+        """Return each offset's CFI row, where `plan` would go by nothing else unless it is a signal frame's."""
+        arch, exact, elf = self.arch, arrival == EXACT, module.elf
+        if elf is None or elf.arch is not arch or arrival == GUESSED:
+            return None
+        if module not in self._row_finders:
+            table = self._tables_of(module, elf).first()
+            self._row_finders[module] = None
+            if isinstance(table, CfiTable) and len(table.starts) and not table.starts[-1] >> 62:
+                self._row_finders[module] = RowFinder(table)
+        finder = self._row_finders[module]
+        code = max(elf.code_segments, key=lambda segment: segment.size, default=None)
+        if not (finder and code and tableless.trusts_cfi(arch, module, exact)) or max(code) >> 62:
+            return None
+        inside = offsets - step_back(arch, offsets, exact) - code.offset
+        addresses = np.where((inside >= 0) & (inside < code.size), inside + code.address, -1)
+        return finder.rows(addresses, margin=not exact)
+
+    def _tables_of(self, module: Module, elf: Elf) -> Tables:
+        if module not in self._tables:
+            self._tables[module] = Tables(module, elf, self.arch, self._interpreters)
+        return self._tables[module]
 
     def is_outermost(self, module: Module, offset: int) -> bool:
         """Whether a stack is whole if it ends with the instruction at `offset`, whatever stopped it."""

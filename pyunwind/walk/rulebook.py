@@ -9,12 +9,13 @@ import numpy as np
 from pyunwind.backends.base import STACK_REACH, Backend
 from pyunwind.rule import CFA, STOPS, TABLE_METHODS, Place, Rule, Stop, Value
 from pyunwind.tables.expression import is_straight
-from pyunwind.walk.plan import EXACT, Planner, arrival_after, least_rise, refusal
+from pyunwind.walk.plan import ARRIVALS, EXACT, Plan, Planner, arrival_after, least_rise, refusal, step_back
 from pyunwind.walk.sites import HOW, HOW_SHIFT, NOWHERE, RULE_MASK, RULE_SHIFT, SITE_SHIFT, Sites
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Ints
     from pyunwind.binary.module import Module
+    from pyunwind.tables.cfi_program import Row
     from pyunwind.walk.jit import Chooser
 
 # The kinds of shape. `top` is the caller's sp.
@@ -68,34 +69,51 @@ class Columns(NamedTuple):
 
 class Rulebook:
     def __init__(self, planner: Planner, backend: Backend, sites: Sites) -> None:
-        self._plan = planner.plan
+        self._planner = planner
         self._arch = planner.arch
         self._backend = backend
         self._sites = sites
         self.ways: list[Rule | Chooser | Stop] = []
         self.shapes: list[Shape] = []
         self._bits: dict[tuple[Rule | Chooser | Stop, bool], int] = {}
-        self._asked: tuple[dict[int, int], dict[int, int]] = ({}, {})
-        self._asked_rules: list[object] = []
+        self._asked: dict[tuple[Rule | Chooser | Stop, bool], int] = {}
+        self._row_bits: list[dict[Row | None, int]] = [{None: 0} for _ in range(ARRIVALS)]
         self._ending = Shape(slots=(UNCHANGED,) * len(self._arch.frame_registers))
         self._table = np.zeros((len(Shape._fields) - 1 + len(self._ending.slots), 0), np.int64)
         self._filled = 0
         self.bits(Stop.NO_UNWIND_INFO, exact=True)  # Rule 0, of the node NOWHERE.
 
-    def resolve(self, module: Module, offset: int, arrival: int) -> int:
+    def node(self, module: Module, offset: int, arrival: int) -> int:
         """Make the node for an address."""
-        plan = self._plan(module, offset, arrival)
+        plan = self._planner.plan(module, offset, arrival)
         if plan is None:
             return NOWHERE
-        back, way, entry, address = plan
-        exact = arrival == EXACT
+        site = self._sites.add(module, max(offset - plan.back, 0))
+        return site << SITE_SHIFT | self._bits_for(plan, arrival == EXACT) | plan.back
+
+    def nodes(self, module: Module, offsets: Ints, arrival: int) -> tuple[Ints, Ints]:
+        """Make the nodes of those offsets that need no plan of their own. Return these, and their nodes."""
+        rows = self._planner.deciding_rows(module, offsets, arrival)
+        if rows is None:
+            return offsets[:0], offsets[:0]
+        known = self._row_bits[arrival]
+        for row, offset in dict(zip(rows, offsets.tolist(), strict=True)).items():
+            if row not in known:
+                plan = self._planner.plan(module, offset, arrival)
+                ordinary = plan and plan.entry and isinstance(plan.way, Rule) and not plan.way.signal
+                known[row] = self._bits_for(plan, arrival == EXACT) if plan and ordinary else 0
+        bits = np.fromiter(map(known.__getitem__, rows), np.int64, len(rows))
+        offsets, bits = offsets[bits != 0], bits[bits != 0]
+        back = step_back(self._arch, offsets, arrival == EXACT)
+        return offsets, self._sites.add_many(module, offsets - back) << SITE_SHIFT | bits | back
+
+    def _bits_for(self, plan: Plan, exact: bool) -> int:
+        _, way, entry, address = plan
         if entry is None:
-            bits = self.bits(way, exact)
-        elif (bits := self._asked[exact].get(id(way), 0)) == 0:
-            # Equal rows of a table are one object, so the backend is asked once for all of them.
-            bits = self._asked[exact][id(way)] = self.bits(self._backend.rule(entry, address) or way, exact)
-            self._asked_rules.append(way)
-        return self._sites.add(module, max(offset - back, 0)) << SITE_SHIFT | bits | back
+            return self.bits(way, exact)
+        if (way, exact) not in self._asked:  # The backend is asked once for all rows that are equal.
+            self._asked[way, exact] = self.bits(self._backend.rule(entry, address) or way, exact)
+        return self._asked[way, exact]
 
     def bits(self, way: Rule | Chooser | Stop, exact: bool) -> int:
         """Return the rule and how fields of a node."""

@@ -9,9 +9,16 @@ how a frame there is left, packed in one integer so that one cache lookup gives 
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
+import numpy as np
+
 from pyunwind.backends import NAMES
 from pyunwind.binary.module import Module
 from pyunwind.rule import Method
+
+if TYPE_CHECKING:
+    from pyunwind.arrays import Ints
 
 SITE_SHIFT = 32
 RULE_SHIFT, RULE_MASK = 10, (1 << 22) - 1
@@ -37,3 +44,15 @@ class Sites:
         self.modules.append(module)
         self.offsets.append(offset)
         return len(self.offsets) - 1
+
+    def add_many(self, module: Module, offsets: Ints) -> Ints:
+        self.modules += [module] * len(offsets)
+        self.offsets += offsets.view(np.uint64).tolist()
+        return np.arange(len(self.offsets) - len(offsets), len(self.offsets))
+
+    def node(self, module: Module, offset: int, arrival: int) -> int:
+        """Make the node of a recorded frame, which is never left."""
+        return self.add(module, offset) << SITE_SHIFT
+
+    def nodes(self, module: Module, offsets: Ints, arrival: int) -> tuple[Ints, Ints]:
+        return offsets, self.add_many(module, offsets) << SITE_SHIFT

@@ -30,6 +30,7 @@ __all__ = [
     "jit_rule",
     "rule_without_table",
     "signal_trampoline",
+    "trusts_cfi",
 ]
 
 STARTS = frozenset(
@@ -113,6 +114,15 @@ def _omits_epilogues(entry: Entry) -> bool:
     return sum(cfa == frames[0] for cfa, _ in groupby(frames)) == 1 < len(set(frames))
 
 
+def _is_loader(module: Module) -> bool:
+    return module.path.rpartition("/")[2].startswith(LOADERS)
+
+
+def trusts_cfi(arch: Arch, module: Module, exact: bool) -> bool:
+    """Whether `correct_cfi` leaves every rule of the module as it is."""
+    return arch.link is None or not (exact or _is_loader(module))
+
+
 def correct_cfi(arch: Arch, module: Module, address: int, exact: bool, entry: Entry, rule: Rule) -> Rule:
     """Return `rule` itself, unless this is a kind of place where real CFI is false and the code shows so.
 
@@ -120,9 +130,9 @@ def correct_cfi(arch: Arch, module: Module, address: int, exact: bool, entry: En
     Thumb epilogue. glibc's CFI for its lazy-binding resolver is wrong on aarch64, PowerPC and RISC-V.
     On x86 all of these are right.
     """
-    if arch.link is None:
+    if trusts_cfi(arch, module, exact):
         return rule
-    in_loader = module.path.rpartition("/")[2].startswith(LOADERS)
+    in_loader = _is_loader(module)
     is_doubtful = exact and _omits_epilogues(entry)
     if not (in_loader or is_doubtful) or (reader := _reader(arch, module)) is None:
         return rule

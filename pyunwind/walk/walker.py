@@ -46,7 +46,7 @@ class Walker:
         self._max_depth = max_depth
         self._planner = Planner(arch)
         self._rulebook = Rulebook(self._planner, self.backend, sites)
-        self._locator = Locator(self._rulebook.resolve)
+        self._locator = Locator(self._rulebook)
         self._stepper = Stepper(self._planner, self.backend, sites, max_depth)
         self._single = SingleReplay(arch, self._rulebook, self._locator, max_depth)
         self._outermost: dict[int, bool] = {}
