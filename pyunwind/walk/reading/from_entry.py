@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 MAX_VISITS = 30_000
 """How many instructions are read for one function, counting those read again."""
+RECORD_SIZE = 16
+"""How far above its saved value a frame pointer may point."""
 
 
 class FunctionFrames:
@@ -27,16 +29,17 @@ class FunctionFrames:
         self.states = {entry: start}
         self.calls: dict[int, tuple[State, int | None]] = {}
         """By return address: the state in which it returns, and the callee."""
-        self._is_whole = False
-        """Whether the code shows that it is a function, by returning."""
         if not self._read(entry, end) or not self._is_function():
             self.states, self.calls = {}, {}
 
     def _is_function(self) -> bool:
         """A symbol may name a piece of one (f.cold), which is entered with the frame already built."""
         calls = self.calls.values()
-        if self._is_whole or any(self._record(state) is not None for state, _ in calls):
+        if any(self._record(state) is not None for state, _ in calls):
             return True
+        # Where paths disagree on sp, a callee may have popped its arguments, or may never return.
+        if self.arch.link is None and any(state.registers[state.sp][0] < 0 for state in self.states.values()):
+            return False
         return all(self._is_aligned(state) or self.code.callees.is_plain(callee) for state, callee in calls)
 
     def _read(self, entry: int, end: int) -> bool:
@@ -63,10 +66,7 @@ class FunctionFrames:
         return False
 
     def _can_return(self, state: State) -> bool:
-        excess = distance(state.registers[state.sp], self.callers_sp)
-        if excess is None:
-            return True
-        self._is_whole |= excess == 0 and state.registers.get(TARGET) == self.target
+        excess = distance(state.registers[state.sp], self.callers_sp) or 0
         # Some code moves its return address up the stack, to pop its arguments.
         moved = excess > 0 and self.arch.link is None and state.registers.get(TARGET) == self.target
         return excess == 0 or moved
@@ -91,7 +91,11 @@ class FunctionFrames:
 
     def _record(self, state: State) -> int | None:
         """Return the frame pointer, if the function has saved the caller's and set up its own."""
-        return next((r for r in self.arch.frame_registers if self._slot(state, (r, 0), r)), None)
+        for register in self.arch.frame_registers:
+            slot = self._slot(state, (register, 0), register)
+            if slot and -RECORD_SIZE <= slot[1] <= 0:
+                return register
+        return None
 
     def _slot(self, state: State, value: Term, base: int) -> Term | None:
         """Find the word on the stack that holds `value`, as a term about `base`."""
@@ -106,7 +110,9 @@ class FunctionFrames:
     def _caller(self, state: State) -> Caller | None:
         # The frame pointer goes first: some callees pop their arguments, which leaves sp in doubt.
         base = self._record(state)
-        base = state.sp if base is None else base
+        if base is None:
+            bases = (r for r in self.arch.frame_registers if state.registers[state.sp][0] < 0)
+            base = next((r for r in bases if distance(self.callers_sp, state.registers.get(r))), state.sp)
         size = distance(self.callers_sp, state.registers.get(base))
         registers: dict[int, Term] = {} if size is None else {state.sp: (base, size)}
         for register, value in ((TARGET, self.target), *((r, (r, 0)) for r in self.preserved)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property, lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from pyunwind.walk.reading.state import Caller
 
 CACHED_FUNCTIONS = 16
+LONG_FUNCTION = 4096
 LONGEST_PROLOGUE = 32
 MAX_QUIET_INSTRUCTIONS = 200
 MAX_STARTUP_INSTRUCTIONS = 100
@@ -41,10 +43,7 @@ class FrameReader:
         address = self.code.with_mode(pc)
         if address is None:
             return None
-        caller = self._returns.from_pc(address)
-        if caller is None and (function := self._function_at(address, address)):
-            caller = function.at_pc(address)
-        rule = self._rule(caller)
+        rule = self._find(address, address, lambda: self._returns.from_pc(address), FunctionFrames.at_pc)
         return rule._replace(method=Method.STUB) if rule and self.code.in_plt(address) else rule
 
     def at_return_address(self, address: int) -> Rule | None:
@@ -52,10 +51,11 @@ class FrameReader:
         call = self.code.call_before(address)
         if call is None:
             return None
-        caller = self._returns.from_call(call)
-        if caller is None and (function := self._function_at(address - self.arch.mode_bits - 1, address)):
-            caller = function.at_return_address(address)
-        rule, promised = self._rule(caller), self.code.decoder.suspended
+        inside = address - self.arch.mode_bits - 1
+        rule = self._find(
+            address, inside, lambda: self._returns.from_call(call), FunctionFrames.at_return_address
+        )
+        promised = self.code.decoder.suspended
         # The ABI's rule needs nothing but sp, whereas a leaf may have hidden the frame pointer below it.
         return rule if rule and (promised is None or rule.method is Method.INSTRUCTIONS) else promised
 
@@ -83,14 +83,21 @@ class FrameReader:
         lasts = (end - size for size in self.code.decoder.sizes)
         return any(self.code.decoder.decode(at) == COMPUTED_JUMP != self.code.steps(at) for at in lasts)
 
-    def _rule(self, caller: Caller | None) -> Rule | None:
+    def _find(
+        self,
+        address: int,
+        inside: int,
+        to_return: Callable[[], Caller | None],
+        from_entry: Callable[[FunctionFrames, int], Caller | None],
+    ) -> Rule | None:
+        """A long function is cheaper read once from its entry, than to a return from each address."""
+        symbol = None if self.code.in_plt(inside) else self.code.symbol(inside)
+        ways = [to_return]
+        if symbol and ".cold" not in symbol.name:
+            entry, end = symbol.start | address & self.arch.mode_bits, symbol.end
+            ways.insert(end - entry < LONG_FUNCTION, lambda: from_entry(self._function(entry, end), address))
+        caller = next(filter(None, (way() for way in ways)), None)
         return caller.rule(self.arch) if caller else None
-
-    def _function_at(self, inside: int, mode: int) -> FunctionFrames | None:
-        symbol = self.code.symbol(inside)
-        if symbol is None or ".cold" in symbol.name or self.code.in_plt(inside):
-            return None
-        return self._function(symbol.start | mode & self.arch.mode_bits, symbol.end)
 
     def _read_function(self, entry: int, end: int) -> FunctionFrames:
         return FunctionFrames(self.code, entry, end)
