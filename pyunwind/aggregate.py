@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
-from itertools import chain, count
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import chain, count, repeat
+from operator import attrgetter, itemgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from pyunwind.arrays import row_bounds, runs
 from pyunwind.outputs.profile import Location, Profile, Thread
 from pyunwind.rule import STOPS
-from pyunwind.walk.sites import NOWHERE
+from pyunwind.walk.sites import UNKNOWN
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Ints
+    from pyunwind.binary.module import Module
     from pyunwind.naming import Names
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.event import Event
@@ -30,6 +32,14 @@ class Numbering(defaultdict[Any, int]):
 
     def of(self, items: Iterable[Hashable]) -> Ints:
         return np.fromiter(map(self.__getitem__, items), np.int64)
+
+
+class _Meanings(NamedTuple):
+    """Label i stands for the next `lengths[i]` of `numbers`, innermost first, which index `locations`."""
+
+    locations: list[Location]
+    numbers: Ints
+    lengths: Ints
 
 
 class Aggregator:
@@ -61,26 +71,23 @@ class Aggregator:
         stacks = [labels for _, labels in self._rows]
         rest, stop = np.divmod(heads, len(STOPS))
         thread, event = np.divmod(rest, len(self._events))
-        locations = Numbering()
-        scopes = self._locations()
-        label_lengths = np.fromiter(map(len, scopes), np.int64)
+        locations, label_locations, label_lengths = self._source_lines() if self._lines else self._functions()
         label_starts = row_bounds(label_lengths)
-        label_locations = locations.of(chain.from_iterable(scopes)).astype(np.int32)
         profiles = {}
         for index in set(event.tolist()):
             rows = (event == index).nonzero()[0]
             own = [stacks[row] for row in rows.tolist()]
             frames: Ints = np.frombuffer(b"".join(own), np.int32)
             bounds = row_bounds(np.fromiter(map(len, own), np.int64) // frames.itemsize)
-            if len(label_locations) > len(scopes):
+            if len(label_locations) > len(label_lengths):
                 lengths = label_lengths.take(frames)
                 frames, bounds = runs(label_starts.take(frames), lengths), row_bounds(lengths).take(bounds)
             profiles[index] = Profile(
                 self._events[index].name,
                 self._events[index].unit,
-                list(locations),
+                locations,
                 list(map(Thread._make, self._threads)),
-                label_locations.take(frames),
+                label_locations.astype(np.int32).take(frames),
                 bounds,
                 *(column.take(rows) for column in (thread, stop, *self._weights)),
             )
@@ -108,35 +115,50 @@ class Aggregator:
             labels = self._labels.of(zip(modules, functions, names.inlined[new], strict=True))
         self._site_labels = np.append(self._site_labels, labels.astype(np.int32))
 
-    def _locations(self) -> list[list[Location]]:
-        """Return each label's locations, innermost first."""
-        names, sites = self._names, self._names.sites
-        nowhere = sites.modules[NOWHERE]
+    def _functions(self) -> _Meanings:
+        modules, functions, inlined = list(zip(*self._labels, strict=True)) or [(), (), ()]
+        counts = np.fromiter(map(len, inlined), np.int64, len(inlined))
+        hosts = map(modules.__getitem__, np.repeat(np.arange(len(modules)), counts).tolist())
+        inner = Numbering()
+        inner_numbers = inner.of(zip(hosts, chain.from_iterable(inlined), strict=True)) + len(modules)
+        locations = _locations(modules, functions, *map(repeat, (False, 0, "", None, None)))
+        locations += [Location(name, module.path, module.kind, True) for module, name in inner]
+        return _Meanings(
+            locations, np.insert(inner_numbers, counts.cumsum(), np.arange(len(modules))), counts + 1
+        )
 
-        def spelled(module: Any, function: str | int) -> str:
-            if isinstance(function, str):
-                return function
-            return module.path if module is nowhere else f"{module.path.rpartition('/')[2]}+{function:#x}"
+    def _source_lines(self) -> _Meanings:
+        names, labels = self._names, len(self._site_labels)
+        scopes = np.arange(names.first_scope[labels])
+        sites, levels = names.split(scopes)
+        names.load_lines(range(labels))
+        modules = list(map(names.sites.modules.__getitem__, sites))
+        offsets = list(map(names.sites.offsets.__getitem__, sites))
+        functions = [
+            name or offset for name, offset in zip(map(names.name, sites, levels), offsets, strict=True)
+        ]
+        inlined = np.ones(len(scopes), np.bool_)
+        inlined[names.first_scope[1 : labels + 1] - 1] = False
+        lines = list(map(names.line, sites, levels))
+        details = (inlined.tolist(), offsets, map(attrgetter("build_id"), modules))
+        locations = _locations(
+            modules, functions, *details, map(itemgetter(0), lines), map(itemgetter(1), lines)
+        )
+        return _Meanings(locations, scopes, np.diff(names.first_scope[: labels + 1]))
 
-        if not self._lines:
-            return [
-                [Location(name, module.path, module.kind, True) for name in inlined]
-                + [Location(spelled(module, function), module.path, module.kind)]
-                for module, function, inlined in self._labels
-            ]
-        names.load_lines(range(len(self._site_labels)))
-        locations = []
-        for site in range(len(self._site_labels)):
-            module, offset, symbol = sites.modules[site], sites.offsets[site], names.symbols[site]
-            inlined = names.inlined[site]
-            functions = (*inlined, spelled(module, symbol.name if symbol else offset))
-            place = (offset, module.build_id)
-            locations.append(
-                [
-                    Location(
-                        name, module.path, module.kind, level < len(inlined), *place, *names.line(site, level)
-                    )
-                    for level, name in enumerate(functions)
-                ]
-            )
-        return locations
+
+def _locations(
+    modules: Sequence[Module], functions: Iterable[str | int], *rest: Iterable[Any]
+) -> list[Location]:
+    """Make locations from columns. A function is its name, or outside any symbol its offset."""
+    files = {module: module.path.rpartition("/")[2] for module in set(modules)}
+    names = [
+        function
+        if type(function) is str
+        else UNKNOWN.path
+        if module is UNKNOWN
+        else f"{files[module]}+{function:#x}"
+        for module, function in zip(modules, functions, strict=True)
+    ]
+    rows = zip(names, map(attrgetter("path"), modules), map(attrgetter("kind"), modules), *rest, strict=False)
+    return list(map(tuple.__new__, repeat(Location), rows))

@@ -12,7 +12,7 @@ import numpy as np
 from pyunwind.backends.base import STACK_REACH
 from pyunwind.binary.module import Attempt, Kind
 from pyunwind.rule import NOTEWORTHY_SHARE, STOPS, UNFINISHED, Method, Stop
-from pyunwind.walk.sites import HOWS, NOWHERE
+from pyunwind.walk.sites import HOWS, NOWHERE, UNKNOWN
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Ints
@@ -183,8 +183,8 @@ def _general_advice(
             advice.append(f"Record with --call-graph dwarf,{dump_size}: {effect}.")
     if found.short_dumps:
         advice.append(
-            f"In {found.short_dumps} samples the kernel copied less than perf asked for, because a stack page "
-            "was not in memory or a signal stack ended. A larger dump would not help those."
+            f"In {found.short_dumps} samples the kernel copied less than perf asked for, because a stack "
+            "page was not in memory or a signal stack ended. A larger dump would not help those."
         )
     return advice
 
@@ -224,7 +224,7 @@ def _wanted(file: File) -> str:
 def _file_advice(stop: Stop, file: File) -> str | None:
     if stop in (Stop.DUMP_EXHAUSTED, Stop.DEPTH_LIMIT):
         return None
-    if file.path == "[unknown]":
+    if file.path == UNKNOWN.path:
         return "No recorded mapping holds this code: it ran during an exec, or its mmap record was lost."
     if file.kind is Kind.JIT:
         return "This is generated code. Have the runtime keep frame pointers and write a perf-PID.map."

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable
+from itertools import chain, starmap
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -51,13 +50,15 @@ class Names:
 
     def update(self) -> None:
         """Name the sites that walks have added."""
-        new = range(len(self.symbols), len(self.sites.offsets))
-        if new:
-            groups = self._by_module(new)
-            self.symbols += self._ask(groups, lambda module: module.symbols)
-            inlined = self._ask(groups, lambda module: module.inlined) if self._inline else [()] * len(new)
-            self.inlined += inlined
-            counts = np.fromiter(map(len, inlined), np.int64, len(new)) + 1
+        known = len(self.symbols)
+        if known < len(self.sites.offsets):
+            new = _ByModule(self.sites.modules[known:], self.sites.offsets[known:])
+            self.symbols += new.ask(lambda module, offsets: module.symbols(offsets))
+            if self._inline:
+                self.inlined += new.ask(lambda module, offsets: module.inlined(offsets))
+            else:
+                self.inlined += [()] * (len(self.symbols) - known)
+            counts = np.fromiter(map(len, self.inlined[known:]), np.int64) + 1
             self.first_scope = np.append(self.first_scope, self.first_scope[-1] + counts.cumsum())
 
     def expand(self, sites: Ints, bounds: Ints) -> Scopes:
@@ -79,9 +80,10 @@ class Names:
     def load_lines(self, sites: Iterable[int]) -> None:
         """Look up many sites' lines together, which is faster than leaving each to `line`."""
         new = [site for site in dict.fromkeys(sites) if site not in self._lines]
-        self._lines.update(
-            zip(new, self._ask(self._by_module(new), lambda module: module.lines), strict=True)
+        grouped = _ByModule(
+            [self.sites.modules[site] for site in new], [self.sites.offsets[site] for site in new]
         )
+        self._lines.update(zip(new, grouped.ask(lambda module, offsets: module.lines(offsets)), strict=True))
 
     def line(self, site: int, level: int) -> Line:
         """With inlined frames off, a site's only scope has the innermost line, as in perf."""
@@ -90,23 +92,22 @@ class Names:
         lines = self._lines[site]
         return lines[level] if level < len(lines) else NO_LINE
 
-    def _by_module(self, sites: Sequence[int]) -> tuple[dict[Module, list[int]], list[int]]:
-        """Return the sites' offsets per module, and where each site is among all of those in a row."""
-        modules, offsets = self.sites.modules, self.sites.offsets
-        places: dict[Module, list[int]] = defaultdict(list)
-        for place, site in enumerate(sites):
-            places[modules[site]].append(place)
-        order = np.argsort(np.fromiter(chain.from_iterable(places.values()), np.int64, len(sites))).tolist()
-        return {module: [offsets[sites[p]] for p in group] for module, group in places.items()}, order
 
-    @staticmethod
-    def _ask(
-        groups: tuple[dict[Module, list[int]], list[int]],
-        question: Callable[[Module], Callable[..., list[T]]],
-    ) -> list[T]:
-        offsets, order = groups
-        answers = list(chain.from_iterable(question(module)(offsets[module]) for module in offsets))
-        return list(map(answers.__getitem__, order))
+class _ByModule:
+    """Some sites, sorted so that each module is asked once about all of its own."""
+
+    def __init__(self, modules: list[Module], offsets: list[int]) -> None:
+        identities = np.fromiter(map(id, modules), np.int64, len(modules))
+        order = np.argsort(identities, kind="stable")
+        cuts = np.flatnonzero(np.diff(identities.take(order))) + 1
+        groups = (group.tolist() for group in np.split(order, cuts) if len(group))
+        self._groups = [(modules[group[0]], list(map(offsets.__getitem__, group))) for group in groups]
+        self._places = np.empty_like(order)
+        self._places[order] = np.arange(len(order))
+
+    def ask(self, question: Callable[[Module, list[int]], list[T]]) -> list[T]:
+        answers = list(chain.from_iterable(starmap(question, self._groups)))
+        return list(map(answers.__getitem__, self._places.tolist()))
 
 
 class FrameMemo:

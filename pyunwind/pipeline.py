@@ -10,12 +10,11 @@ import numpy as np
 from pyunwind import arch as architectures
 from pyunwind.arrays import row_bounds
 from pyunwind.binary.mappings import Mappings
-from pyunwind.binary.module import Module
 from pyunwind.errors import RecordingWarning
 from pyunwind.perfdata.constants import CONTEXT_KERNEL, CONTEXT_USER, Misc
 from pyunwind.rule import STOPS, Stop
 from pyunwind.walk.locator import Locator
-from pyunwind.walk.sites import Sites
+from pyunwind.walk.sites import UNKNOWN, Sites
 from pyunwind.walk.snapshots import Snapshots, register_layout
 from pyunwind.walk.stacks import Rows, Stacks
 from pyunwind.walk.walker import Walker
@@ -39,7 +38,7 @@ class Pipeline:
         self.walkers: dict[Arch, Walker] = {}
         self._machine = architectures.for_machine(header.machine)
         self._recorded = Locator(self.sites)
-        self._elsewhere = Mappings(Module("[unknown]"))
+        self._elsewhere = Mappings(UNKNOWN)
         self._dumps = np.array(
             [bool(event.stack_request and event.registers_mask) for event in header.events]
         )

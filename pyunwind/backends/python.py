@@ -47,7 +47,7 @@ def apply(rule: Rule, frame: FrameState) -> Caller:
                 result = frame.register(number) if frame.was_popped(result) else frame.load(result, word_size)
             registers[number] = result & mask
         except StackEnds:
-            if rule.signal and number == arch.sp:
+            if number == arch.sp:
                 raise
     registers.setdefault(arch.sp, cfa - arch.cfa_bias & mask)
     return Caller(return_address & mask, registers)

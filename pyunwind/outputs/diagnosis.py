@@ -13,10 +13,6 @@ from pyunwind.rule import Stop
 
 FILES_SHOWN = 6
 """Per reason. The JSON has them all, and for each all the places where it was looked for."""
-_OTHER_SECTIONS = {
-    "without_tables": "no unwind information, so unwound from instructions and frame pointers where possible",
-    "unnamed": "frames without a name",
-}
 _NOT_FOUND = (Stop.BINARY_MISSING, Stop.BINARY_CHANGED)
 
 
@@ -25,14 +21,16 @@ def account_text(account: dict[str, Any]) -> str:
     lost = f", and {account['lost']} lost while recording" * bool(account["lost"])
     lines = [f"{account['recording']}: {account['samples']} samples{machine}{lost}", ""]
     lines += [f"{stop['share']:7.1%} {stop['stacks']:9}  {stop['reason']}" for stop in account["stops"]]
+    lines += _section(account["without_tables"], "no unwind information, so unwound from the instructions")
     for stop in account["stops"]:
         if stop["advice"] or stop["files"]:
             lines += ["", f"{stop['reason']}:", *(f"  {advice}" for advice in stop["advice"])]
             lines += _files(stop["files"], "stacks", every_place=stop["reason"] in _NOT_FOUND)
-    for key, title in _OTHER_SECTIONS.items():
-        if account[key]:
-            lines += ["", f"{title}:", *_files(account[key], "frames", every_place=False)]
-    return _text(lines)
+    return _text(lines + _section(account["unnamed"], "frames without a name"))
+
+
+def _section(files: list[dict[str, Any]], title: str) -> list[str]:
+    return ["", f"{title}:", *_files(files, "frames", every_place=False)] if files else []
 
 
 def _files(files: list[dict[str, Any]], counted: str, *, every_place: bool) -> Iterator[str]:

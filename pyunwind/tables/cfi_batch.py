@@ -19,7 +19,7 @@ _UNDECODED = -1
 
 
 class RowFinder:
-    """Keeps the rows of all decoded programs in one list, sorted by (program's number, where the row ends)."""
+    """Keeps the rows of all decoded programs in one list, sorted by program and then by end."""
 
     def __init__(self, table: CfiTable) -> None:
         self._table = table

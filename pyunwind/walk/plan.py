@@ -138,7 +138,7 @@ class Planner:
         return Plan(back, rule, entry, address)
 
     def deciding_rows(self, module: Module, offsets: Ints, arrival: int) -> list[Row | None] | None:
-        """Return each offset's CFI row, where `plan` would go by nothing else unless it is a signal frame's."""
+        """Return each offset's CFI row, where `plan` goes by nothing else (signal frames aside)."""
         arch, exact, elf = self.arch, arrival == EXACT, module.elf
         if elf is None or elf.arch is not arch or arrival == GUESSED:
             return None

@@ -27,6 +27,8 @@ BACK_MASK = 3
 
 NOWHERE = 0
 """The site, and the node, of every address outside executable memory."""
+UNKNOWN = Module("[unknown]")
+"""The module of that site."""
 
 HOWS = tuple((method, backend) for method in Method for backend in (None, *NAMES))
 """How a frame was found, and by which backend."""
@@ -37,7 +39,7 @@ class Sites:
     """Site i is `offsets[i]` in `modules[i]`."""
 
     def __init__(self) -> None:
-        self.modules = [Module("[unknown]")]
+        self.modules = [UNKNOWN]
         self.offsets = [0]
 
     def add(self, module: Module, offset: int) -> int:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 MAX_DEPTH = 1 << 20
 """Without `max_stack`. perf's largest dump, 64 KiB, cannot hold a sixteenth of it."""
 
-_MAY_BE_WHOLE = (Stop.DUMP_EXHAUSTED, Stop.NO_UNWIND_INFO, Stop.BAD_UNWIND_INFO)
+_MAY_BE_WHOLE = (Stop.NO_UNWIND_INFO, Stop.BAD_UNWIND_INFO)
 
 
 def depth_limit(max_stack: int | None) -> int:
