@@ -15,15 +15,17 @@ from typing import TYPE_CHECKING, Any
 
 from pyunwind.arrays import STRUCT_ORDER
 from pyunwind.backends.native import LAST_PC, NativeBackend, Staged
+from pyunwind.backends.python import apply
 from pyunwind.backends.staging import Cie, leb128
 from pyunwind.binary import libdw
-from pyunwind.rule import CFA, Place, Value
+from pyunwind.rule import CFA, Place, StackEnds, Value
 from pyunwind.tables.cfi import CfiEntry
 from pyunwind.tables.cfi_program import SAME_VALUE, VAL_OFFSET_SF
 from pyunwind.tables.expression import BREGX, PLUS_UCONST, REGX
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
+    from pyunwind.backends.base import Caller, FrameState
     from pyunwind.tables.cfi_program import Conventions
     from pyunwind.tables.entry import Entry
 
@@ -56,6 +58,15 @@ class LibdwBackend(NativeBackend):
         self._request: tuple[int, Iterable[int]] = (0, ())
         self._frames: list[dict[int, int]] = []
 
+    def step(self, entry: Entry, address: int, frame: FrameState) -> Caller | None:
+        caller = super().step(entry, address, frame)
+        if caller and type(entry) is CfiEntry and LINK_ALIAS in dict((row := entry.row(address)).saved):
+            try:
+                apply(row.rule._replace(saved=()), frame)
+            except StackEnds:
+                return None
+        return caller
+
     def _open_elf(self) -> Any:
         return self._lib.elf_memory(addressof(c_char.from_buffer(self._arena)), ARENA_SIZE)
 
@@ -75,11 +86,6 @@ class LibdwBackend(NativeBackend):
 
     def _load_table(self, data: bytes, fde_at: int) -> int | None:
         return self._arena.write(data) if self._arena.tell() + len(data) < ARENA_SIZE else None
-
-    def _stage_for_step(self, entry: Entry, address: int, pc_bits: int = 0) -> Staged | None:
-        if type(entry) is CfiEntry and LINK_ALIAS in dict(entry.row(address).saved):
-            return None
-        return super()._stage_for_step(entry, address, pc_bits)
 
     def _read_rule(self, entry: Entry, address: int) -> tuple[Place, Mapping[int, Value | None], int] | None:
         lib, answer = self._lib, self._answer

@@ -183,7 +183,7 @@ class LibunwindBackend(NativeBackend):
         staged = self._stage_for_step(entry, address)
         frame = TaggedFrame(self.arch, self._known)
         after = staged and self._run(staged, frame, self._replayed)
-        if not staged or not after or len(after) < len({staged.return_column, *self._replayed}):
+        if not staged or not after or not all(number in after for number in self._replayed):
             return None
         sp = after[self.arch.sp]
         values = {number: frame.origin(value, sp) for number, value in after.items()}
@@ -232,7 +232,7 @@ class LibunwindBackend(NativeBackend):
         location = self._lib.SaveLoc()
         self._lib.get_save_loc(self._cursor, self._target.cursor_pc, addressof(location))
         if location.type == IN_REGISTER:
-            return self._frame.registers.get(self._dwarf_numbers.get(location.where, CFA))
+            return self._frame.registers.get(self._dwarf_numbers.get(location.where, -1))
         return self._read_stack(location.where) if location.type == IN_MEMORY else None
 
     def _find_proc_info(self, space: int, pc: int, info: int, need_unwind_info: int) -> int:
@@ -258,7 +258,7 @@ class LibunwindBackend(NativeBackend):
     def _access_reg(self, _space: int, number: int, result: Any) -> int:
         if number == self._target.sampled_pc:
             return self._answer(self._pc, result)
-        return self._answer(self._frame.registers.get(self._dwarf_numbers.get(number, CFA)), result)
+        return self._answer(self._frame.registers.get(self._dwarf_numbers.get(number, -1)), result)
 
     def _answer(self, word: int | None, result: Any) -> int:
         if word is None:

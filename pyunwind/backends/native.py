@@ -60,6 +60,7 @@ class NativeBackend(Backend):
 
         self._known = {*arch.perf_registers.values(), *([] if arch.pc is None else [arch.pc])}
         self._stepped = frozenset(self._known.intersection(registers) - {arch.pc})
+        """What the library restores. The others are carried over, if the rehearsal shows them unchanged."""
         self._carried = self._known - self._stepped
         self._replayed = sorted({arch.sp, *arch.frame_registers, *([] if arch.link is None else [arch.link])})
         self._unchanged = {n: Place(n) for n in self._replayed} | {arch.sp: Place(CFA, -arch.cfa_bias)}
@@ -67,6 +68,7 @@ class NativeBackend(Backend):
         self._cies: dict[Interpreter, Cie] = {}
         self._distinct_rules: dict[Rule, Rule] = {}
         self._steps: dict[object, tuple[Staged, bool] | None] = {}
+        """By row: how it was staged, and whether it has expressions; None if it is left to Python."""
         self._next_pc = FIRST_PC
         self._frame = self._no_frame = FrameState(arch, {}, memoryview(b""), 0)
         self._read_popped = False

@@ -136,7 +136,9 @@ def test_a_row_that_a_library_misreads_never_gives_another_caller(name, program)
 def test_libdw_does_not_take_a_vector_register_for_a_lost_link_register():
     arch = named("ppc64le")
     entry = w.entry(w.def_cfa_offset(32) + w.offset(108, 2) + w.offset_extended_sf(65, -2), arch=arch)
-    assert w.backend("libdw", arch).step(entry, START, w.frame(arch=arch, words=[0x4000] * 4)) is None
+    backend = w.backend("libdw", arch)
+    assert backend.step(entry, START, w.frame(arch=arch)).return_address == word(6)
+    assert backend.step(entry, START, w.frame(arch=arch, words=[0x4000] * 4)) is None
 
 
 def test_libunwind_is_not_given_an_exidx_frame_at_address_zero():
