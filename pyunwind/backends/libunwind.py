@@ -93,16 +93,15 @@ class Library:
 
 
 def load(arch: Arch) -> Library:
-    """Look in PYUNWIND_LIBUNWIND_DIR if it is set; else in the package, then among the system's libraries."""
+    """Look in PYUNWIND_LIBUNWIND_DIR, in the package, then among the system's libraries."""
     if arch.libunwind is None:
         raise BackendError(f"the libunwind backend does not have {arch.name}; use libdw or python")
     name = f"libunwind-{arch.libunwind.name}.so"
+    paths = [os.path.join(BUNDLED, name), f"{name}.8"]
     if folder := os.environ.get("PYUNWIND_LIBUNWIND_DIR"):
-        paths = [os.path.join(folder, name), os.path.join(folder, f"{name}.8")]
-    else:
-        paths = [os.path.join(BUNDLED, name), f"{name}.8"]
-    problems = []
-    for path in paths:
+        paths[:0] = [os.path.join(folder, name), os.path.join(folder, f"{name}.8")]
+    problems = ["PYUNWIND_LIBUNWIND_DIR is none"] if folder == "none" else []
+    for path in () if problems else paths:
         try:
             return _open(path, arch.libunwind.name, arch.word_size)
         except (OSError, AttributeError) as error:

@@ -17,7 +17,7 @@ def test_auto_falls_back_as_libraries_are_hidden(monkeypatch, tmp_path):
     chosen = [w.backend("libunwind") and w.backend("libdw") and backends.load("auto", X86_64).name]
     monkeypatch.setenv("PYUNWIND_LIBDW", str(tmp_path / "none"))
     chosen.append(backends.load("auto", X86_64).name)
-    monkeypatch.setenv("PYUNWIND_LIBUNWIND_DIR", str(tmp_path))
+    monkeypatch.setenv("PYUNWIND_LIBUNWIND_DIR", "none")
     chosen.append(backends.load("auto", X86_64).name)
     assert chosen == ["libdw", "libunwind", "python"]
 
@@ -29,16 +29,17 @@ def test_a_backend_that_cannot_load_says_what_to_install(name, package, content,
     if content:
         path.write_bytes(content)
     monkeypatch.setenv("PYUNWIND_LIBDW", str(path))
-    monkeypatch.setenv("PYUNWIND_LIBUNWIND_DIR", str(tmp_path))
-    with pytest.raises(BackendError, match=f"^[^\n]*{tmp_path}[^\n]*install [^\n]*{package}[^\n]*$"):
+    monkeypatch.setenv("PYUNWIND_LIBUNWIND_DIR", "none")
+    with pytest.raises(BackendError, match=f"^[^\n]*{name}[^\n]*install [^\n]*{package}[^\n]*$"):
         backends.load(name, X86_64)
 
 
-def test_another_targets_library_is_refused(monkeypatch, tmp_path):
+def test_the_environment_comes_first_but_another_targets_library_is_passed_over(monkeypatch, tmp_path):
+    shutil.copy(w.backend("libunwind", named("arm")).library, tmp_path / "libunwind-arm.so")
     shutil.copy(w.backend("libunwind", named("aarch64")).library, tmp_path / "libunwind-x86_64.so")
     monkeypatch.setenv("PYUNWIND_LIBUNWIND_DIR", str(tmp_path))
-    with pytest.raises(BackendError, match="_Ux86_64_"):
-        backends.load("libunwind", X86_64)
+    assert backends.load("libunwind", named("arm")).library == str(tmp_path / "libunwind-arm.so")
+    assert not backends.load("libunwind", X86_64).library.startswith(str(tmp_path))
 
 
 def test_an_architecture_that_libunwind_lacks_names_the_others():

@@ -140,8 +140,8 @@ def test_doctor_names_a_missing_file_its_build_id_and_where_it_looked(tmp_path):
     assert build_id in cli("doctor", DEMO, "--symfs", tmp_path).stdout
 
 
-def test_doctor_lists_each_backends_library_or_the_reason(tmp_path):
-    hidden = os.environ | {"PYUNWIND_LIBUNWIND_DIR": str(tmp_path)}
+def test_doctor_lists_each_backends_library_or_the_reason():
+    hidden = os.environ | {"PYUNWIND_LIBUNWIND_DIR": "none"}
     row = json.loads(cli("doctor", "--backends", "--json", env=hidden).stdout)["aarch64"]
     assert [cell["available"] for cell in row.values()] == [True, False, True]
     assert os.path.isfile(row["libdw"]["library"])

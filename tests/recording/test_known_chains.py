@@ -63,7 +63,7 @@ def test_without_replay_the_library_itself_steps(known, backend):
 def test_hidden_libraries_change_nothing_but_the_backend(known, tmp_path):
     hidden = os.environ | {
         "PYUNWIND_LIBDW": str(tmp_path / "none.so"),
-        "PYUNWIND_LIBUNWIND_DIR": str(tmp_path),
+        "PYUNWIND_LIBUNWIND_DIR": "none",
     }
     assert cli("script", known, env=hidden).stdout == cli("script", known).stdout
     assert ", libdw]" not in cli("script", known, "-F", "+method", env=hidden).stdout
