@@ -30,7 +30,7 @@ class Aarch64(Arch):
     link = LR
     frame_registers = (FP,)
     address_widths = (39, 42, 47, 48, 52)
-    libunwind = LibunwindTarget("aarch64", {n: n for n in range(33)}, PC, LR, columns=97)
+    libunwind = LibunwindTarget("aarch64", {n: n for n in range(33)}, PC, LR)
     marker_symbols = (b"$",)
     signal_trampolines = (SignalTrampoline("681180d2 010000d4", context=312),)
     signal_context = (*range(PC), INTERRUPTED_PC)

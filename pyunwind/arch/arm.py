@@ -21,7 +21,7 @@ class Arm(Arch):
     link = LR
     frame_registers = (THUMB_FP, FP)
     mode_bits = 1
-    libunwind = LibunwindTarget("arm", {n: n for n in range(16)}, PC, PC, columns=128)
+    libunwind = LibunwindTarget("arm", {n: n for n in range(16)}, PC, PC)
     marker_symbols = (b"$",)
     # r7 = sigreturn (0x77) or rt_sigreturn (0xad), whose frame starts with a siginfo; then svc.
     signal_trampolines = tuple(

@@ -27,8 +27,6 @@ class LibunwindTarget(NamedTuple):
     """The register that it asks the accessor for as the first pc."""
     cursor_pc: int
     """The register that holds a frame's pc in a cursor."""
-    columns: int
-    """How many DWARF columns its saved register state has."""
 
 
 class SignalTrampoline(NamedTuple):

@@ -37,7 +37,7 @@ class Ppc32(PowerPc):
     # This ABI has no red zone.
     saves_below_sp = False
     # libunwind has no pc here, and starts from the register that its header calls LR.
-    libunwind = LibunwindTarget("ppc32", REGISTERS, sampled_pc=36, cursor_pc=36, columns=115)
+    libunwind = LibunwindTarget("ppc32", REGISTERS, sampled_pc=36, cursor_pc=36)
     signal_trampolines = (
         SignalTrampoline("38000077 44000002", context=96),
         SignalTrampoline("380000ac 44000002", context=400),
@@ -52,7 +52,7 @@ class Ppc64le(PowerPc):
     got_sections = (".got",)
     elf_machine = 21
     word_size = 8
-    libunwind = LibunwindTarget("ppc64", REGISTERS, sampled_pc=114, cursor_pc=114, columns=115)
+    libunwind = LibunwindTarget("ppc64", REGISTERS, sampled_pc=114, cursor_pc=114)
     signal_trampolines = (SignalTrampoline("80002138 ac000038 02000044", context=360, popped=128),)
 
 

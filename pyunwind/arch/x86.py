@@ -23,7 +23,6 @@ class X86(Arch):
         {register: n for n, register in enumerate((EAX, EDX, ECX, EBX, ESI, EDI, EBP, ESP, EIP))},
         sampled_pc=8,
         cursor_pc=8,
-        columns=17,
     )
     signal_trampolines = (
         SignalTrampoline("58 b877000000 cd80", context=20, popped=4),

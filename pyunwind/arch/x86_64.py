@@ -24,7 +24,7 @@ class X86_64(Arch):
     pc = RIP
     # The loader's lazy-binding trampoline hangs on rbx.
     frame_registers = (RBP, RBX)
-    libunwind = LibunwindTarget("x86_64", {n: n for n in range(17)}, RIP, RIP, columns=17)
+    libunwind = LibunwindTarget("x86_64", {n: n for n in range(17)}, RIP, RIP)
     signal_trampolines = (
         SignalTrampoline("48c7c00f000000 0f05", context=40),
         SignalTrampoline("b80f000000 0f05", context=40),
