@@ -227,7 +227,10 @@ def _file_advice(stop: Stop, file: File) -> str | None:
     if file.path == UNKNOWN.path:
         return "No recorded mapping holds this code: it ran during an exec, or its mmap record was lost."
     if file.kind is Kind.JIT:
-        return "This is generated code. Have the runtime keep frame pointers and write a perf-PID.map."
+        return (
+            "This is generated code. Have the runtime keep frame pointers and write a perf-PID.map; even then, "
+            "a sample taken while a frame is set up or torn down may end here."
+        )
     if stop is Stop.NO_UNWIND_INFO:
         return (
             "No unwind table covers this code. Rebuild it with -funwind-tables -fasynchronous-unwind-tables "
@@ -239,8 +242,8 @@ def _file_advice(stop: Stop, file: File) -> str | None:
         )
     changed = "The file found is not the one that ran. " * (stop is Stop.BINARY_CHANGED)
     return (
-        f"{changed}Fetch the file {_wanted(file)} and point to it with --symfs or --binaries; "
-        "`perf archive` on the recording machine collects all that are needed."
+        f"{changed}Fetch the file {_wanted(file)} and point to it with --symfs or --binaries. "
+        "After `perf record --buildid-all`, the recording machine's ~/.debug has them all, for --buildid-dir."
     )
 
 

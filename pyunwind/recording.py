@@ -218,6 +218,8 @@ class Recording:
             lambda worker: (job(worker), self._stop_counts), max(min(self._jobs, worthwhile), 1)
         )
         self._stop_counts = np.sum([counts for _, counts in results], axis=0)
+        if self._selection != Selection() and not self._stop_counts.any():
+            warnings.warn(f"no sample of {self._data.name} matches the selection", RecordingWarning, stacklevel=3)
         return [result for result, _ in results]
 
     def _make_frames(self, scopes: Ints, addresses: Ints, hows: Ints) -> Iterable[Frame]:

@@ -7,6 +7,7 @@ import os
 import sys
 import warnings
 from contextlib import suppress
+from functools import cache
 
 from pyunwind.cli.arguments import parse
 from pyunwind.errors import Error, RecordingWarning
@@ -32,6 +33,7 @@ def main() -> None:
 
     warnings.simplefilter("always", RecordingWarning)
     warnings.showwarning = say_once
+    _explain_bus_errors()
     status = 0
     try:
         if note := commands.run(arguments):
@@ -55,6 +57,24 @@ def _import_numpy_without_threads() -> None:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
         __import__("numpy")
         del os.environ["OPENBLAS_NUM_THREADS"]
+
+
+@cache
+def _explain_bus_errors() -> object:
+    """Reading a mapped file past its new end raises SIGBUS. The cache keeps the handler alive.
+
+    One set with `signal.signal` would never run: it waits for the faulting instruction to finish.
+    """
+    import ctypes
+    import signal
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_int)  # type: ignore[untyped-decorator]
+    def handler(_: int) -> None:
+        _say("the recording or a binary was truncated, or its disk failed, while it was being read")
+        os._exit(1)
+
+    ctypes.CDLL(None).signal(signal.SIGBUS, handler)
+    return handler
 
 
 def _describe(error: Exception) -> str:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import errno
+import io
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO
+from typing import IO, Any
 
-Destination = str | os.PathLike[str] | IO[bytes]
+Destination = str | os.PathLike[str] | IO[Any]
 
 
 @contextmanager
@@ -20,6 +21,9 @@ def open_output(file: Destination, mode: int | None = None) -> Iterator[IO[bytes
     permissions `mode`, or else keeps its own. Devices, FIFOs and `/dev/stdout` are written in place.
     """
     if not isinstance(file, str | os.PathLike):
+        if isinstance(file, io.TextIOWrapper):  # Such as sys.stdout.
+            file.flush()
+            file = file.buffer
         yield file
         return
     path = os.fspath(file)

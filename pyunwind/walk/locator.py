@@ -15,7 +15,7 @@ from pyunwind.walk.sites import NOWHERE
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Ints
-    from pyunwind.binary.mappings import Mappings
+    from pyunwind.binary.mappings import Layout, Mappings
     from pyunwind.binary.module import Module
 
 CACHE_BITS = 17
@@ -71,7 +71,8 @@ class Locator:
         self._resolver = resolver
         self._first_table: dict[Module, int] = {}
         self._tables: list[_Nodes] = []
-        self._known: WeakKeyDictionary[Mappings, tuple[int, Ints]] = WeakKeyDictionary()
+        self._known: WeakKeyDictionary[Mappings, int] = WeakKeyDictionary()
+        self._described: WeakKeyDictionary[Layout, tuple[int, Ints]] = WeakKeyDictionary()
         self._last_context = 0
         self._addresses, self._contexts, self._nodes = np.zeros((3, 1 << CACHE_BITS), np.int64)
 
@@ -81,19 +82,23 @@ class Locator:
 
     def enter(self, spaces: Sequence[Mappings]) -> Ints:
         """Say which address spaces the next lookups are in, and return the context of each."""
-        described = [self._known.get(space) or self._describe(space) for space in spaces]
-        contexts = np.array([context for context, _ in described], np.int64)
-        order = np.argsort(contexts).tolist()
-        self._spaces = [spaces[index] for index in order]
+        contexts = np.array([self._known.get(space) or self._admit(space) for space in spaces], np.int64)
+        order = np.argsort(contexts)
+        self._spaces = [spaces[index] for index in order.tolist()]
         self._space_contexts = contexts[order]
-        # One sorted table serves all spaces. Addresses are too wide to share a key with the space's
+        layouts = {space.layout: space.jit for space in spaces}
+        numbers = {layout: number for number, layout in enumerate(layouts)}
+        pairs = [(numbers[space.layout], space.age) for space in self._spaces]
+        self._space_layout, self._space_age = np.array(pairs, np.int64).reshape(-1, 2).T.copy()
+        described = [self._describe(*pair) for pair in layouts.items()]
+        # One sorted table serves all layouts. Addresses are too wide to share a key with the layout's
         # number, so they are replaced by their rank among all the starts.
-        rows = np.concatenate([np.zeros((1, 4), np.uint64), *(described[index][1] for index in order)])
-        self._row_space = np.repeat(np.arange(-1, len(order)), [1, *(len(described[i][1]) for i in order)])
-        starts, self._lasts, self._shifts, tables = np.ascontiguousarray(rows.T)
-        self._row_table = tables.view(np.int64)
+        rows = np.concatenate([np.zeros((1, 5), np.uint64), *described])
+        self._row_layout = np.repeat(np.arange(-1, len(described)), [1, *map(len, described)])
+        starts, self._lasts, self._shifts, tables, births = np.ascontiguousarray(rows.T)
+        self._row_table, self._row_birth = tables.view(np.int64), births.view(np.int64)
         self._starts = np.sort(starts)
-        self._keys = self._key(self._row_space, starts)
+        self._keys = self._key(self._row_layout, starts)
         return contexts
 
     def lookup(self, contexts: Ints, addresses: Ints) -> Ints:
@@ -116,8 +121,10 @@ class Locator:
     def _search(self, contexts: Ints, addresses: Ints) -> Ints:
         space = self._space_contexts.searchsorted(contexts, "right") - 1
         arrival = contexts - self._space_contexts.take(space)
-        row = self._keys.searchsorted(self._key(space, addresses), "right") - 1
-        mapped = (self._row_space.take(row) == space) & (addresses <= self._lasts.take(row))
+        layout = self._space_layout.take(space)
+        row = self._keys.searchsorted(self._key(layout, addresses), "right") - 1
+        mapped = (self._row_layout.take(row) == layout) & (addresses <= self._lasts.take(row))
+        mapped &= self._row_birth.take(row) <= self._space_age.take(space)
         nodes = np.empty(len(addresses), np.int64)
         nodes[mapped] = self._by_offset(
             (self._row_table.take(row) + arrival)[mapped], (addresses + self._shifts.take(row))[mapped]
@@ -144,23 +151,30 @@ class Locator:
             nodes[new] = ask(getitem, tables, offsets)
         return nodes
 
-    def _key(self, space: Ints, addresses: Ints) -> Ints:
-        key: Ints = (space << 32) + self._starts.searchsorted(addresses, "right")
+    def _key(self, layout: Ints, addresses: Ints) -> Ints:
+        key: Ints = (layout << 32) + self._starts.searchsorted(addresses, "right")
         return key
 
-    def _describe(self, space: Mappings) -> tuple[int, Ints]:
-        rows = [
-            (
-                start,
-                min(end - 1, _WORD),
-                offset - start & _WORD if module else 0,
-                self._table(module or space.jit),
-            )
-            for start, end, offset, module in space.items
-        ]
-        self._last_context += ARRIVALS
-        self._known[space] = self._last_context, np.array(rows, np.uint64).reshape(-1, 4)
-        return self._known[space]
+    def _admit(self, space: Mappings) -> int:
+        self._known[space] = self._last_context = self._last_context + ARRIVALS
+        return self._last_context
+
+    def _describe(self, layout: Layout, jit: Module) -> Ints:
+        age, table = self._described.get(layout) or (-1, None)
+        if table is None or age != layout.age:
+            rows = [
+                (
+                    start,
+                    min(end - 1, _WORD),
+                    offset - start & _WORD if module else 0,
+                    self._table(module or jit),
+                    birth,
+                )
+                for (start, end, offset, module), birth in zip(layout.items, layout.births, strict=True)
+            ]
+            table = np.array(rows, np.uint64).reshape(-1, 5)
+            self._described[layout] = layout.age, table
+        return table
 
     def _table(self, module: Module) -> int:
         first = self._first_table.get(module)

@@ -183,6 +183,11 @@ class Lockstep:
         self.depth[sample] = np.repeat([e[0] for e in endings], [len(e[1][0]) for e in endings])
         self.last_node[sample] = last
         self.last_sp[sample] = sp - self.shift.take(sample)
+        # Positions do not wrap round the end of memory, as the addresses after a wild sp do.
+        snapshots = self.snapshots
+        reach = snapshots.stack_size.copy()
+        reach[sample] = np.maximum(reach.take(sample) + overrun.clip(0), sp - snapshots.stack_at.take(sample))
+        self.stop[reach.view(np.uint64) > np.uint64(self.arch.word_mask) - self.sp.view(np.uint64)] = WALK_AGAIN
 
 
 def _or_lost(positions: Ints, sound: Flags) -> Ints:

@@ -36,7 +36,7 @@ class Trace(NamedTuple):
 
 
 def address_mask(arch: Arch, mappings: Mappings) -> int:
-    return arch.address_mask(mappings.items[-1].end - 1 if mappings.items else 0)
+    return arch.address_mask(mappings.end and mappings.end - 1)
 
 
 def choose(chooser: Chooser, frame: FrameState, mappings: Mappings) -> Rule | None:

@@ -86,7 +86,7 @@ def test_data_frames_take_the_columns_as_they_are(known, frame_type):
 
 
 def test_a_selection_that_leaves_nothing_is_empty_not_an_error():
-    with demo(pids=[99999]) as recording:
+    with demo(pids=[99999]) as recording, pytest.warns(pyunwind.RecordingWarning, match="no sample"):
         assert list(recording) == []
         assert recording.profile().folded() == {}
         assert len(recording.columns().frames["name"]) == 0
