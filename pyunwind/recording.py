@@ -186,7 +186,7 @@ class Recording:
                     output.flush()
 
         with open_perf_data(self._data, destination) as output:
-            self._shared(write)
+            self._shared(write, in_turn=True)
 
     def close(self) -> None:
         """Close the input and free the backends. Samples and profiles stay usable."""
@@ -201,25 +201,26 @@ class Recording:
 
     def _unwound(self, worker: Worker | None = None) -> Iterator[tuple[Batch, Stacks]]:
         """Yield the worker's batches, of the selected samples, each with its stacks."""
-        shard = (worker or Worker()).shard
+        worker = worker or Worker()
         self._stop_counts = np.zeros(len(STOPS), np.int64)
-        for batch in self._data.batches(shard):
+        for batch in self._data.batches(worker.claims, warns=worker.index == 0):
             batch = self._selection.apply(batch)
             stacks = self._pipeline.stacks(batch)
             self._stop_counts += np.bincount(stacks.stop, minlength=len(STOPS))
-            if self.progress and shard[0] == 0:
+            if self.progress and worker.index == 0:
                 self.progress(self._data.position, self._data.size)
             yield batch, stacks
 
-    def _shared(self, job: Callable[[Worker], T]) -> list[T]:
+    def _shared(self, job: Callable[[Worker], T], *, in_turn: bool = False) -> list[T]:
         """Run a pass over the samples in as many processes as are allowed and worth it."""
         worthwhile = (self._data.size or 0) // BYTES_PER_JOB if self._data.rereadable else 1
-        results = in_parallel(
-            lambda worker: (job(worker), self._stop_counts), max(min(self._jobs, worthwhile), 1)
-        )
+        count = max(min(self._jobs, worthwhile), 1)
+        results = in_parallel(lambda worker: (job(worker), self._stop_counts), count, in_turn=in_turn)
         self._stop_counts = np.sum([counts for _, counts in results], axis=0)
         if self._selection != Selection() and not self._stop_counts.any():
-            warnings.warn(f"no sample of {self._data.name} matches the selection", RecordingWarning, stacklevel=3)
+            warnings.warn(
+                f"no sample of {self._data.name} matches the selection", RecordingWarning, stacklevel=3
+            )
         return [result for result, _ in results]
 
     def _make_frames(self, scopes: Ints, addresses: Ints, hows: Ints) -> Iterable[Frame]:

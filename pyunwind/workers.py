@@ -1,4 +1,4 @@
-"""Sharing one recording between forked processes. Each reads all of it, and unwinds every n-th batch.
+"""Sharing one recording between forked processes. Each reads all of it, and unwinds some batches.
 
 Forking hands a worker the open recording for nothing, and `multiprocessing` would add 20 ms of imports
 to a job that takes 300.
@@ -11,7 +11,7 @@ import pickle
 import signal
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import IO, Any, NoReturn, TypeVar
 
 from pyunwind.errors import Error
@@ -24,11 +24,27 @@ class _NeighbourFailed(Exception):
 
 
 class Worker:
-    """One of `count` processes. They write to a shared file in turn, by passing a byte round a ring."""
+    """One of `count` processes.
 
-    def __init__(self, index: int = 0, count: int = 1, ring: tuple[int, int] | None = None) -> None:
-        self.shard = index, count
+    Those that write to one file take the batches in turn, and pass a byte round a ring of pipes. Others
+    take whichever batch is next when they are free.
+    """
+
+    def __init__(
+        self, index: int = 0, count: int = 1, ring: tuple[int, int] | None = None, counter: int | None = None
+    ) -> None:
+        self.index, self.count = index, count
         self._ring = ring
+        self._counter = counter
+        self._claimed = -1
+
+    def claims(self, batch: int) -> bool:
+        """Tell whether a batch is this worker's. Ask about every batch, in order."""
+        if self._counter is None:
+            return batch % self.count == self.index
+        if self._claimed < batch:
+            self._claimed = os.lseek(self._counter, 1, os.SEEK_CUR) - 1  # A shared offset moves atomically.
+        return self._claimed == batch
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -41,13 +57,14 @@ class Worker:
                 os.write(self._ring[1], b".")
 
 
-def in_parallel(job: Callable[[Worker], T], count: int) -> list[T]:
+def in_parallel(job: Callable[[Worker], T], count: int, *, in_turn: bool) -> list[T]:
     """Run `job` here and in `count - 1` children. Their warnings and errors are raised here."""
     if count == 1:
         return [job(Worker())]
     pipes = [os.pipe() for _ in range(count)]
     os.write(pipes[0][1], b".")
     with ExitStack() as cleanup:
+        counter = None if in_turn else cleanup.enter_context(open(os.memfd_create("batch"), "rb")).fileno()
         children = []
         for index in range(1, count):
             reading, writing = os.pipe()
@@ -56,10 +73,10 @@ def in_parallel(job: Callable[[Worker], T], count: int) -> list[T]:
                 pid = os.fork()
                 if pid == 0:
                     os.close(reading)
-                    _serve(job, index, pipes, report)
+                    _serve(job, _join(index, pipes, counter), report)
             cleanup.callback(_end, pid)
         results = []
-        with suppress(_NeighbourFailed), _join_ring(0, pipes) as worker:
+        with suppress(_NeighbourFailed), _join(0, pipes, counter) as worker:
             results.append(job(worker))
         for child in children:
             with suppress(_NeighbourFailed):
@@ -68,25 +85,23 @@ def in_parallel(job: Callable[[Worker], T], count: int) -> list[T]:
 
 
 @contextmanager
-def _join_ring(index: int, pipes: list[tuple[int, int]]) -> Iterator[Worker]:
+def _join(index: int, pipes: list[tuple[int, int]], counter: int | None) -> Iterator[Worker]:
     ring = pipes[index][0], pipes[(index + 1) % len(pipes)][1]
     for descriptor in {end for pipe in pipes for end in pipe} - set(ring):
         os.close(descriptor)
     try:
-        yield Worker(index, len(pipes), ring)
+        yield Worker(index, len(pipes), ring, counter)
     finally:
         for descriptor in ring:
             os.close(descriptor)
 
 
-def _serve(
-    job: Callable[[Worker], T], index: int, pipes: list[tuple[int, int]], report: IO[bytes]
-) -> NoReturn:
+def _serve(job: Callable[[Worker], T], joined: AbstractContextManager[Worker], report: IO[bytes]) -> NoReturn:
     try:
         outcome: T | BaseException
         with warnings.catch_warnings(record=True) as caught:
             try:
-                with _join_ring(index, pipes) as worker:
+                with joined as worker:
                     outcome = job(worker)
             except BaseException as error:
                 outcome = error

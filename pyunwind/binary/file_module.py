@@ -17,7 +17,7 @@ from pyunwind.binary.gopclntab import GoFunctions
 from pyunwind.binary.module import Function, Line, Module, Symbol
 from pyunwind.binary.plt import plt_table
 from pyunwind.binary.search import Search, Wanted
-from pyunwind.binary.symbols import GLOBAL, SymbolTable, name_the_rest
+from pyunwind.binary.symbols import GLOBAL, SymbolTable, name_the_rest, unsigned
 from pyunwind.errors import FormatError, RecordingWarning
 from pyunwind.rule import Stop
 
@@ -84,17 +84,18 @@ class FileModule(Module):
         sizes = np.minimum((functions.ends - functions.starts).astype(np.uint64), room)
         return SymbolTable(starts, starts + sizes, partial(_go_names, functions))
 
-    def _go_symbols(self, offsets: Sequence[int]) -> list[Symbol | None]:
-        return self._go_table.symbols(offsets) if self._go_table else super().symbols(offsets)
-
-    def _stub_symbols(self, offsets: Sequence[int]) -> list[Symbol | None]:
-        return self._stubs.symbols(offsets) if self._stubs else super().symbols(offsets)
-
     def symbols(self, offsets: Sequence[int]) -> list[Symbol | None]:
         if not self._symbols:
             return super().symbols(offsets)
-        found = name_the_rest(self._symbols.table.symbols(offsets), offsets, self._go_symbols)
-        return name_the_rest(found, offsets, self._stub_symbols)
+        found = self._symbols.table.symbols(offsets)
+        if not all(found) and self._go_table:
+            name_the_rest(found, offsets, self._go_table.symbols)
+        if not all(found) and self._stubs:
+            # In a stripped file most offsets have no name, and few of those are stubs.
+            hits = np.flatnonzero(self._stubs.find(unsigned(offsets)) >= 0).tolist()
+            for index, stub in zip(hits, self._stubs.symbols([offsets[hit] for hit in hits]), strict=True):
+                found[index] = found[index] or stub
+        return found
 
     def function(self, offset: int) -> Function | None:
         return self._symbols.function(offset) if self._symbols else None

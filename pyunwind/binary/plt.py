@@ -38,6 +38,8 @@ def _relocations(elf: Elf, slots: Ints) -> dict[int, tuple[int, int]]:
     for section in filter(None, map(elf.section, RELOCATION_SECTIONS)):
         has_addend = section.name.startswith(".rela")
         rows = records(elf, section, [("slot", word), ("info", word), ("addend", word)][: 2 + has_addend])
+        # Nearly all of a large file's relocations are for data, far from the slots.
+        rows = rows[(rows["slot"] >= slots[0]) & (rows["slot"] <= slots[-1])] if len(slots) else rows[:0]
         places = rows["slot"].astype(np.uint64)
         for slot, info, *addend in rows[
             slots.searchsorted(places, "right") > slots.searchsorted(places)

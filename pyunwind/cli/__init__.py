@@ -14,13 +14,13 @@ from pyunwind.errors import Error, RecordingWarning
 from pyunwind.outputs.text import printable
 
 INTERRUPTED = 130
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def main() -> None:
     """Run the command line and exit."""
     arguments = parse(sys.argv[1:])
-    # Nearly all that we allocate lives to the end, and scanning it again and again takes a fifth of a run.
-    gc.set_threshold(200_000)
+    _tune_memory()
     _import_numpy_without_threads()
     from pyunwind.cli import commands
 
@@ -49,6 +49,17 @@ def main() -> None:
     if getattr(arguments, "script", None):
         sys.exit(status)  # The user's script may have files to flush and exit handlers.
     os._exit(status)  # Freeing every object first would only take time.
+
+
+def _tune_memory() -> None:
+    # Nearly all that we allocate lives to the end, and scanning it again and again takes a fifth of a run.
+    gc.set_threshold(1_000_000)
+    from ctypes import CDLL
+
+    # glibc would hand each large array back to the kernel, and fault the next one in afresh.
+    if mallopt := getattr(CDLL(None), "mallopt", None):
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(M_TRIM_THRESHOLD, 256 << 20)
 
 
 def _import_numpy_without_threads() -> None:

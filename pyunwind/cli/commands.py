@@ -74,7 +74,7 @@ class Session:
                         output.writelines(chunks)
                         output.flush()
 
-            recording._shared(write)
+            recording._shared(write, in_turn=True)
 
     def _run_script(self) -> None:
         from pyunwind.compat.runner import run_script

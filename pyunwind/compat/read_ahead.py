@@ -27,7 +27,7 @@ def read_ahead(recording: Recording, prepare: Callable[[Batch, Stacks], T], use:
     with open(reading_end, "rb") as incoming, open(writing_end, "wb") as outgoing:
 
         def job(worker: Worker) -> None:
-            index, count = worker.shard
+            index, count = worker.index, worker.count
             if count == 1:
                 for batch, stacks in recording._unwound():
                     use(prepare(batch, stacks))

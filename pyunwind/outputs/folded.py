@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING, Literal
@@ -20,23 +21,21 @@ _FRAMES_PER_CHUNK = 2048
 """Few enough that a chunk's text stays in the CPU's cache."""
 
 
-def _frame_text(name: str) -> str:
-    text = printable(name).replace(";", ":")
-    if text[-1:] in "0123456789.":
-        # flamegraph.pl would take the number at the end of "worker 2" for a second weight.
-        before, space, number = text.rpartition(" ")
-        if space and number.replace(".", "", 1).isdigit():
-            return f"{before}_{number}"
-    return text or "[unknown]"
+def _frame_texts(names: list[str], lead: str) -> list[str]:
+    # One pass over all the names as lines is several times faster than one over each.
+    text = "\n".join(names if "".join(names).isprintable() else map(printable, names)).replace(";", ":")
+    # flamegraph.pl would take the number at the end of "worker 2" for a second weight.
+    text = re.sub(r" (?=[.\d]+$)", "_", text, flags=re.MULTILINE)
+    return [lead + (line or "[unknown]") for line in text.split("\n")][: len(names)]
 
 
 def folded_chunks(profile: Profile, weight: Weight) -> Iterator[str]:
     """Yield the folded text, some whole lines at a time."""
     if weight not in ("samples", "period"):
         raise ValueError(f"weight is 'samples' or 'period', not {weight!r}")
-    comms, comm_ranks = ranked([_frame_text(thread.comm) for thread in profile.threads])
+    comms, comm_ranks = ranked(_frame_texts([thread.comm for thread in profile.threads], ""))
     reasons, reason_ranks = ranked([f";{frame}" if frame else "" for frame in REASON_FRAMES])
-    names, name_ranks = ranked([";" + _frame_text(location.name) for location in profile.locations])
+    names, name_ranks = ranked(_frame_texts([location.name for location in profile.locations], ";"))
     rows = distinct_rows(
         profile, comm_ranks[profile.thread] * len(reasons) + reason_ranks[profile.stop], name_ranks
     )

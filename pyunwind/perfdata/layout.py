@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyunwind.arrays import ByteOrder, word_view
+from pyunwind.arrays import ByteOrder, WordReader
 from pyunwind.perfdata.constants import MAX_RECORD_SIZE, RECORD_HEADER_SIZE, Branch, Flag, Read, Sample
 
 if TYPE_CHECKING:
@@ -26,15 +26,14 @@ _TRAILER_ORDER = (Sample.TID, Sample.TIME, Sample.ID, Sample.STREAM_ID, Sample.C
 
 
 class Words:
-    """Reads a number at each of many positions. Positions past the end read the last one."""
+    """Reads a number at each of many positions. Positions past the end read one of the last."""
 
     def __init__(self, data: Buffer, byte_order: ByteOrder) -> None:
         self.data = data
-        self._views = {kind: word_view(data, kind, byte_order) for kind in ("u2", "i4", "u4", "i8", "u8")}
+        self._readers = {kind: WordReader(data, kind, byte_order) for kind in ("u2", "i4", "u4", "i8", "u8")}
 
     def __call__(self, at: Ints, kind: str = "i8") -> Ints:
-        view = self._views[kind]
-        return view[np.minimum(at, len(view) - 1)].astype(np.int64, copy=False)
+        return self._readers[kind](at)
 
     def count(self, at: Ints, kind: str) -> Ints:
         """Read lengths. One that no record can hold is capped, so that sums of them cannot overflow."""

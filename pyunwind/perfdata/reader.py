@@ -66,37 +66,40 @@ class PerfData:
         self._map = self._pipe = None
         self._resources.close()
 
-    def batches(self, shard: tuple[int, int] = (0, 1)) -> Iterator[Batch]:
-        """Yield the samples in time order. With `shard=(k, n)`, only every n-th batch from the k-th on."""
+    def batches(
+        self, wanted: Callable[[int], bool] = lambda _: True, *, warns: bool = True
+    ) -> Iterator[Batch]:
+        """Yield the samples in time order, in those batches whose number is `wanted`.
+
+        Of several passes that share the batches, one `warns` of what all of them see.
+        """
         problems = [self.header.problem] if self.header.problem else []
         index = EventIndex(self.header.events)
         with self._plain_errors():
             window = self._window(index, problems.append)
         words = Words(window.data, self.header.byte_order)
         decoder, sideband = SampleDecoder(index, words), Sideband(self.header, self._files, words)
-        mine, shards = shard
         with self._plain_errors():
             for number, (records, held) in enumerate(in_time_order(window, words, index, problems.append)):
                 self.position = window.position
-                if number % shards == mine:
+                if wanted(number):
                     columns = decoder.decode(records)
                     decoder.add_chains(columns, held)
                     fields = sideband.follow(records, columns.pop("row"), columns["pid"], columns["tid"])
                     fields.update(columns)
                     yield Batch(data=window.data, records=records, **fields)
                     continue
-                if mine == 0 or decoder.reads_counters:  # The first shard counts everyone's damage.
+                if decoder.reads_counters:
                     decoder.decode(records)
                 sideband.skip(records)
         self.position, self.lost = self.size or window.position, sideband.lost
-        if mine == 0:
-            if problems:
-                self._warn(f"{self.name} is {problems[0]}; using the whole samples that could be read")
-            elif decoder.damaged:
-                self._warn(f"{self.name} is damaged: {decoder.damaged} of its records could not be read")
-            if self.lost:
-                advice = "lower perf record's -F, or raise its -m"
-                self._warn(f"{self.name}: {self.lost} samples were lost while recording; {advice}")
+        if problems and warns:
+            self._warn(f"{self.name} is {problems[0]}; using the whole samples that could be read")
+        elif decoder.damaged and not problems:
+            self._warn(f"{self.name} is damaged: some of its records could not be read")
+        if self.lost and warns:
+            advice = "lower perf record's -F, or raise its -m"
+            self._warn(f"{self.name}: {self.lost} samples were lost while recording; {advice}")
 
     def _warn(self, text: str) -> None:
         if text not in self._warned:

@@ -82,13 +82,13 @@ class SampleDecoder:
         self._index, self._words = index, words
         self.reads_counters = any(event.sample_type & Sample.READ for event in index.events)
         """If so, a sample's period depends on the samples before it, and no batch may be left out."""
-        self.damaged = 0
+        self.damaged = False
         self._counts: dict[tuple[int, int], int] = {}
         self._deferred: tuple[Records, Ints, Ints] | None = None
 
     def decode(self, records: Records) -> Columns:
         """Return the columns of the samples that are whole; "row" is their place among the records."""
-        self.damaged += int(np.count_nonzero(records.unreadable))
+        self.damaged |= bool(records.unreadable.any())
         rows = np.flatnonzero(records.kind == Record.SAMPLE)
         at, size, writer = records.at[rows], records.size[rows], records.event[rows]
         columns = {name: np.full(len(rows), default, np.int64) for name, default in _DEFAULTS.items()}
@@ -100,7 +100,7 @@ class SampleDecoder:
         columns |= {"row": rows, "record_at": at, "event": writer, "writer": writer, "cpumode": cpumode}
         whole = np.flatnonzero(columns.pop("whole") & (columns["counters"] <= len(self._index.events)))
         if len(whole) < len(rows):
-            self.damaged += len(rows) - len(whole)
+            self.damaged = True
             columns = _take(columns, whole)
         if self.reads_counters:
             columns = self._spread_counters(columns)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from pyunwind.arrays import word_view
+from pyunwind.arrays import WordReader
 from pyunwind.backends.base import STACK_REACH
 from pyunwind.rule import CFA, STOPS, Place, Rule, StackEnds, Stop, Value
 from pyunwind.tables.expression import evaluate, locate
@@ -45,15 +45,12 @@ class Lockstep:
         self._rulebook = rulebook
         self._locator = locator
         self.followed = arch.frame_registers + (() if arch.link is None else (arch.link,))
-        self._words = word_view(snapshots.data, "u4" if arch.word_size == 4 else "i8", arch.byte_order)
+        self.read = WordReader(snapshots.data, "u4" if arch.word_size == 4 else "i8", arch.byte_order)
         self.sp = self.read(snapshots.register_at(snapshots.layout.slots[arch.sp]))
         self.shift = snapshots.stack_at - self.sp
         """position = address + shift"""
         self.levels: list[Level] = []
         self.depth, self.stop, self.last_sp, self.last_node = np.zeros((4, len(self.sp)), np.int64)
-
-    def read(self, positions: Ints) -> Ints:
-        return self._words[positions].astype(np.int64, copy=False)
 
     def run(self, max_depth: int) -> None:
         snapshots, arch = self.snapshots, self.arch
@@ -81,7 +78,7 @@ class Lockstep:
             shapes = self._rulebook.columns()
             top, return_at = self._step(state, shapes, rule, pc)
             overrun = return_at - state[LAST_WORD]
-            pc = self.read(np.minimum(return_at, state[LAST_WORD]))
+            pc = self.read(return_at)
             pc *= overrun <= 0
             if unsigned is not None:
                 pc &= unsigned.take(sample)
@@ -142,7 +139,7 @@ class Lockstep:
     def _on_register(self, state: Ints, shapes: Columns, chosen: Ints, rule: Ints) -> tuple[Ints, Ints]:
         sample, sp, last_word = (state[row].take(chosen) for row in (SAMPLE, SP, LAST_WORD))
         position = state[shapes.base.take(rule) + REGISTERS, chosen]
-        top = self.read(np.minimum(position, last_word)) + self.shift.take(sample) + shapes.top.take(rule)
+        top = self.read(position) + self.shift.take(sample) + shapes.top.take(rule)
         return_at = top + shapes.return_slot.take(rule)
         sound = (position <= last_word) & (return_at >= sp)
         return self.checked(top, return_at, sound, sp, shapes.least_rise.take(rule))
@@ -184,10 +181,10 @@ class Lockstep:
         self.last_node[sample] = last
         self.last_sp[sample] = sp - self.shift.take(sample)
         # Positions do not wrap round the end of memory, as the addresses after a wild sp do.
-        snapshots = self.snapshots
-        reach = snapshots.stack_size.copy()
-        reach[sample] = np.maximum(reach.take(sample) + overrun.clip(0), sp - snapshots.stack_at.take(sample))
-        self.stop[reach.view(np.uint64) > np.uint64(self.arch.word_mask) - self.sp.view(np.uint64)] = WALK_AGAIN
+        reach = self.snapshots.stack_size.take(sample) + overrun.clip(0) * (overrun <= STACK_REACH)
+        reach = np.maximum(reach, sp - self.snapshots.stack_at.take(sample))
+        room = ~self.sp.take(sample).view(np.uint64) & np.uint64(self.arch.word_mask)
+        self.stop[sample[reach.view(np.uint64) > room]] = WALK_AGAIN
 
 
 def _or_lost(positions: Ints, sound: Flags) -> Ints:
@@ -265,4 +262,4 @@ class _Frames:
 
     def _read(self, position: Ints) -> Ints:
         self._sound &= position <= self._state[LAST_WORD]
-        return self._walk.read(np.minimum(position, self._state[LAST_WORD]))
+        return self._walk.read(position)

@@ -76,7 +76,7 @@ def test_a_group_has_no_more_members_than_there_are_events():
     perf = recording(0, fields={"time", "read"}, read_format={"id", "group"})
     perf.sample(time=1, counters=[(0, 1)])
     perf.sample(time=2, counters=[(0, value) for value in range(2, 2000)])
-    assert times_with_warning(perf.bytes(), "1 of its records") == [1]
+    assert times_with_warning(perf.bytes(), "some of its records") == [1]
 
 
 @pytest.mark.parametrize("value", [2**16, 2**61, 2**64 - 1])
@@ -85,10 +85,10 @@ def test_a_length_that_does_not_fit_costs_only_its_sample(word, value):
     perf = recording(4)
     record = perf.records[1]
     perf.records[1] = record[: 8 * word] + perf.pack("Q", value) + record[8 * word + 8 :]
-    assert times_with_warning(perf.bytes(), "1 of its records") == [1, 3, 4]
+    assert times_with_warning(perf.bytes(), "some of its records") == [1, 3, 4]
 
 
-def test_only_the_first_shard_warns_and_it_sees_all_damage(tmp_path, small_batches):
+def test_whichever_pass_meets_a_damaged_record_warns_of_it(tmp_path, small_batches):
     perf = recording(38)
     perf.records[-1] = perf.records[-1][:-8] + perf.pack("Q", 999)
     with (
@@ -96,9 +96,9 @@ def test_only_the_first_shard_warns_and_it_sees_all_damage(tmp_path, small_batch
         warnings.catch_warnings(record=True) as caught,
     ):
         warnings.simplefilter("always")
-        assert [len(batch) for batch in data.batches((1, 2))] == [18]
+        assert [len(batch) for batch in data.batches(lambda number: number == 0)] == [19]
         assert not caught
-        assert [len(batch) for batch in data.batches((0, 2))] == [19]
+        assert [len(batch) for batch in data.batches(lambda number: number == 1, warns=False)] == [18]
         assert len(caught) == 1
 
 

@@ -3,13 +3,15 @@
 import os
 import random
 import threading
+from contextlib import nullcontext
 
 import pytest
 from support.perfwriter import Attr, PerfWriter
 from support.reading import open_data, rows_of, samples
 
-from pyunwind.errors import Error
+from pyunwind.errors import Error, RecordingWarning
 from pyunwind.perfdata import streams, windows
+from pyunwind.workers import Worker
 
 pytestmark = pytest.mark.filterwarnings("error")
 TIMES = list(range(1, 601))
@@ -97,7 +99,7 @@ def test_shards_take_turns_even_when_read_at_the_same_time(tmp_path, small_batch
         perf.compress(piece=104)
     with open_data(perf.write(tmp_path / "perf.data")) as data:
         whole = [batch.time.tolist() for batch in data.batches()]
-        shards = [data.batches((k, 3)) for k in range(3)]
+        shards = [data.batches(Worker(k, 3).claims) for k in range(3)]
         assert len(whole) > 6
         assert [next(shards[turn % 3]).time.tolist() for turn in range(len(whole))] == whole
         assert [list(shard) for shard in shards] == [[], [], []]
@@ -114,7 +116,9 @@ def test_unknown_things_and_trace_payloads_are_passed_over(small_batches, monkey
     perf.record(kind=50, body=bytes(24))
     perf.record(kind=0x8001, body=bytes(24))
     perf.records[300:300] = [perf.records.pop() for _ in range(3)]
-    check(samples(perf.bytes(pipe=pipe)))
+    is_skipped = pipe and largest_payload < len(lookalikes)
+    with pytest.warns(RecordingWarning, match="hardware trace") if is_skipped else nullcontext():
+        check(samples(perf.bytes(pipe=pipe)))
 
 
 def test_without_times_on_mappings_the_order_of_the_file_counts():

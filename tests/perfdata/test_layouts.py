@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from support.perfwriter import DEFERRED, KERNEL, READ_BITS, SAMPLE_BITS, USER, Attr, PerfWriter
 from support.reading import inject, open_data, samples
 
+from pyunwind.workers import Worker
+
 pytestmark = pytest.mark.filterwarnings("error")
 
 ONE_WORD = ("addr", "stream_id", "weight", "data_src", "transaction", "phys_addr", "cgroup", "code_page_size")
@@ -146,7 +148,7 @@ def test_a_read_group_counts_each_member_that_rose_also_across_shards(tmp_path, 
         perf.sample(time=time, counters=[(0, 10 * time), (1, time // 2 * 3)])
         perf.round()
     with open_data(perf.write(tmp_path / "perf.data")) as data:
-        batches = [batch for k in range(2) for batch in data.batches((k, 2))]
+        batches = [batch for k in range(2) for batch in data.batches(Worker(k, 2).claims)]
     assert len(batches) > 4
     found = sorted(row for b in batches for row in zip(b.time, b.event, b.period, b.writer, strict=True))
     assert found == sorted([(t, 0, 10, 0) for t in range(1, 201)] + [(t, 1, 3, 0) for t in range(2, 201, 2)])
