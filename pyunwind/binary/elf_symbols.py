@@ -11,6 +11,7 @@ import numpy as np
 
 from pyunwind.arrays import STRUCT_ORDER, word_view
 from pyunwind.binary.demangle import demangle
+from pyunwind.binary.dynamic import dynamic_tables
 from pyunwind.binary.elf import SHF_EXECINSTR, Elf, Section
 from pyunwind.binary.module import Function
 from pyunwind.binary.symbols import ADDRESS_MASK, SymbolTable, unsigned
@@ -51,12 +52,10 @@ def code_offsets(elf: Elf, addresses: Ints) -> tuple[Ints, Ints]:
 class SymbolSection:
     """A .symtab or .dynsym, with its strings."""
 
-    def __init__(self, elf: Elf, section: Section) -> None:
+    def __init__(self, elf: Elf, section: Section, strings: Section) -> None:
         self.elf = elf
         self.entries = records(elf, section, FIELDS[elf.word_size])
-        self.strings = Strings(
-            elf, elf.sections[section.link] if section.link < len(elf.sections) else section
-        )
+        self.strings = Strings(elf, strings)
 
     def names(self, rows: Ints) -> list[str]:
         return self.strings.at(self.entries["name"][rows].tolist())
@@ -100,8 +99,10 @@ class SymbolSection:
 def symbol_section(elf: Elf | None, name: str) -> list[SymbolSection]:
     """Return the file's table of that name, or nothing if it has none that can be read."""
     with suppress(FormatError):
-        if elf and (section := elf.section(name)):
-            return [SymbolSection(elf, section)]
+        if elf and (section := elf.section(name)) and section.link < len(elf.sections):
+            return [SymbolSection(elf, section, elf.sections[section.link])]
+        if elf and name == ".dynsym" and (tables := dynamic_tables(elf)):
+            return [SymbolSection(elf, *tables)]
     return []
 
 

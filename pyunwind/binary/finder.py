@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from weakref import WeakValueDictionary
 
 from pyunwind.binary.file_module import FileModule
 from pyunwind.binary.files import Inode
@@ -34,12 +35,14 @@ class FileFinder:
         self._search = Search(Places(symfs, buildid_dir, folders))
         self._kernel_symbols = KernelSymbols(self._search, os.fspath(kallsyms) if kallsyms else None)
         self._files: dict[object, FileModule] = {}
-        self._others: dict[object, Module] = {}
+        self._kernel: dict[object, Module] = {}
+        self._generated: WeakValueDictionary[object, Module] = WeakValueDictionary()
+        """Every process has one, and few are ever in a stack."""
 
     @property
     def modules(self) -> list[Module]:
-        """All that were handed out."""
-        return [*self._files.values(), *self._others.values()]
+        """All that are in use."""
+        return [*self._files.values(), *self._kernel.values(), *self._generated.values()]
 
     def describe(self, origin: Origin) -> None:
         """Say which machine made the recording."""
@@ -62,9 +65,10 @@ class FileFinder:
 
     def jit(self, pid: int, parent: Module | None = None) -> Module:
         """Return a process's generated code. `parent` is that of the process it was forked from."""
-        if (pid, parent) not in self._others:
-            self._others[pid, parent] = JitModule(pid, parent, self._search)
-        return self._others[pid, parent]
+        module = self._generated.get((pid, parent))
+        if module is None:
+            module = self._generated[pid, parent] = JitModule(pid, parent, self._search)
+        return module
 
     def kernel_module(self, path: str, *, start: int, end: int, offset: int, build_id: str = "") -> Module:
         """Return the module of a kernel mapping.
@@ -78,9 +82,9 @@ class FileFinder:
                 evidence.kernel_anchor = (path.removeprefix(KERNEL) or "_text", offset)
             path = KERNEL
         key = (path, build_id, start)
-        if key not in self._others:
-            self._others[key] = KernelModule(path, build_id, start, self._kernel_symbols)
-        return self._others[key]
+        if key not in self._kernel:
+            self._kernel[key] = KernelModule(path, build_id, start, self._kernel_symbols)
+        return self._kernel[key]
 
     def close(self) -> None:
         """Let go of every file."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
+from array import array
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -14,10 +15,11 @@ from pyunwind.binary.module import Attempt, Function, Kind, Module, Symbol
 from pyunwind.binary.places import Place, explain
 from pyunwind.binary.search import USED, Search
 from pyunwind.binary.spans import flatten
-from pyunwind.binary.symbols import ADDRESS_MASK, GLOBAL, name_the_rest, unsigned
+from pyunwind.binary.symbols import GLOBAL, name_the_rest, unsigned
 from pyunwind.errors import RecordingWarning
 
 MAX_MAP_BYTES = 1 << 30
+PIECE_BYTES = 1 << 20
 LINE = rb"(?m)^[ \t]*(?:0[xX])?([0-9a-fA-F]{1,16})[ \t]+(?:0[xX])?([0-9a-fA-F]{1,16})[ \t]+([^\r\n]+)"
 
 
@@ -25,24 +27,29 @@ class PerfMap:
     """Lines of "START SIZE name", in hexadecimal. Runtimes reuse memory, so a later line wins."""
 
     def __init__(self, text: bytes) -> None:
-        self._lines = re.findall(LINE, text.removeprefix(b"\xef\xbb\xbf"))
-        self._starts = [int(line[0], 16) for line in self._lines]
-        sizes = (int(line[1], 16) for line in self._lines)
-        self._ends = [
-            min(start + size, ADDRESS_MASK) for start, size in zip(self._starts, sizes, strict=True)
-        ]
-        edges, owners = flatten(self._starts, self._ends)
-        self._edges, self._owners = np.array(edges, np.uint64), np.array(owners)
+        self._names: list[bytes] = []
+        starts, sizes = array("Q"), array("Q")
+        line, at = re.compile(LINE), 0
+        text = text.removeprefix(b"\xef\xbb\xbf")
+        while at < len(text):  # In pieces, as a match takes five times the memory of its line.
+            end = text.find(b"\n", at + PIECE_BYTES) + 1 or len(text)
+            found, at = line.findall(text, at, end), end
+            starts.extend([int(fields[0], 16) for fields in found])
+            sizes.extend([int(fields[1], 16) for fields in found])
+            self._names += [fields[2] for fields in found]
+        self._starts = np.array(starts, np.uint64)
+        self._ends = self._starts + np.minimum(np.array(sizes, np.uint64), ~self._starts)
+        self._edges, self._owners = flatten(self._starts, self._ends)
         self._symbols: dict[int, Symbol | None] = {-1: None}
 
     def __len__(self) -> int:
-        return len(self._lines)
+        return len(self._names)
 
     def symbols(self, addresses: Sequence[int]) -> list[Symbol | None]:
         lines = self._owners[self._edges.searchsorted(unsigned(addresses), "right") - 1].tolist()
         for line in set(lines).difference(self._symbols):
-            name = self._lines[line][2].decode(errors="backslashreplace")
-            self._symbols[line] = Symbol(name, self._starts[line], self._ends[line], GLOBAL)
+            name = self._names[line].decode(errors="backslashreplace")
+            self._symbols[line] = Symbol(name, self._starts.item(line), self._ends.item(line), GLOBAL)
         return [self._symbols[line] for line in lines]
 
 

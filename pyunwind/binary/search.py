@@ -111,7 +111,7 @@ class Search:
         elf = elf or first_right(elsewhere, check, attempts)
         if elf and elf.is_cut_short:
             warnings.warn(
-                f"{attempts[-1].path} is cut short and has lost its names", RecordingWarning, stacklevel=2
+                f"{attempts[-1].path} is cut short and has lost names", RecordingWarning, stacklevel=2
             )
         if elf or not changes:
             return elf or Stop.BINARY_MISSING

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from heapq import heappop, heappush
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from pyunwind.arrays import Ints
 
 
-def flatten(starts: Sequence[int], ends: Sequence[int]) -> tuple[list[int], list[int]]:
+def flatten(starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
     """Return sorted addresses from 0 up, and the last range that holds from each to the next, or -1."""
-    waiting = sorted(range(len(starts)), key=starts.__getitem__, reverse=True)
-    edges, owners = sorted({0, *starts, *ends}), []
-    latest_first: list[int] = []
-    for edge in edges:
-        while waiting and starts[waiting[-1]] == edge:
-            heappush(latest_first, -waiting.pop())
-        while latest_first and ends[-latest_first[0]] <= edge:
-            heappop(latest_first)
-        owners.append(-latest_first[0] if latest_first else -1)
+    edges = np.sort(np.concatenate([np.zeros(1, np.uint64), starts, ends]))
+    edges = edges[np.append(True, edges[1:] != edges[:-1])]
+    first, last = edges.searchsorted(starts), edges.searchsorted(ends)
+    # A run of pieces is covered by two blocks of the same power of two, one from each end. Going down
+    # from the largest, each block hands its owner to its two halves.
+    levels = np.frexp(last - first)[1] - 1
+    owners = np.full(len(edges), -1)
+    for level in range(int(levels.max(initial=0)), -1, -1):
+        width = 1 << level
+        owners[width:] = np.maximum(owners[width:], owners[:-width])
+        rows = np.flatnonzero(levels == level)
+        np.maximum.at(owners, first[rows], rows)
+        np.maximum.at(owners, last[rows] - width, rows)
     return edges, owners

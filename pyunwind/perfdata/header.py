@@ -109,7 +109,7 @@ class Header:
             self.data_end = len(data)
             self.problem = "unfinished (perf was killed, or is still writing it)"
         elif not self._read_features(data, start + size):
-            self.problem = "cut short"
+            self.problem = self.problem or "cut short"
         self._interpret()
 
     def read_pipe(self, read: Callable[[int], bytes]) -> bytes:
@@ -185,6 +185,8 @@ class Header:
             if at + size <= len(data) and size <= budget:
                 self.features[feature] = bytes(data[at : at + size])
                 budget -= size
+            elif at + size <= len(data):
+                self.problem = f"damaged: its features take more than {MAX_HEADER_BYTES >> 20} MiB"
         return len(self.features) == len(self.announced)
 
     def _interpret(self) -> None:

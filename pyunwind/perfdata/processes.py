@@ -28,7 +28,7 @@ class Process:
 
     def map(self, start: int, end: int, mapping: Mapping | None) -> None:
         """Put code, or for None something else, in a range of memory."""
-        covered = self.mappings.items[self.mappings.overlapping(start, end)]
+        covered = self.mappings.covered(start, end)
         if not (covered or mapping) or (mapping and _repeats(mapping, covered)):
             return
         if self.shared:
@@ -91,7 +91,7 @@ class Processes:
         if pid != parent_pid and pid == tid:
             parent = self._processes.get(parent_pid) if inherit else None
             self._processes.pop(pid, None)
-            if parent and parent.mappings.items:
+            if parent and parent.mappings.end:
                 jit = self._files.jit(pid, parent.mappings.jit)
                 self._processes[pid] = Process(parent.mappings.copy(jit), parent.stack_end)
         creator = self._threads.get(parent_tid)

@@ -195,8 +195,7 @@ class Sideband:
 
     @property
     def _wide(self) -> bool:
-        kernel = self._state.kernel.mappings.items
-        return bool(kernel) and kernel[-1].start >= 1 << 32
+        return self._state.kernel.mappings.end > 1 << 32
 
     def _recorded_id(self, path: str, misc: int, file: bytes) -> str:
         if file and misc & Misc.MMAP_BUILD_ID and file[0]:

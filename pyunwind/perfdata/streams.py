@@ -8,11 +8,13 @@ import os
 import select
 import struct
 import sys
+import warnings
 from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, BinaryIO
 
+from pyunwind.errors import RecordingWarning
 from pyunwind.perfdata.constants import MAX_RECORD_SIZE, RECORD_HEADER_SIZE, Record
 from pyunwind.perfdata.records import Damage, hop
 
@@ -101,6 +103,8 @@ class Stream:
                 raise Damage("cut short or damaged")
             self._missing -= count
             self.position += count
+        text = f"hardware trace in pieces over {MAX_STREAMED_PAYLOAD >> 20} MiB is skipped, also by inject"
+        warnings.warn(text, RecordingWarning, stacklevel=2)
 
 
 class CompressedStream(Stream):

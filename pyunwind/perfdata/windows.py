@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from pyunwind.arrays import row_bounds
+from pyunwind.errors import FormatError
 from pyunwind.perfdata.layout import Words
 from pyunwind.perfdata.records import Damage, EventIndex, Records, hop
 
@@ -50,6 +51,8 @@ class FileWindow:
         self.finished = False
 
     def advance(self, found: list[int]) -> int:
+        if self.data.size() < self._end:  # Touching a page that is gone would raise SIGBUS.
+            raise FormatError("truncated by another process since it was opened")
         start = self.position
         self.position, _ = hop(self.data, start, start + STEP_BYTES, self._end, self._order, found)
         self.finished = self.position == self._end

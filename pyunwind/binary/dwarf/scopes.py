@@ -18,6 +18,7 @@ from pyunwind.binary.dwarf.reader import Reader, debug_section
 from pyunwind.binary.elf import SHF_EXECINSTR, Elf
 from pyunwind.binary.module import Line
 from pyunwind.binary.spans import flatten
+from pyunwind.binary.symbols import ADDRESS_MASK, unsigned
 from pyunwind.errors import BackendError, FormatError
 
 SUBPROGRAM, INLINED_CALL = 0x2E, 0x1D
@@ -59,8 +60,9 @@ class Index:
         # Of the units that have a copy of one C++ function, the linker kept the first.
         spans = sorted(spans, key=lambda span: span[1] - span[0])[::-1]
         starts, ends, scopes = zip(*spans, strict=True)
-        self.edges, winners = flatten(starts, ends)
-        self.owners = [scopes[winner] if winner >= 0 else None for winner in winners]
+        edges, winners = flatten(unsigned(starts), unsigned(ends))
+        self.edges = edges.tolist()
+        self.owners = [scopes[winner] if winner >= 0 else None for winner in winners.tolist()]
 
     def find(self, address: int) -> Scope | None:
         return self.owners[bisect_right(self.edges, address) - 1]
@@ -135,7 +137,7 @@ class DebugInfo:
         spans: list[Span] = []
         with suppress(FormatError):
             for start, end, offset in _listed_units(elf):
-                if self._lowest <= start < end:
+                if self._lowest <= start < end <= ADDRESS_MASK:
                     if offset not in self._units:
                         self._units[offset] = Unit(offset)
                     spans.append((start, end, self._units[offset]))
@@ -155,7 +157,7 @@ class DebugInfo:
         return Index(spans)
 
     def _spans(self, ranges: list[tuple[int, int]], scope: Scope) -> list[Span]:
-        return [(start, end, scope) for start, end in ranges if self._lowest <= start < end]
+        return [(start, end, scope) for start, end in ranges if self._lowest <= start < end <= ADDRESS_MASK]
 
     def _unit(self, address: int) -> Unit | None:
         unit = self._listed.find(address)
