@@ -7,6 +7,7 @@ to this one whenever they meet something that they cannot decide.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.backends.base import Backend, Caller, FrameState, RegisterUnknown
@@ -71,6 +72,7 @@ class Stepper:
         self._sites = sites
         self._max_depth = max_depth
         self._plans: dict[tuple[Module, int, int], tuple[Plan, int] | None] = {}
+        self._read_code = cache(tableless.rule_without_table)
 
     def walk(self, mappings: Mappings, pc: int, leaf: FrameState) -> Trace:
         plan, site = self._plan(mappings, pc, EXACT) or (UNMAPPED, NOWHERE)
@@ -118,9 +120,7 @@ class Stepper:
         except StackEnds as end:
             # Hand-written assembly often has a table that is true only at its first instruction.
             if isinstance(end, RegisterUnknown) or (exact and end.stop is not Stop.DUMP_EXHAUSTED):
-                rule = tableless.rule_without_table(
-                    frame.arch, self._sites.modules[site], address + back, exact
-                )
+                rule = self._read_code(frame.arch, self._sites.modules[site], address + back, exact)
                 try:
                     return self._without_table(rule, visit, mappings)
                 except StackEnds as second_end:
