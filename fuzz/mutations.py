@@ -76,6 +76,12 @@ def damage(data, part, byte_order, chance):
         start, size = chance.choice(part.spans)
         del data[start + chance.randrange(size) :]
         return len(data)
+    if chance.random() < 0.1:  # A block that never arrived, or erased flash memory.
+        start, size = chance.choice(part.spans)
+        at = start + chance.randrange(size)
+        length = min(chance.choice([16, 512, 4096, 1 << 20]), len(data) - at)
+        data[at : at + length] = chance.choice([b"\0", b"\xff"]) * length
+        return at
     lowest = len(data)
     total = sum(size for _, size in part.spans)
     for _ in range(min(1 + total // chance.choice([30, 200, 1000, 10_000]) + chance.randrange(3), 5000)):

@@ -75,7 +75,7 @@ class SymbolSection:
         # Hidden labels are annobin's notes and the like, never functions.
         visibility = self.entries["other"] & 3
         is_label = (kind == STT_NOTYPE) & (visibility != STV_HIDDEN) & (visibility != STV_INTERNAL)
-        is_function = ((kind == STT_FUNC) | (kind == STT_GNU_IFUNC)) & (homes != 0)
+        is_function = ((kind == STT_FUNC) | (kind == STT_GNU_IFUNC)) & (self.entries["section"] != 0)
         if arch and arch.marker_symbols:
             labels = np.flatnonzero(is_label)
             is_label[labels] = ~self.strings.start_with(names[labels], arch.marker_symbols)

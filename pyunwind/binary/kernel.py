@@ -48,8 +48,9 @@ class KernelSymbols:
         try:
             path = place.resolve()
             # Files in /proc have no size and cannot be mapped.
-            kallsyms = Kallsyms(map_file(path) or read_file(path, 0))
+            kallsyms = Kallsyms(text := map_file(path) or read_file(path, 0))
             fault = "has no addresses (see kernel.kptr_restrict)" if kallsyms.is_hidden else None
+            fault = fault if text else "is empty (scp cannot copy /proc/kallsyms; use cat)"
         except OSError as error:
             fault = explain(error)
         self.attempts.append(Attempt(str(place), fault or USED))

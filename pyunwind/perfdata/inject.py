@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.arrays import row_bounds, runs, word_view
+from pyunwind.arrays import WordArray, row_bounds, runs, word_view
 from pyunwind.perfdata.constants import (
     CONTEXT_USER,
     MAX_RECORD_SIZE,
@@ -42,8 +42,8 @@ def converted_attr(event: Event) -> bytes:
     )
 
 
-def convert(batch: Batch, events: list[Event], addresses: Ints, bounds: Ints) -> bytearray:
-    """Return a batch's new records. Sample i's user frames are `addresses[bounds[i] : bounds[i + 1]]`.
+def convert(batch: Batch, events: list[Event], addresses: Ints, first: Ints, depth: Ints) -> bytearray:
+    """Return a batch's new records. Sample i's user frames are `depth[i]` addresses from `first[i]` on.
 
     A sample that has none, or whose event dumps no stack, keeps the chain that was recorded.
     """
@@ -57,7 +57,7 @@ def convert(batch: Batch, events: list[Event], addresses: Ints, bounds: Ints) ->
     starts, lengths = _kept_parts(events, Words(batch.data, byte_order), writer, at, at + records.size[rows])
     has_chain, kept = types != 0, lengths.sum(axis=0)
 
-    user = np.diff(bounds)[samples] * (types & Sample.STACK_USER != 0)
+    user = depth[samples] * (types & Sample.STACK_USER != 0)
     chain_bounds = row_bounds(batch.chain_length)
     chain_at, recorded = chain_bounds[samples], batch.chain_length[samples]
     markers = np.append(np.flatnonzero(batch.chain == CONTEXT_USER), len(batch.chain))
@@ -77,12 +77,12 @@ def convert(batch: Batch, events: list[Event], addresses: Ints, bounds: Ints) ->
     _copy(batch.data, starts[0], output, to, lengths[0])
     word_view(output, "u2", byte_order)[to + 6] = sizes[rows]
     to = to + lengths[0]
-    words = word_view(output, "i8", byte_order)
+    words = WordArray(output, "i8", byte_order)
     words[to[has_chain]] = count[has_chain]
     words[runs(to + 8, recorded, 8)] = batch.chain[runs(chain_at, recorded)]
     marker_at = to + 8 + 8 * recorded
     words[marker_at[user > 0]] = CONTEXT_USER
-    words[runs(marker_at + 8, user, 8)] = addresses[runs(bounds[samples], user)]
+    words[runs(marker_at + 8, user, 8)] = addresses.take(runs(first[samples], user))
     to += has_chain * (8 + 8 * count)
     for start, length in zip(starts[1:], lengths[1:], strict=True):
         _copy(batch.data, start, output, to, length)
@@ -107,7 +107,7 @@ def _kept_parts(events: list[Event], words: Words, writer: Ints, at: Ints, end: 
 
 def _copy(source: Buffer, starts: Ints, output: bytearray, places: Ints, lengths: Ints) -> None:
     """Copy many ranges of bytes: whole words first, then what is left of each."""
-    for width, skipped, counts in ((8, 0, lengths >> 3), (1, lengths & ~7, lengths & 7)):
+    for kind, width, skipped, counts in (("i8", 8, 0, lengths >> 3), ("u1", 1, lengths & ~7, lengths & 7)):
         if counts.any():
-            items = word_view(source, f"u{width}", "little")[runs(starts + skipped, counts, width)]
-            word_view(output, f"u{width}", "little")[runs(places + skipped, counts, width)] = items
+            items = WordArray(source, kind, "little")[runs(starts + skipped, counts, width)]
+            WordArray(output, kind, "little")[runs(places + skipped, counts, width)] = items

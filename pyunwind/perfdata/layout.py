@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyunwind.arrays import ByteOrder, WordReader
+from pyunwind.arrays import ByteOrder, WordArray
 from pyunwind.perfdata.constants import MAX_RECORD_SIZE, RECORD_HEADER_SIZE, Branch, Flag, Read, Sample
 
 if TYPE_CHECKING:
@@ -30,10 +30,10 @@ class Words:
 
     def __init__(self, data: Buffer, byte_order: ByteOrder) -> None:
         self.data = data
-        self._readers = {kind: WordReader(data, kind, byte_order) for kind in ("u2", "i4", "u4", "i8", "u8")}
+        self._arrays = {kind: WordArray(data, kind, byte_order) for kind in ("u2", "i4", "u4", "i8", "u8")}
 
     def __call__(self, at: Ints, kind: str = "i8") -> Ints:
-        return self._readers[kind](at)
+        return self._arrays[kind][at]
 
     def count(self, at: Ints, kind: str) -> Ints:
         """Read lengths. One that no record can hold is capped, so that sums of them cannot overflow."""
