@@ -91,7 +91,7 @@ class Bench:
 
     def main_rows(self, name):
         data, scratch = self.input(name).data, self.folder / "scratch"
-        samply = self.time("samply", "import", "--save-only", "-o", f"{scratch}.json", data)
+        samply = self.time("samply", "import", "--save-only", "-o", f"{scratch}.json.gz", data)
         fold = self.ours(name, "fold --no-inline")
         faster(name, "fold --no-inline", fold, "samply", samply, 2)
         faster(

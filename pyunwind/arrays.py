@@ -28,21 +28,32 @@ def word_view(data: Buffer, kind: str, byte_order: ByteOrder) -> Ints:
     return np.ndarray((max(len(data) - dtype.itemsize + 1, 0),), dtype, data, strides=(1,))
 
 
-class WordReader:
-    """Reads a word, as int64, at each of many byte positions. One outside the data reads some word inside."""
+class WordArray:
+    """The words at any byte positions, as int64. A position outside the data reads some word inside."""
 
     def __init__(self, data: Buffer, kind: str, byte_order: ByteOrder) -> None:
         self._anywhere = word_view(data, kind, byte_order)
         self._size = self._anywhere.itemsize
         self._aligned = self._anywhere[:: self._size]
 
-    def __call__(self, positions: Ints) -> Ints:
+    def __getitem__(self, positions: Ints) -> Ints:
         # On aligned words `take` has many cache misses in flight at once, and is four times as fast.
-        if self._aligned.flags.aligned and not np.bitwise_or.reduce(positions, None) & self._size - 1:
-            words = self._aligned.take(positions >> self._size.bit_length() - 1, mode="clip")
+        if (indices := self._indices(positions)) is not None:
+            words = self._aligned.take(indices, mode="clip")
         else:
             words = self._anywhere[positions.clip(0, len(self._anywhere) - 1)]
         return words.astype(np.int64, copy=False)
+
+    def __setitem__(self, positions: Ints, words: Ints | int) -> None:
+        if (indices := self._indices(positions)) is not None:
+            self._aligned[indices] = words
+        else:
+            self._anywhere[positions] = words
+
+    def _indices(self, positions: Ints) -> Ints | None:
+        if self._aligned.flags.aligned and not np.bitwise_or.reduce(positions, None) & (self._size - 1):
+            return positions >> (self._size.bit_length() - 1)
+        return None
 
 
 def row_bounds(lengths: Ints) -> Ints:

@@ -243,7 +243,7 @@ def _file_advice(stop: Stop, file: File) -> str | None:
     changed = "The file found is not the one that ran. " * (stop is Stop.BINARY_CHANGED)
     return (
         f"{changed}Fetch the file {_wanted(file)} and point to it with --symfs or --binaries. "
-        "After `perf record --buildid-all`, the recording machine's ~/.debug has them all, for --buildid-dir."
+        "After `perf record --buildid-all`, the recording machine's ~/.debug has them for --buildid-dir."
     )
 
 

@@ -120,34 +120,32 @@ class FrameMemo:
         self._make = make
         """Takes the columns that `objects` got, cut down to the frames to be made."""
         self._objects = np.empty(0, object)
-        self._details = np.empty((0, 0), np.int64)
+        self._is_made = np.zeros(0, np.bool_)
+        self._details: dict[int, Ints] = {}
 
     def objects(self, keys: Ints, *details: Ints) -> Ints:
-        size = int(keys.max(initial=0)) + 1
-        if size > len(self._objects):
-            objects, known = np.empty(2 * size, object), np.zeros((1 + len(details), 2 * size), np.int64)
-            objects[: len(self._objects)] = self._objects
-            known[: len(self._details), : len(self._objects)] = self._details
-            self._objects, self._details = objects, known
-        columns = (np.ones(len(keys), np.int64), *(detail.view(np.int64) for detail in details))
-        stale = self._differing(keys, columns)
+        if (room := int(keys.max(initial=0)) + 1) > len(self._objects):
+            self._objects, self._is_made = (
+                np.append(old, np.zeros(room, old.dtype)) for old in (self._objects, self._is_made)
+            )
+            for index, detail in enumerate(details):
+                self._details[index] = np.append(
+                    self._details.get(index, detail[:0]), np.zeros(room, detail.dtype)
+                )
+        differs = ~self._is_made.take(keys)
+        for known, detail in zip(self._details.values(), details, strict=True):
+            differs |= known.take(keys) != detail
         result: Ints = self._objects.take(keys)
-        if len(stale):
+        if len(stale := differs.nonzero()[0]):
             keys, details = keys.take(stale), tuple(detail.take(stale) for detail in details)
             chosen, inverse = _distinct(keys, details)
             keys, details = keys.take(chosen), tuple(detail.take(chosen) for detail in details)
             made = np.fromiter(self._make(keys, *details), object, len(chosen))
             result[stale] = made.take(inverse)
-            self._objects[keys] = made
-            for known, column in zip(self._details, columns, strict=True):
-                known[keys] = column.take(stale.take(chosen))
+            self._objects[keys], self._is_made[keys] = made, True
+            for known, detail in zip(self._details.values(), details, strict=True):
+                known[keys] = detail
         return result
-
-    def _differing(self, keys: Ints, columns: tuple[Ints, ...]) -> Ints:
-        differs = np.zeros(len(keys), np.bool_)
-        for known, column in zip(self._details, columns, strict=True):
-            differs |= known.take(keys) != column
-        return differs.nonzero()[0]
 
 
 def _distinct(keys: Ints, details: tuple[Ints, ...]) -> tuple[Ints, Ints]:

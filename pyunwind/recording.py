@@ -12,7 +12,6 @@ from typing import IO, TYPE_CHECKING, Any, BinaryIO, TypeVar
 import numpy as np
 
 from pyunwind import backends
-from pyunwind.arrays import row_bounds, runs
 from pyunwind.binary.finder import FileFinder
 from pyunwind.errors import BackendError, Error, RecordingWarning
 from pyunwind.frames import Frame, Sample
@@ -178,9 +177,8 @@ class Recording:
 
         def write(worker: Worker) -> None:
             for batch, stacks in self._unwound(worker):
-                lengths = stacks.lengths - stacks.recorded
-                addresses = stacks.addresses.take(runs(stacks.bounds[1:] - lengths, lengths)).view(np.int64)
-                records = convert(batch, self._data.header.events, addresses, row_bounds(lengths))
+                unwound = stacks.bounds[:-1] + stacks.recorded, stacks.lengths - stacks.recorded
+                records = convert(batch, self._data.header.events, stacks.addresses.view(np.int64), *unwound)
                 with worker.turn():
                     output.write(records)
                     output.flush()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from pyunwind.outputs.rows import REASON_FRAMES, distinct_rows, ranked
-from pyunwind.outputs.text import printable
+from pyunwind.outputs.text import all_printable
 
 if TYPE_CHECKING:
     from pyunwind.outputs.profile import Profile
@@ -23,7 +23,7 @@ _FRAMES_PER_CHUNK = 2048
 
 def _frame_texts(names: list[str], lead: str) -> list[str]:
     # One pass over all the names as lines is several times faster than one over each.
-    text = "\n".join(names if "".join(names).isprintable() else map(printable, names)).replace(";", ":")
+    text = "\n".join(all_printable(names)).replace(";", ":")
     # flamegraph.pl would take the number at the end of "worker 2" for a second weight.
     text = re.sub(r" (?=[.\d]+$)", "_", text, flags=re.MULTILINE)
     return [lead + (line or "[unknown]") for line in text.split("\n")][: len(names)]

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyunwind.arrays import runs
+from pyunwind.arrays import row_bounds, runs
 from pyunwind.errors import Error
 from pyunwind.naming import FrameMemo, Names
+from pyunwind.outputs.script_frames import FrameFormat
 from pyunwind.outputs.text import printable
 from pyunwind.perfdata.constants import Sample
 from pyunwind.perfdata.event import TRACEPOINT
 from pyunwind.perfdata.samples import by_event
 from pyunwind.rule import STOPS
-from pyunwind.walk.sites import HOWS, NOWHERE
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Ints
@@ -77,54 +76,57 @@ class ScriptText:
         full_paths: bool,
     ) -> None:
         self._header = header
-        self._names = names
         self._nanoseconds = nanoseconds
-        self._full_paths = full_paths
-        self._fields = [choose_fields(event, fields) for event in header.events]
-        # The members of a read group are printed with their leader's stack.
-        self._stacked = [
-            call_graph
-            and "ip" in own
-            and any(map(_has_stacks, header.events if e.sample_type & Sample.READ else [e]))
-            for e, own in zip(header.events, self._fields, strict=True)
-        ]
-        self._memos: dict[tuple[frozenset[str], bool], FrameMemo] = {}
         self._event_width = max(len(printable(event.name)) for event in header.events)
+        self._formats = []
+        for event in header.events:
+            own = choose_fields(event, fields)
+            # The members of a read group are printed with their leader's stack.
+            has_stacks = any(map(_has_stacks, header.events if event.sample_type & Sample.READ else [event]))
+            self._formats.append(
+                FrameFormat(names, own, call_graph and has_stacks and "ip" in own, full_paths)
+            )
+        self._memos = {form: FrameMemo(form.texts) for form in self._formats}
 
     def chunks(self, batch: Batch, stacks: Stacks) -> Iterator[bytes]:
-        """Do the formatting now, and leave the joining to the iterator."""
-        shown = np.array([self._depth_shown(index) for index in range(len(self._fields))]).take(batch.event)
-        lengths = np.minimum(stacks.lengths, shown)
-        ends = (lengths + 2).cumsum()
-        pieces = np.empty(int(ends[-1]) if len(ends) else 0, object)
-        pieces[ends - 1] = "\n"
-        is_frame = np.ones(len(pieces), np.bool_)
-        is_frame[ends - 1] = is_frame[ends - lengths - 2] = False
-        frame_at = is_frame.nonzero()[0]
-        for event, samples in by_event(batch.event):
-            heads = self._heads(event, batch, stacks, samples)
-            pieces[(ends - lengths - 2)[samples]] = np.fromiter(heads, object)
-            fields, stacked = self._fields[event], self._stacked[event]
-            if "ip" not in fields:
-                continue
-            own = np.repeat(batch.event == event, lengths) if not isinstance(samples, slice) else samples
-            frames = (
-                own
-                if stacked and (lengths == stacks.lengths).all()
-                else runs(stacks.bounds[:-1], lengths)[own]
+        """Do the formatting now, and leave the joining to the iterator.
+
+        There is a piece per frame shown. A leaf's piece also ends the sample before and begins its own.
+        """
+        if not len(batch):
+            return iter(())
+        lengths = np.where(
+            np.array([form.stacked for form in self._formats]).take(batch.event), stacks.lengths, 1
+        )
+        bounds = row_bounds(lengths)
+        groups = by_event(batch.event)
+        if len(groups) == 1 and (form := self._formats[groups[0][0]]).stacked:
+            pieces = self._frames(form, stacks, slice(None))
+        else:
+            pieces = np.full(bounds[-1], "", object)
+            for event, samples in groups:
+                if "ip" in (form := self._formats[event]).fields:
+                    frames = runs(stacks.bounds[:-1][samples], lengths[samples])
+                    pieces[runs(bounds[:-1][samples], lengths[samples])] = self._frames(form, stacks, frames)
+        for event, samples in groups:
+            leaves = bounds[:-1][samples]
+            pieces[leaves] = np.fromiter(
+                self._heads(event, batch, stacks, samples, pieces.take(leaves)), object
             )
-            columns = [stacks.sites, stacks.addresses, *([stacks.hows] if "method" in fields else [])]
-            memo = self._memos.setdefault((fields, stacked), FrameMemo(partial(self._lines, fields, stacked)))
-            pieces[frame_at[own]] = memo.objects(*(column[frames] for column in columns))
+        pieces[0] = pieces[0][1:]
+        pieces[-1] += "\n"
         steps = range(0, len(pieces), _PIECES_PER_CHUNK)
         return ("".join(pieces[at : at + _PIECES_PER_CHUNK].tolist()).encode() for at in steps)
 
-    def _depth_shown(self, event: int) -> int:
-        return 1 << 40 if self._stacked[event] else "ip" in self._fields[event]
+    def _frames(self, form: FrameFormat, stacks: Stacks, frames: Ints | slice) -> Ints:
+        columns = [stacks.sites, stacks.addresses, *([stacks.hows] if "method" in form.fields else [])]
+        return self._memos[form].objects(*(column[frames] for column in columns))
 
-    def _heads(self, event: int, batch: Batch, stacks: Stacks, samples: Ints | slice) -> Iterator[str]:
-        fields, stacked = self._fields[event], self._stacked[event]
-        layout = ""
+    def _heads(
+        self, event: int, batch: Batch, stacks: Stacks, samples: Ints | slice, leaves: Ints
+    ) -> Iterator[str]:
+        _, fields, stacked, _ = self._formats[event]
+        layout = "\n"
         columns: list[Any] = []
 
         def add(text: str, *values: Ints) -> None:
@@ -163,9 +165,8 @@ class ScriptText:
             add("%16x", batch.addr.view(np.uint64))
         if "stop" in fields:
             add("[%s] ", np.array(STOPS, object).take(stacks.stop))
-        add("\n" if stacked else "")
-        count = len(batch.event[samples])
-        return map(layout.__mod__, zip(*columns, strict=True) if columns else [()] * count)
+        layout += "\n%s" if stacked else "%s"
+        return map(layout.__mod__, zip(*columns, leaves.tolist(), strict=True))
 
     def _traces(self, tracepoint: Tracepoint, batch: Batch, samples: Ints | slice) -> Iterator[str]:
         from pyunwind.perfdata.fields import SampleFields
@@ -178,37 +179,3 @@ class ScriptText:
                 if not name.startswith("common_")
             )
             yield printable(" ".join(pairs))
-
-    def _lines(
-        self, fields: frozenset[str], stacked: bool, sites: Ints, addresses: Ints, hows: Ints | None = None
-    ) -> Iterator[str]:
-        names = self._names
-        names.update()
-        if "srcline" in fields:
-            names.load_lines(sites.tolist())
-        lead, end = ("\t%16x", "\n") if stacked else (" %16x", "")
-        for index, (site, address) in enumerate(zip(sites.tolist(), addresses.tolist(), strict=True)):
-            module, offset, symbol = names.sites.modules[site], names.sites.offsets[site], names.symbols[site]
-            inlined = names.inlined[site] if stacked else ()
-            start = lead % address
-            distance = f"+{offset - symbol.start:#x}" if symbol and "symoff" in fields else ""
-            text = ""
-            for level, name in enumerate((*inlined, symbol.name if symbol else "[unknown]")):
-                text += f"{start} {printable(name)}{distance}" if "sym" in fields else start
-                if level == len(inlined) and "dsoff" in fields and site != NOWHERE:
-                    text += f" ({printable(module.path)}+{offset:#x})"
-                elif level == len(inlined) and ("dso" in fields or "dsoff" in fields):
-                    text += f" ({printable(module.path)})"
-                if level == len(inlined) and hows is not None:
-                    text += f" [{', '.join(filter(None, HOWS[hows[index]]))}]"
-                if "srcline" in fields and site != NOWHERE:
-                    text += "\n  " + printable(self._source_line(site, level))
-                text += " (inlined)\n" if level < len(inlined) else end
-            yield text
-
-    def _source_line(self, site: int, level: int) -> str:
-        file, line = self._names.line(site, level)
-        if file:
-            return f"{file if self._full_paths else file.rpartition('/')[2]}:{line or 0}"
-        sites = self._names.sites
-        return f"{sites.modules[site].path.rpartition('/')[2]}[{sites.offsets[site]:x}]"

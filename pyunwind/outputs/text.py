@@ -6,3 +6,8 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join([char if char.isprintable() else repr(char)[1:-1] for char in text])
+
+
+def all_printable(texts: list[str]) -> list[str]:
+    """Apply `printable` to each, at the cost of one check where none needs it."""
+    return texts if "".join(set(texts)).isprintable() else list(map(printable, texts))

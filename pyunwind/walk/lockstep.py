@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from pyunwind.arrays import WordReader
+from pyunwind.arrays import WordArray
 from pyunwind.backends.base import STACK_REACH
 from pyunwind.rule import CFA, STOPS, Place, Rule, StackEnds, Stop, Value
 from pyunwind.tables.expression import evaluate, locate
@@ -45,8 +45,8 @@ class Lockstep:
         self._rulebook = rulebook
         self._locator = locator
         self.followed = arch.frame_registers + (() if arch.link is None else (arch.link,))
-        self.read = WordReader(snapshots.data, "u4" if arch.word_size == 4 else "i8", arch.byte_order)
-        self.sp = self.read(snapshots.register_at(snapshots.layout.slots[arch.sp]))
+        self.words = WordArray(snapshots.data, "u4" if arch.word_size == 4 else "i8", arch.byte_order)
+        self.sp = self.words[snapshots.register_at(snapshots.layout.slots[arch.sp])]
         self.shift = snapshots.stack_at - self.sp
         """position = address + shift"""
         self.levels: list[Level] = []
@@ -67,7 +67,7 @@ class Lockstep:
             masks = np.array([address_mask(arch, space) for space in snapshots.spaces], np.uint64)
             unsigned = masks.view(np.int64).take(snapshots.space)
 
-        pc = self.read(snapshots.register_at(snapshots.layout.pc or 0))
+        pc = self.words[snapshots.register_at(snapshots.layout.pc or 0)]
         node = self._locator.lookup(state[CONTEXT], pc)
         self._choose_rules(node)
         endings = []
@@ -78,7 +78,7 @@ class Lockstep:
             shapes = self._rulebook.columns()
             top, return_at = self._step(state, shapes, rule, pc)
             overrun = return_at - state[LAST_WORD]
-            pc = self.read(return_at)
+            pc = self.words[return_at]
             pc *= overrun <= 0
             if unsigned is not None:
                 pc &= unsigned.take(sample)
@@ -139,7 +139,7 @@ class Lockstep:
     def _on_register(self, state: Ints, shapes: Columns, chosen: Ints, rule: Ints) -> tuple[Ints, Ints]:
         sample, sp, last_word = (state[row].take(chosen) for row in (SAMPLE, SP, LAST_WORD))
         position = state[shapes.base.take(rule) + REGISTERS, chosen]
-        top = self.read(position) + self.shift.take(sample) + shapes.top.take(rule)
+        top = self.words[position] + self.shift.take(sample) + shapes.top.take(rule)
         return_at = top + shapes.return_slot.take(rule)
         sound = (position <= last_word) & (return_at >= sp)
         return self.checked(top, return_at, sound, sp, shapes.least_rise.take(rule))
@@ -262,4 +262,4 @@ class _Frames:
 
     def _read(self, position: Ints) -> Ints:
         self._sound &= position <= self._state[LAST_WORD]
-        return self._walk.read(position)
+        return self._walk.words[position]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import repeat
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -76,7 +77,7 @@ class Rulebook:
         self.ways: list[Rule | Chooser | Stop] = []
         self.shapes: list[Shape] = []
         self._bits: dict[tuple[Rule | Chooser | Stop, bool], int] = {}
-        self._asked: dict[tuple[Rule | Chooser | Stop, bool], int] = {}
+        self._told: dict[Rule | Chooser | Stop, Rule | Chooser | Stop] = {}
         self._row_bits: list[dict[Row | None, int]] = [{None: 0} for _ in range(ARRIVALS)]
         self._ending = Shape(slots=(UNCHANGED,) * len(self._arch.frame_registers))
         self._table = np.zeros((len(Shape._fields) - 1 + len(self._ending.slots), 0), np.int64)
@@ -97,12 +98,13 @@ class Rulebook:
         if rows is None:
             return offsets[:0], offsets[:0]
         known = self._row_bits[arrival]
-        for row, offset in dict(zip(rows, offsets.tolist(), strict=True)).items():
-            if row not in known:
-                plan = self._planner.plan(module, offset, arrival)
+        bits = np.fromiter(map(known.get, rows, repeat(-1)), np.int64, len(rows))
+        for index in (bits < 0).nonzero()[0].tolist():
+            if (row := rows[index]) not in known:
+                plan = self._planner.plan(module, offsets.item(index), arrival)
                 ordinary = plan and plan.entry and isinstance(plan.way, Rule) and not plan.way.signal
                 known[row] = self._bits_for(plan, arrival == EXACT) if plan and ordinary else 0
-        bits = np.fromiter(map(known.__getitem__, rows), np.int64, len(rows))
+            bits[index] = known[row]
         offsets, bits = offsets[bits != 0], bits[bits != 0]
         back = step_back(self._arch, offsets, arrival == EXACT)
         return offsets, self._sites.add_many(module, offsets - back) << SITE_SHIFT | bits | back
@@ -111,9 +113,10 @@ class Rulebook:
         _, way, entry, address = plan
         if entry is None:
             return self.bits(way, exact)
-        if (way, exact) not in self._asked:  # The backend is asked once for all rows that are equal.
-            self._asked[way, exact] = self.bits(self._backend.rule(entry, address) or way, exact)
-        return self._asked[way, exact]
+        told = self._told.get(way)
+        if told is None:  # The backend is asked once for all rows that are equal.
+            told = self._told[way] = self._backend.rule(entry, address) or way
+        return self.bits(told, exact)
 
     def bits(self, way: Rule | Chooser | Stop, exact: bool) -> int:
         """Return the rule and how fields of a node."""

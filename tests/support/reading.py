@@ -47,8 +47,6 @@ def inject(source, output, *, frames=(0x1111, 0x2222)):
     """Convert a recording as if every sample had been unwound to these frames."""
     with open_data(source) as data, open_perf_data(data, output) as stream:
         for batch in data.batches():
-            addresses = np.tile(np.array(frames, np.int64), len(batch))
-            stream.write(
-                convert(batch, data.header.events, addresses, len(frames) * np.arange(len(batch) + 1))
-            )
+            first, depth = np.zeros(len(batch), np.int64), np.full(len(batch), len(frames))
+            stream.write(convert(batch, data.header.events, np.array(frames, np.int64), first, depth))
     return output
