@@ -206,7 +206,7 @@ def _files_responsible(stop: Stop, found: Findings) -> list[dict[str, Any]]:
         | {
             "stacks": count,
             "functions": [name for name, _ in _ranked(functions[file])[:FUNCTIONS_PER_FILE] if name],
-            "advice": _file_advice(stop, file),
+            "advice": _file_advice(stop, file, _ranked(functions[file])[0][0]),
         }
         for file, count in _ranked(Counter({file: own.total() for file, own in functions.items()}))
     ]
@@ -221,16 +221,18 @@ def _wanted(file: File) -> str:
     return f"with build id {file.build_id}" if file.build_id else "that ran"
 
 
-def _file_advice(stop: Stop, file: File) -> str | None:
+def _file_advice(stop: Stop, file: File, commonest_function: str = "") -> str | None:
     if stop in (Stop.DUMP_EXHAUSTED, Stop.DEPTH_LIMIT):
         return None
     if file.path == UNKNOWN.path:
         return "No recorded mapping holds this code: it ran during an exec, or its mmap record was lost."
     if file.kind is Kind.JIT:
         return (
-            "This is generated code. Have the runtime keep frame pointers and write a perf-PID.map; even then, "
-            "a sample taken while a frame is set up or torn down may end here."
+            "This is generated code. Have the runtime keep frame pointers and write a perf-PID.map. Even "
+            "then, a sample taken while a frame is set up or torn down may end here."
         )
+    if commonest_function.startswith("runtime."):
+        return "Go's runtime changed stacks here, and perf copies only the one in use."
     if stop is Stop.NO_UNWIND_INFO:
         return (
             "No unwind table covers this code. Rebuild it with -funwind-tables -fasynchronous-unwind-tables "

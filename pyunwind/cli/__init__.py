@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+import signal
 import sys
 import warnings
 from contextlib import suppress
@@ -13,7 +14,8 @@ from pyunwind.cli.arguments import parse
 from pyunwind.errors import Error, RecordingWarning
 from pyunwind.outputs.text import printable
 
-INTERRUPTED = 130
+KILLED_BY = 128
+"""Plus the signal's number, as a shell reports it."""
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
@@ -34,6 +36,9 @@ def main() -> None:
     warnings.simplefilter("always", RecordingWarning)
     warnings.showwarning = say_once
     _explain_bus_errors()
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _interrupt)
     status = 0
     try:
         if note := commands.run(arguments):
@@ -41,14 +46,19 @@ def main() -> None:
         sys.stdout.flush()
     except BrokenPipeError:
         os._exit(0)  # Whoever read the output has seen enough.
-    except KeyboardInterrupt:
-        status = INTERRUPTED
+    except KeyboardInterrupt as interrupt:
+        status = KILLED_BY + (interrupt.args or [signal.SIGINT])[0]
     except (Error, OSError, MemoryError) as error:
         _say(_describe(error))
         status = 1
     if getattr(arguments, "script", None):
         sys.exit(status)  # The user's script may have files to flush and exit handlers.
     os._exit(status)  # Freeing every object first would only take time.
+
+
+def _interrupt(number: int, _: object) -> None:
+    """End as on Ctrl-C, which removes a half-written output and stops the workers."""
+    raise KeyboardInterrupt(number)
 
 
 def _tune_memory() -> None:

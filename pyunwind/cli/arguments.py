@@ -60,7 +60,7 @@ def _add_common(parser: Parser, command: Command) -> None:
     add = parser.add_argument_group("unwinding").add_argument
     add("--backend", choices=("auto", *NAMES), default="auto", help="who reads the tables (auto)")
     add("--no-replay", dest="replay", action="store_false", help="have the backend step every frame")
-    add("--max-stack", type=_positive, metavar="N", help="unwind at most N frames (no limit)")
+    add("--max-stack", type=_positive, metavar="N", help="unwind at most N frames (all)")
     add("--inline", action=argparse.BooleanOptionalAction, default=True, help="show inlined functions")
     jobs = min(len(os.sched_getaffinity(0)), MAX_DEFAULT_JOBS)
     add(

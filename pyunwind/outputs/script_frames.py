@@ -27,10 +27,9 @@ class FrameFormat(NamedTuple):
         """Format frames column by column. One with inlined functions gets a line for each first."""
         names, fields, own = self.names, self.fields, sites.tolist()
         names.update()
-        modules, offsets, symbols = (
-            list(map(column.__getitem__, own))
-            for column in (names.sites.modules, names.sites.offsets, names.symbols)
-        )
+        modules = list(map(names.sites.modules.__getitem__, own))
+        offsets = list(map(names.sites.offsets.__getitem__, own))
+        symbols = list(map(names.symbols.__getitem__, own))
         starts = list(map(("\t%16x" if self.stacked else " %16x").__mod__, addresses.tolist()))
         functions = distances = places = [""] * len(own)
         if "sym" in fields:

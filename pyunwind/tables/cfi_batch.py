@@ -43,7 +43,8 @@ class RowFinder:
 
     def _decode(self, functions: list[int]) -> None:
         numbers, first_number, first_row = self._numbers, len(self._numbers), len(self._rows)
-        sizes, programs, counts = [], [], []
+        sizes, programs = [], []
+        counts: list[int] = []
         all_ends: list[int] = []
         for function in functions:
             size = number = 0

@@ -254,7 +254,7 @@ class _Frames:
             followed: Ints = self._state[REGISTERS + walk.followed.index(number)]
             return followed
         if len(walk.levels) == 1 and number in slots:
-            return walk.snapshots.register_at(slots[number]).take(self._state[SAMPLE])
+            return np.take(walk.snapshots.register_at(slots[number]), self._state[SAMPLE])
         return np.full(len(self._pc), LOST)
 
     def _position(self, address: Any) -> Ints:

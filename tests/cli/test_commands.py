@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -97,6 +98,17 @@ def test_being_stopped_early_is_quiet_and_leaves_no_worker(large, ending):
             process.stdout.read()
         assert process.stderr.read() == b""  # It ends only when every worker has.
     assert process.returncode == (0 if ending == "head" else 130)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_no_half_written_file(large, tmp_path, number):
+    command = [*PYUNWIND, "inject", large, *SYMFS, "--no-replay", "-o", tmp_path / "out"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+        while not list(tmp_path.iterdir()) and process.poll() is None:
+            time.sleep(0.01)
+        process.send_signal(number)
+        assert process.stderr.read() == b""
+    assert (process.returncode, list(tmp_path.iterdir())) == (128 + number, [])
 
 
 def test_progress_shows_on_a_terminal_and_only_there(large):
