@@ -48,6 +48,19 @@ class PythonTrampoline(NamedTuple):
     saves_frame_pointer: bool
 
 
+class V8Layout(NamedTuple):
+    """The registers and code lengths of V8's calling convention for JavaScript."""
+
+    function: int
+    code_start: int
+    """At entry it holds the address that was called."""
+    exits: Mapping[str, tuple[int, int]]
+    """By a tier's mark: where its epilogue has the argument count, and the return address when popped."""
+    bytecode: int
+    baseline_call: int
+    """The last offset at which baseline code can call the builtin that makes its frame."""
+
+
 class Arch:
     """An ABI. Register numbers are DWARF's unless their name says otherwise."""
 
@@ -96,6 +109,9 @@ class Arch:
     """The register in each word of the kernel's `struct sigcontext`; None for the words we do not need."""
     jit_frame_pointer: int | None = None
     """In generated code, the register that points at the caller's value of it and then the return address."""
+    v8: V8Layout | None = None
+    has_hotspot_prologues: bool = False
+    """Whether `walk.hotspot` describes the JVM's code here."""
     python_trampolines: Mapping[int, PythonTrampoline] = {}
     """By their size, which is all that a recording tells of their code."""
     instruction_set: str | None = None

@@ -1,7 +1,14 @@
 """x86-64. System V psABI: https://gitlab.com/x86-psABIs/x86-64-ABI"""
 
 from pyunwind.arch import _plt
-from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, PythonTrampoline, SignalTrampoline
+from pyunwind.arch.base import (
+    INTERRUPTED_PC,
+    Arch,
+    LibunwindTarget,
+    PythonTrampoline,
+    SignalTrampoline,
+    V8Layout,
+)
 
 RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP = range(8)
 RIP = 16
@@ -31,6 +38,8 @@ class X86_64(Arch):
     )
     signal_context = (*range(8, 16), RDI, RSI, RBP, RBX, RDX, RAX, RCX, RSP, INTERRUPTED_PC)
     jit_frame_pointer = RBP
+    v8 = V8Layout(RDI, RCX, {"*": (RCX, 10), "+": (8, 9), "~": (RBX, RCX)}, bytecode=12, baseline_call=15)
+    has_hotspot_prologues = True
     python_trampolines = {
         # sub rsp; call; add rsp; ret. The longer of each pair starts with endbr64.
         11: PythonTrampoline(range(4, 10), saves_frame_pointer=False),

@@ -2,58 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cache, partial
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING
 
-from pyunwind.rule import CFA, Method, Place, Rule
+from pyunwind.rule import Place, Rule
+from pyunwind.walk import hotspot, v8
+from pyunwind.walk.phases import Chooser, IsCode, Peek, Phases, phases_of
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
     from pyunwind.binary.module import Module, Symbol
 
-Peek = Callable[[Place], int | None]
-IsCode = Callable[[int], bool]
-Chooser = Callable[[Peek, IsCode], Rule | None]
-"""Picks the rule for one sample, given the value at a place and whether an address is in code."""
+__all__ = ["Chooser", "jit_rule"]
 
-V8_PREFIXES = (
-    "JS:",
-    "LazyCompile:",
-    "Function:",
-    "Script:",
-    "Eval:",
-    "Builtin:",
-    "BytecodeHandler:",
-    "RegExp",
-)
-
-
-class Phases(NamedTuple):
-    """The rules in a function that keeps a frame pointer."""
-
-    frame_pointer: int
-    entered: Rule
-    """Before the record is pushed, and after it is popped."""
-    pushed: Rule
-    """The record is on top of the stack."""
-    padded: Rule
-    """The same, but with padding in the place of the frame pointer."""
-    body: Rule
-
-
-@cache
-def _phases(arch: Arch, frame_pointer: int) -> Phases:
-    word = arch.word_size
-    on_stack = Place(CFA, -word, load=True)
-    saved = ((frame_pointer, Place(CFA, -2 * word, load=True)),)
-    if arch.link is None:
-        entered = Rule(Place(arch.sp, word), on_stack, method=Method.STUB)
-    else:
-        entered = Rule(Place(arch.sp), Place(arch.link), method=Method.LINK_REGISTER)
-    padded = Rule(Place(arch.sp, 2 * word), on_stack, method=Method.STUB)
-    body = Rule(Place(frame_pointer, 2 * word), on_stack, saved, Method.FRAME_RECORD, keeps_others=False)
-    return Phases(frame_pointer, entered, padded._replace(saved=saved), padded, body)
+V8_FUNCTIONS = ("JS:", "LazyCompile:", "Function:", "Script:", "Eval:")
+V8_PREFIXES = (*V8_FUNCTIONS, "Builtin:", "BytecodeHandler:", "RegExp")
 
 
 def jit_rule(arch: Arch, module: Module, address: int, exact: bool) -> Rule | Chooser | None:
@@ -61,7 +24,7 @@ def jit_rule(arch: Arch, module: Module, address: int, exact: bool) -> Rule | Ch
     (symbol,) = module.symbols([address - (not exact)])
     if symbol is None or arch.jit_frame_pointer is None:
         return None
-    phases = _phases(arch, arch.jit_frame_pointer)
+    phases = phases_of(arch, arch.jit_frame_pointer)
     if exact and address == symbol.start and (symbol.name.startswith("py::") or arch.link is not None):
         return phases.entered
     if symbol.name.startswith("py::"):
@@ -71,8 +34,12 @@ def jit_rule(arch: Arch, module: Module, address: int, exact: bool) -> Rule | Ch
         if address - symbol.start not in trampoline.framed:
             return phases.entered
         return phases.pushed if trampoline.saves_frame_pointer else phases.padded
+    if arch.v8 and symbol.name.startswith(V8_FUNCTIONS):
+        return v8.rule(arch.v8, phases, symbol, address, exact)
     if not exact:
         return phases.body
+    if arch.has_hotspot_prologues and hotspot.is_method(symbol):
+        return hotspot.rule(phases, symbol, address)
     return partial(_by_stack if arch.link is None else _by_link_register, arch, phases, symbol, address)
 
 
@@ -83,16 +50,17 @@ def _by_stack(
     top = peek(Place(arch.sp, 0, load=True))
     if top is None:
         return None
-    if top == peek(Place(phases.frame_pointer)) and is_code(peek(Place(arch.sp, arch.word_size, True)) or 0):
+    if phases.has_record_on_top(peek, is_code):
         return phases.pushed
     if not is_code(top):
         return phases.body
     if address == symbol.start:
         return phases.entered
     # It is the return address, or an old one in a slot not yet written. Only alignment can tell.
-    if symbol.name.startswith(V8_PREFIXES):
-        return None
-    return phases.entered if (peek(Place(arch.sp)) or 0) % 16 == 16 - arch.word_size else phases.body
+    could_be_entered = (peek(Place(arch.sp)) or 0) % 16 == 16 - arch.word_size
+    if symbol.name.startswith(V8_PREFIXES):  # Of V8's code only a regular expression is called aligned.
+        return phases.body if symbol.name.startswith("RegExp") and not could_be_entered else None
+    return phases.entered if could_be_entered else phases.body
 
 
 def _by_link_register(

@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 
 MAX_CONDITIONAL_RUN = 8
 BX_PC = 0x4778
+BX_LR = 0xE12FFF1E
+VENEER_STARTS = (0x46C0 << 16 | BX_PC, 0xE7FD << 16 | BX_PC)
+"""Thumb's `bx pc` and a filler, after which a linker's veneer goes on in A32."""
 CLEAR_SCORE = 0.5
+NEIGHBOURS = 16
 LITERAL_REACH = 4096
 CACHED_PAGES = 256
 THUMB_PADDING = (0xBF00, 0x46C0, 0)
@@ -35,9 +39,13 @@ def _it_block(half: int) -> list[bool]:
     return [True] * bool(mask) + [mask >> bit & 1 == low for bit in (3, 2, 1) if mask & (1 << bit) - 1]
 
 
+def _is_plain_arm(word: int) -> bool:
+    return 0xE0 <= word >> 24 <= 0xE5 or word >> 16 in (0xE92D, 0xE8BD)
+
+
 def _arm_likeness(previous: int, word: int) -> float:
     top = word >> 24
-    if 0xE0 <= top <= 0xE5 or word >> 16 in (0xE92D, 0xE8BD):
+    if _is_plain_arm(word):
         return 1
     if top in (0x00, 0xFF):  # Data.
         return 0
@@ -126,10 +134,19 @@ class ArmDecoder(Decoder):
         """Most A32 instructions start with the condition "always", and few pairs of Thumb halfwords do."""
         if pc & 2 or self.number(pc, 2) == BX_PC:
             return pc | 1
+        if self.number(pc) == BX_LR or self.number(pc - 4) in VENEER_STARTS:
+            return pc
         # The nearest words count most: those further off may be another function's, in the other mode.
         words = pairwise(self.number(pc + 4 * n) for n in range(-9, 9))
         score = sum(_arm_likeness(*pair) / (2 + abs(n)) for n, pair in enumerate(words, -8))
-        return pc if score > CLEAR_SCORE else pc | 1 if score < -CLEAR_SCORE else None
+        if score > CLEAR_SCORE:
+            return pc
+        # Hand-written A32 has runs of mixed conditions that look like Thumb, but plain A32 is close by.
+        sides = (range(pc, pc + step * NEIGHBOURS, step) for step in (-4, 4))
+        is_near_arm = any(
+            3 * sum(_is_plain_arm(self.number(at)) for at in side) > NEIGHBOURS for side in sides
+        )
+        return pc | 1 if score < -CLEAR_SCORE and not is_near_arm else None
 
 
 def _joined(run: Iterable[tuple[Steps, int]], end: int) -> Steps:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
+    from pyunwind.arch.code.x86_calls import CallSites
     from pyunwind.rule import Rule
 
 Read = Callable[[int, int], memoryview]
@@ -134,6 +135,10 @@ class Decoder(ABC):
     def is_data(self, address: int) -> bool:
         """Whether constants lie among the code here, as they may after a call that never returns."""
         return False
+
+    def call_sites(self, start: int, size: int) -> CallSites | None:
+        """Survey the calls in some code. With a link register there is no need: see `to_return`."""
+        return None
 
     def returning(self) -> Steps:
         """Return what a function does that returns at once."""

@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING
 
 from pyunwind.arch import x86, x86_64
 from pyunwind.arch.code.steps import (
+    COMPUTED,
     COMPUTED_JUMP,
     POPPED,
     SCRATCH,
+    TARGET,
     ZERO,
     Decoder,
     Effect,
+    Step,
     Steps,
     add,
     call,
@@ -22,6 +25,7 @@ from pyunwind.arch.code.steps import (
     return_to,
     store,
 )
+from pyunwind.arch.code.x86_calls import CallSites
 from pyunwind.arch.code.x86_encoding import RIP, Instruction, parse
 
 if TYPE_CHECKING:
@@ -59,6 +63,9 @@ class X86Decoder(Decoder):
         # The index of the relocation, and the link map.
         self.resolver_arguments = (move(arch.sp, arch.sp, 2 * self.word),)
 
+    def call_sites(self, start: int, size: int) -> CallSites:
+        return CallSites(self.read(start, size), pushes_arguments=self.word == 4)
+
     def returning(self) -> Steps:
         return return_to(SCRATCH, *self._pop(SCRATCH))
 
@@ -82,6 +89,8 @@ class X86Decoder(Decoder):
         if opcode == 0xFF and instruction.reg & 7 == 2:
             return call(following)
         if opcode == 0xFF and instruction.reg & 7 in (3, 4, 5):
+            if instruction.rm is not None:
+                return (Step((move(TARGET, self.registers[instruction.rm]),), COMPUTED),)
             # A jump through one fixed pointer is no switch.
             return self.returning() if instruction.base == RIP else COMPUTED_JUMP
         effects = self._stack(instruction) or (instruction.whole and self._whole_word(instruction))

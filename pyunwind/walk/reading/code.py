@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from pyunwind.arch.code.steps import CALL, COMPUTED, GO, MOVE, Step, Steps, lose
+from pyunwind.arch.code.steps import CALL, COMPUTED, GO, MOVE, TARGET, Step, Steps, lose, move
 from pyunwind.binary.module import Symbol
 from pyunwind.walk.reading.callees import Callees
 from pyunwind.walk.reading.state import State
@@ -55,7 +55,7 @@ class Code:
                 (returning,) = self.decoder.returning()
                 passed = self.decoder.resolver_arguments if address in self._plt_header else ()
                 return (returning._replace(effects=(*passed, *returning.effects)),)
-            if step.flow == COMPUTED and self._follows_epilogue(address):
+            if step.flow == COMPUTED and (self._follows_epilogue(address) or self._enters_v8(step, address)):
                 return self.decoder.returning()
             if step.flow == GO and len(steps) > 1 and self._moves_sp(step.next, address):
                 return tuple(way._replace(effects=(*way.effects, lose(self.arch.sp))) for way in steps)
@@ -96,6 +96,11 @@ class Code:
         effects = (effect for _, step in islice(self.run_before(address), 2) for effect in step.effects)
         return any(effect[:3] == (MOVE, self.arch.sp, self.arch.sp) and effect[3] > 0 for effect in effects)
 
+    def _enters_v8(self, jump: Step, address: int) -> bool:
+        """V8 has one register for the address of the code that it calls, and another for a switch."""
+        v8 = self.arch.v8
+        return bool(v8 and move(TARGET, v8.code_start) in jump.effects and self.moves_arguments(address))
+
     def _moves_sp(self, start: int, end: int, longest: int = LONGEST_PROBE_LOOP) -> bool:
         """Whether straight code leads from `start` to `end`, and changes sp."""
         if not 0 < end - start <= longest:
@@ -131,6 +136,17 @@ class Code:
         if offset is None or (symbol := self.module.symbols([offset])[0]) is None:
             return None
         return symbol._replace(start=symbol.start + address - offset, end=symbol.end + address - offset)
+
+    def moves_arguments(self, address: int) -> bool:
+        """Whether this is one of V8's builtins, which add and drop arguments under their return address."""
+        symbol = self.symbol(address) if self.arch.v8 else None
+        return symbol is not None and symbol.name.startswith("Builtins_")
+
+    def return_from(self, call: Step, state: State) -> None:
+        """Forget what a call may have changed."""
+        state.keep(self.decoder.preserved)
+        if self.moves_arguments(call.next - 1):
+            state.apply([lose(state.sp)], call.next)
 
     def ends_function(self, address: int) -> bool:
         """Whether a symbol ends just before `address`."""

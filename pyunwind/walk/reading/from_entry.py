@@ -19,6 +19,7 @@ RECORD_SIZE = 16
 
 class FunctionFrames:
     def __init__(self, code: Code, entry: int, end: int) -> None:
+        self._moves_arguments = code.moves_arguments(entry)
         self.code = code
         self.arch = arch = code.arch
         self.preserved = code.decoder.preserved
@@ -26,10 +27,12 @@ class FunctionFrames:
         returned = start.copy()
         returned.apply(code.decoder.returning()[0].effects, entry)
         self.callers_sp, self.target = returned.registers[arch.sp], returned.registers[TARGET]
+        if len(self.target) > 2:
+            start.memory[self.target[:-1]] = self.target
         self.states = {entry: start}
         self.calls: dict[int, tuple[State, int | None]] = {}
         """By return address: the state in which it returns, and the callee."""
-        if not self._read(entry, end) or not self._is_function():
+        if not self._read(entry, end) or not (self._moves_arguments or self._is_function()):
             self.states, self.calls = {}, {}
 
     def _is_function(self) -> bool:
@@ -57,6 +60,7 @@ class FunctionFrames:
                 if step.flow == CALL:
                     state.keep(self.preserved)
                     self.calls[step.next] = state.copy(), step.callee
+                    self.code.return_from(step, state)
                 goes_on = step.flow == GO or (step.flow == CALL and self.code.callees.may_return(step))
                 if goes_on and entry <= step.next < end:
                     known = self.states.setdefault(step.next, state)
@@ -66,6 +70,9 @@ class FunctionFrames:
         return False
 
     def _can_return(self, state: State) -> bool:
+        if self._moves_arguments:  # Some are jumped to, to take down the frame of a function.
+            target = state.registers.get(TARGET)
+            return target is None or target[0] < 0 or target == self.target
         excess = distance(state.registers[state.sp], self.callers_sp) or 0
         # Some code moves its return address up the stack, to pop its arguments.
         moved = excess > 0 and self.arch.link is None and state.registers.get(TARGET) == self.target
@@ -100,8 +107,7 @@ class FunctionFrames:
     def _slot(self, state: State, value: Term, base: int) -> Term | None:
         """Find the word on the stack that holds `value`, as a term about `base`."""
         origin, sp = state.registers.get(base), state.registers[state.sp]
-        slots = [slot for slot, held in state.memory.items() if held == value]
-        for slot in slots + [value[:-1]] * (len(value) > 2):
+        for slot in (slot for slot, held in state.memory.items() if held == value):
             offset = distance(slot, origin)
             if offset is not None and (distance(slot, sp) or 0) >= 0:
                 return base, offset, 0
@@ -119,4 +125,9 @@ class FunctionFrames:
             holders = ((r, 0) for r in (value[0], *state.registers) if state.registers.get(r) == value)
             if term := self._slot(state, value, base) or next(holders, None):
                 registers[register] = term
+        if self._moves_arguments and TARGET not in registers and base != state.sp:
+            # It has dropped its return address, and so stands in for the function that called it.
+            registers[TARGET], size = (base, self.arch.word_size, 0), None
+        if self._moves_arguments and TARGET in registers and (size is None or size < 0):
+            return Caller.above_return_address(self.arch, registers)
         return Caller(registers) if size is not None and TARGET in registers else None

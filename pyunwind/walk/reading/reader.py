@@ -95,7 +95,8 @@ class FrameReader:
         ways = [to_return]
         if symbol and ".cold" not in symbol.name:
             entry, end = symbol.start | address & self.arch.mode_bits, symbol.end
-            ways.insert(end - entry < LONG_FUNCTION, lambda: from_entry(self._function(entry, end), address))
+            goes_first = end - entry >= LONG_FUNCTION or self.code.moves_arguments(inside)
+            ways.insert(not goes_first, lambda: from_entry(self._function(entry, end), address))
         caller = next(filter(None, (way() for way in ways)), None)
         return caller.rule(self.arch) if caller else None
 

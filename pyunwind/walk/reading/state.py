@@ -95,6 +95,13 @@ class Caller(NamedTuple):
 
     registers: Mapping[int, Term]
 
+    @classmethod
+    def above_return_address(cls, arch: Arch, registers: Mapping[int, Term]) -> Caller:
+        """Take a caller's sp to be as low as it can be. That is enough if its frame has a frame pointer."""
+        target = registers[TARGET]
+        sp = shifted(target[:-1], arch.word_size) if len(target) > 2 else (arch.sp, 0)
+        return cls({**registers, arch.sp: sp})
+
     def rule(self, arch: Arch) -> Rule:
         cfa = shifted(self.registers[arch.sp], arch.cfa_bias)
         values = {register: _value(term, cfa) for register, term in self.registers.items()}

@@ -70,10 +70,10 @@ class ReturnFinder:
                 if step.flow == GO:
                     paths.appendleft(Path(step.next, after, calls))
                 elif step.flow == RETURN:
-                    if caller := self._checked(after, calls):
+                    if caller := self._checked(after, calls, address):
                         return caller
                 elif step.flow == CALL and self.code.callees.may_return(step):
-                    after.keep(self.preserved)
+                    self.code.return_from(step, after)
                     paths.append(Path(step.next, after, (*calls, (after.registers[after.sp], step.callee))))
             while paths and paths[0].address in seen:
                 paths.popleft()
@@ -84,14 +84,16 @@ class ReturnFinder:
             steps = self.code.steps(address)
         return None
 
-    def _checked(self, state: State, calls: Calls) -> Caller | None:
+    def _checked(self, state: State, calls: Calls, address: int) -> Caller | None:
         """Believe a return only if it takes down a frame: longjmp and a switch of stacks do not."""
         arch, registers = self.arch, state.registers
         sp, target = registers.get(arch.sp), registers.get(TARGET)
+        if sp and sp[0] < 0 and target and len(target) <= 3 and self.code.moves_arguments(address):
+            sp = Caller.above_return_address(arch, registers).registers[arch.sp]
         if sp is None or target is None or min(sp[0], target[0]) < 0 or target[-1]:
             return None
         on_stack = (arch.sp, *arch.frame_registers)
-        if len(sp) > 2 and sp[0] not in on_stack:
+        if len(sp) > 3 or (len(sp) > 2 and sp[0] not in on_stack):
             return None
         if len(target) > 2 and target[0] not in (sp[0], *on_stack):
             return None
