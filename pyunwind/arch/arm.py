@@ -12,6 +12,7 @@ class Arm(Arch):
     machines = r"armv\d\w*l|armhf|armel"
     plt_stubs = staticmethod(_plt.arm)
     elf_machine = 40
+    exidx_segment = 0x70000001
     word_size = 4
     perf_registers = {n: n for n in range(PC)}
     perf_names = numbered("r", 11) + " fp ip sp lr pc"

@@ -95,6 +95,8 @@ class Arch:
     """Where pointers are signed: the widths that user addresses can have, ascending."""
     libunwind: LibunwindTarget | None = None
 
+    exidx_segment: int | None = None
+    """The type of the segment that holds an EHABI index."""
     descriptor_section: str | None = None
     """Where function symbols and the entry point lead to a descriptor, whose first word is the code's."""
     marker_symbols: tuple[bytes, ...] = ()

@@ -1,18 +1,19 @@
 """Stacks through code that has no DWARF: CPython's trampolines, V8's and Go's."""
 
 import os
+import re
 import struct
 from collections import Counter
 from pathlib import Path
 
 import pytest
+from support.code import Generated
 from support.tools import run
 
 import pyunwind
 from pyunwind.arch import named
 from pyunwind.backends.base import FrameState
 from pyunwind.backends.python import apply
-from pyunwind.binary.module import Module, Symbol
 from pyunwind.walk.jit import jit_rule
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -31,19 +32,11 @@ TRAMPOLINES = {
 }
 
 
-class Generated(Module):
-    def __init__(self, name, size):
-        self.symbol = Symbol(name, START, START + size)
-
-    def symbols(self, offsets):
-        return [self.symbol for _ in offsets]
-
-
 @pytest.mark.parametrize("version", TRAMPOLINES)
 def test_every_instruction_of_a_python_trampoline(version):
     name, instructions = TRAMPOLINES[version]
     arch, address = named(name), START
-    module = Generated("py::f:a.py", sum(size for size, _ in instructions))
+    module = Generated(name="py::f:a.py", start=START, size=sum(size for size, _ in instructions))
     for size, words in instructions:
         registers = {arch.sp: SP, arch.jit_frame_pointer: SP if words == PUSHED else CALLERS_FRAME}
         registers |= {} if words else {arch.link: CALLER}
@@ -70,25 +63,26 @@ def recorded_chains(directory, command, name_of, own):
     return +chains
 
 
-def check(chains, known):
+def check(chains, callers, least_whole):
     for names, is_complete in chains:
-        true = known[known.index(names[0]) :]
+        true = (names[0], *callers[names[0]])
         assert names == (true if is_complete else true[: len(names)])
-    assert sum(count for (_, is_complete), count in chains.items() if is_complete) > 0.8 * chains.total() > 50
+    whole = sum(count for (_, is_complete), count in chains.items() if is_complete)
+    assert whole > least_whole * chains.total() > 50
 
 
-def test_node(tmp_path):
-    known = ("leaf", "middle", "outer", "top")
+@pytest.mark.parametrize("tiers", ["", "--no-opt", "--no-opt --no-sparkplug"])
+def test_node(tiers, tmp_path):
+    callers = {"top": ()}
+    for shape in ("loop", "tiny", "extra", "map", "regex"):
+        callers |= {f"top_{shape}": ("top",), f"top_{shape}_leaf": (f"top_{shape}", "top")}
     # Interpreted functions have no frames of their own unless they are asked for.
-    flags = ["--perf-basic-prof", "--no-turbo-inlining", "--interpreted-frames-native-stack"]
-    run("node", "--version")
-    command = ["node", *flags, PROGRAMS / "chain.js"]
-    check(
-        recorded_chains(
-            tmp_path, command, lambda name: name.partition(":")[2].partition(" ")[0].lstrip("*~^+"), known
-        ),
-        known,
-    )
+    flags = ["--perf-basic-prof", "--no-turbo-inlining", "--interpreted-frames-native-stack", *tiers.split()]
+    if "--maglev-inlining" in run("node", "--v8-options").stdout:
+        flags.append("--no-maglev-inlining")
+    command = ["node", *flags, PROGRAMS / "shapes.js"]
+    chains = recorded_chains(tmp_path, command, lambda name: re.sub(r"^\w+:\W*| .*", "", name), callers)
+    check(chains, callers, 0.97)
 
 
 @pytest.mark.parametrize("link_flags", ["", "-s -w"])
@@ -104,4 +98,5 @@ def test_go(link_flags, tmp_path):
         PROGRAMS / "chain.go",
         env=environment,
     )
-    check(recorded_chains(tmp_path, ["./chain"], str, known), known)
+    callers = {name: known[depth:] for depth, name in enumerate(known, 1)}
+    check(recorded_chains(tmp_path, ["./chain"], str, known), callers, 0.8)

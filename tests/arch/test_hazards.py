@@ -4,12 +4,32 @@ import pytest
 from support.code import CODE_AT, bare_module, elf_with_code
 
 from pyunwind.arch import named
+from pyunwind.arch.code import decoder_for
 from pyunwind.rule import Place
 from pyunwind.walk import tableless
 
 NO_RULE = {
     # call *%rax, which does not return; then another function: push %rbx; pop %rbx; ret
     "x86 falls into the next function": ("x86_64", "ffd0 53 5b c3", 2, False),
+    # call *%rax; then another function's part with another frame, after padding: add $24, %rsp; ret
+    "x86 falls through padding": ("x86_64", "ffd0 6690 4883c418 c3", 2, False),
+    # call *%rax; 1: add $24, %rsp; ret; and from another function: jmp 1b
+    "x86 falls into a cold part": ("x86_64", "ffd0 4883c418 c3 e9f6ffffff", 2, False),
+    # call *%rax; 1: push %rbp; mov %rsp, %rbp; leave; pop %rbx; ret; call 1b
+    "x86 falls into a function that is called": ("x86_64", "ffd0 55 4889e5 c9 5b c3 e8f4ffffff", 2, False),
+    # je 1f; sub $12, %esp; push %eax; call *%edx; 1: add $12, %esp; ret
+    "x86 falls into a block without its arguments": ("x86", "7406 83ec0c 50 ffd2 83c40c c3", 8, False),
+    # call 1f; a case of a switch: add $12, %esp; ret; twice call 1f and padding; 1: jmp *(%ebx)
+    "other calls show that a function does not return": (
+        "x86",
+        "e810000000 83c40c c3 e807000000 90 e801000000 90 ff23",
+        5,
+        False,
+    ),
+    # call 1f; add $8, %esp; ret; 1: jmp *%eax, to a function that pops an argument
+    "a callee pops out of sight": ("x86", "e804000000 83c408 c3 ffe0", 5, False),
+    # mov 4(%esp), %eax; mov 76(%eax), %ecx; mov 48(%eax), %esp; push %ecx; ret
+    "a switch to a context that is an argument": ("x86", "8b442404 8b484c 8b6030 51 c3", 0, True),
     # blr x0; then another function: ret
     "aarch64 falls into the next function": ("aarch64", "00003fd6 c0035fd6", 4, False),
     # mov 8(%rdi), %rsp; ret
@@ -47,3 +67,27 @@ def test_no_rule_is_made_up(hazard):
 def test_the_frame_pointer_is_followed_only_while_it_is_this_function_s(offset, cfa):
     # push %rbp; mov %rsp, %rbp; and $-32, %rsp; leave; ret
     assert rule_at("x86_64", "55 4889e5 4883e4e0 c9 c3", offset, True).cfa == cfa
+
+
+def test_a_call_that_may_be_jumped_over_is_read_past():
+    # je 1f; call *%rax; 1: add $24, %rsp; ret
+    assert rule_at("x86_64", "7402 ffd0 4883c418 c3", 4, False).cfa == Place(7, 32)
+
+
+THUMB, PLAIN_ARM = "0846 1146" * 20, "0000a0e1" * 20
+MIXED_CONDITIONS = "b280d120 0130cc14 b280c020 0130d114 " * 2  # ldrhcs; strbne; strhcs; ldrbne
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (THUMB + "7847 fde7", "000000ea" + THUMB),
+        (THUMB, "1eff2fe1" + THUMB),
+        (PLAIN_ARM + MIXED_CONDITIONS, MIXED_CONDITIONS + PLAIN_ARM),
+    ],
+    ids=["veneer", "return", "mixed conditions"],
+)
+def test_a32_is_not_taken_for_thumb(before, after):
+    arch, pc = named("arm"), CODE_AT + len(bytes.fromhex(before))
+    module = bare_module(data=elf_with_code(arch=arch, code=bytes.fromhex(before + after)))
+    assert decoder_for(arch, module.elf.read).with_mode(pc) in (pc, None)

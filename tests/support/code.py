@@ -1,9 +1,9 @@
-"""ELF files that hold some code and nothing else."""
+"""Modules that hold some code and nothing else."""
 
 import struct
 
 from pyunwind.binary.elf import Elf
-from pyunwind.binary.module import Module
+from pyunwind.binary.module import Module, Symbol
 
 CODE_AT = 256
 """Both the offset and the address."""
@@ -25,3 +25,13 @@ def elf_with_code(*, arch, code):
 def bare_module(*, data):
     """Return a module that has the file's bytes and none of its symbols."""
     return type("BareModule", (Module,), {"elf": Elf(data)})("bare")
+
+
+class Generated(Module):
+    """One function of a perf map."""
+
+    def __init__(self, *, name, start, size):
+        self.symbol = Symbol(name, start, start + size)
+
+    def symbols(self, offsets):
+        return [self.symbol for _ in offsets]

@@ -18,8 +18,8 @@ ISLAND_BYTES = 1 << 15
 """How much is surveyed in a file that has tables for all but a little start-up code or assembly."""
 CODE_PER_TABLE_BYTE = 50
 LONGEST_CALL = 8
-FALSE_START_ODDS = 500
-"""Fewer than one call in so many is followed by what only seems to be a function."""
+NEARLY_ALL = 0.85
+"""The share of plain calls that shows a function after one of the others to be a false find."""
 FEWEST_TO_OUTVOTE = 4
 """A function may return for some arguments only, and so many doubtful calls of it suggest that."""
 
@@ -68,7 +68,7 @@ class Callees:
         calls, plain, functions = sites.sequels(call.callee - start)
         if returns:
             return is_plain or 2 * plain > calls or calls < FEWEST_TO_OUTVOTE
-        return 2 * plain > calls and functions * FALSE_START_ODDS <= calls
+        return plain > calls * (NEARLY_ALL if functions else 0.5)
 
     def _sites_around(self, address: int) -> tuple[int, CallSites | None]:
         table = self._code.elf.section(".eh_frame")
