@@ -5,12 +5,12 @@ import subprocess
 import time
 
 import pytest
-from support.capped import binary, map_binary, sample, writer
-from support.modules import build
-from support.tools import PYUNWIND, cli, need
 
 import pyunwind
 from pyunwind.errors import Error
+from support.capped import binary, map_binary, sample, writer
+from support.modules import build
+from support.tools import PYUNWIND, cli, need
 
 SPIN = '__attribute__((noinline)) void spin(void) { for (;;) asm(""); } int main(void) { spin(); }'
 

@@ -1,9 +1,9 @@
 """Binaries that lack a part, by design."""
 
 import pytest
-from support.modules import build, functions_of, mapped, names, offset_of, offsets_of
 
 from pyunwind.binary.elf import Elf
+from support.modules import build, functions_of, mapped, names, offset_of, offsets_of
 
 LIBRARY = "".join(f"int f{number}(int x) {{ return x * x + {number}; }}\n" for number in range(40))
 

@@ -3,13 +3,13 @@
 import struct
 
 import pytest
-from support import cfiwriter
-from support.capped import BASE, binary, capped, map_binary, sample, writer
-from support.perfwriter import zstd
 
 from pyunwind.binary.elf import SHF_COMPRESSED, Elf
 from pyunwind.binary.jit import MAX_MAP_BYTES
 from pyunwind.perfdata.header import MAX_EVENT_IDS, MAX_EVENTS, MAX_HEADER_BYTES
+from support import cfiwriter
+from support.capped import BASE, binary, capped, map_binary, sample, writer
+from support.perfwriter import zstd
 
 HUGE = 1 << 36
 """The size of a sparse file."""

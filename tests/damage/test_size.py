@@ -3,11 +3,11 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.capped import BASE, binary, capped, map_binary, sample, writer
 
 import pyunwind
 from pyunwind.binary.mappings import Mapping, Mappings
 from pyunwind.binary.module import Module
+from support.capped import BASE, binary, capped, map_binary, sample, writer
 
 
 def fold(perf, folder, **caps):
