@@ -96,11 +96,12 @@ def frame_count(data, flags):
 def microseconds_per_frame(data):
     """Take a recording's samples apart, and time `Unwinder.unwind` on each, warm."""
     import pyunwind
+    from pyunwind.recording import passes_of
 
     inputs = []
     with _open(data) as recording:
-        mask = recording._data.header.events[0].registers_mask
-        for batch, _ in recording._unwound():
+        mask = passes_of(recording).header.events[0].registers_mask
+        for batch, _ in passes_of(recording).unwound():
             mappings = batch.spaces[batch.space[-1]]
             for registers_at, at, size in zip(
                 batch.registers_at, batch.stack_at, batch.stack_size, strict=True

@@ -83,7 +83,7 @@ class Aggregator:
                 lengths = label_lengths.take(frames)
                 frames, bounds = runs(label_starts.take(frames), lengths), row_bounds(lengths).take(bounds)
             profiles[index] = Profile(
-                self._events[index].name,
+                self._events[index].family,
                 self._events[index].unit,
                 locations,
                 list(map(Thread._make, self._threads)),

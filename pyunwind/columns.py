@@ -34,6 +34,7 @@ class Columns(NamedTuple):
 def gather(
     unwound: Iterable[tuple[Batch, Stacks]], names: Names, events: list[Event], *, lines: bool
 ) -> Columns:
+    """Join the batches' columns, and turn their numbers into text."""
     fields = (*_SAMPLE_FIELDS, "stop", "length", "scope", "address", "how")
     parts: dict[str, list[Ints]] = {field: [np.zeros(0, np.int64)] for field in fields}
     comms: list[str] = []

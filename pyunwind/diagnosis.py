@@ -57,6 +57,7 @@ class Findings:
 
 
 def examine(unwound: Iterable[tuple[Batch, Stacks]], names: Names, header: Header) -> Findings:
+    """Count what `account` needs, in one pass."""
     found = Findings()
     requests = np.array([event.stack_request for event in header.events])
     unfinished = np.array([stop in UNFINISHED for stop in STOPS])
@@ -235,8 +236,9 @@ def _file_advice(stop: Stop, file: File, commonest_function: str = "") -> str | 
         return "Go's runtime changed stacks here, and perf copies only the one in use."
     if stop is Stop.NO_UNWIND_INFO:
         return (
-            "No unwind table covers this code. Rebuild it with -funwind-tables -fasynchronous-unwind-tables "
-            f"(assembly needs .cfi directives), or supply the debug file of the binary {_wanted(file)}."
+            "No unwind table covers this code. If it is yours, rebuild it with -funwind-tables "
+            "-fasynchronous-unwind-tables (assembly needs .cfi directives). Else the debug file of the "
+            f"binary {_wanted(file)} may have one."
         )
     if stop is Stop.BAD_UNWIND_INFO:
         return (

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,6 @@ from pyunwind.outputs.profile import Profile
 from pyunwind.recording import Recording
 
 if TYPE_CHECKING:
-    import os
     from concurrent.futures import Executor
 
 
@@ -25,6 +25,8 @@ def profile(
 
     With an executor, each recording is one task, and its worker must be able to read the paths.
     """
+    options = {name: list(value) if isinstance(value, Iterator) else value for name, value in options.items()}
+    paths = [paths] if isinstance(paths, str | os.PathLike) else paths
     task = partial(_profile_one, lines=lines, options=options)
     return Profile.merge(executor.map(task, paths) if executor else map(task, paths))
 

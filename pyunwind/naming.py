@@ -52,7 +52,9 @@ class Names:
         """Name the sites that walks have added."""
         known = len(self.symbols)
         if known < len(self.sites.offsets):
-            new = _ByModule(self.sites.modules[known:], self.sites.offsets[known:])
+            new = _ByModule(
+                self.sites.modules[known:], self.sites.instructions(range(known, len(self.sites.offsets)))
+            )
             self.symbols += new.ask(lambda module, offsets: module.symbols(offsets))
             if self._inline:
                 self.inlined += new.ask(lambda module, offsets: module.inlined(offsets))
@@ -80,9 +82,7 @@ class Names:
     def load_lines(self, sites: Iterable[int]) -> None:
         """Look up many sites' lines together, which is faster than leaving each to `line`."""
         new = [site for site in dict.fromkeys(sites) if site not in self._lines]
-        grouped = _ByModule(
-            [self.sites.modules[site] for site in new], [self.sites.offsets[site] for site in new]
-        )
+        grouped = _ByModule([self.sites.modules[site] for site in new], self.sites.instructions(new))
         self._lines.update(zip(new, grouped.ask(lambda module, offsets: module.lines(offsets)), strict=True))
 
     def line(self, site: int, level: int) -> Line:

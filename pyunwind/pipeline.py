@@ -14,6 +14,8 @@ from pyunwind.errors import RecordingWarning
 from pyunwind.perfdata.constants import CONTEXT_KERNEL, CONTEXT_USER, Misc
 from pyunwind.rule import STOPS, Stop
 from pyunwind.walk.locator import Locator
+from pyunwind.walk.plan import RETURNED
+from pyunwind.walk.recorded import RecordedFrames
 from pyunwind.walk.sites import UNKNOWN, Sites
 from pyunwind.walk.snapshots import Snapshots, register_layout
 from pyunwind.walk.stacks import Rows, Stacks
@@ -31,13 +33,15 @@ ABI_32 = 1
 
 
 class Pipeline:
+    """Keeps a walker per architecture, and their caches, from batch to batch."""
+
     def __init__(self, header: Header, *, backend: str, replay: bool, max_depth: int) -> None:
         self.sites = Sites()
         self._header = header
         self._backend, self._replay, self._max_depth = backend, replay, max_depth
-        self.walkers: dict[Arch, Walker] = {}
+        self._walkers: dict[Arch, Walker] = {}
         self._machine = architectures.for_machine(header.machine)
-        self._recorded = Locator(self.sites)
+        self._recorded = Locator(RecordedFrames(self.sites))
         self._elsewhere = Mappings(UNKNOWN)
         self._dumps = np.array(
             [bool(event.stack_request and event.registers_mask) for event in header.events]
@@ -47,8 +51,8 @@ class Pipeline:
             warnings.warn(text, RecordingWarning, stacklevel=2)
 
     def close(self) -> None:
-        while self.walkers:
-            self.walkers.popitem()[1].backend.close()
+        while self._walkers:
+            self._walkers.popitem()[1].backend.close()
 
     def stacks(self, batch: Batch) -> Stacks:
         dumped = self._dumps.take(batch.writer)
@@ -71,15 +75,16 @@ class Pipeline:
                 walks.append((samples, self._walker(arch).walk_many(snapshots)))
                 unwound[samples] = True
         recorded, cut = self._recorded_frames(batch, unwound)
-        stop[cut] = STOPS.index(Stop.DEPTH_LIMIT)
-        return Stacks(recorded, stop, walks)
+        stacks = Stacks(recorded, stop, walks)
+        stacks.stop[cut] = STOPS.index(Stop.DEPTH_LIMIT)
+        return stacks
 
     def _walker(self, arch: Arch) -> Walker:
-        if arch not in self.walkers:
-            self.walkers[arch] = Walker(
+        if arch not in self._walkers:
+            self._walkers[arch] = Walker(
                 arch, self.sites, backend=self._backend, replay=self._replay, max_depth=self._max_depth
             )
-        return self.walkers[arch]
+        return self._walkers[arch]
 
     def _by_registers(self, batch: Batch, wanted: Flags) -> dict[tuple[Arch | None, int], Ints]:
         """Group samples by architecture and register mask."""
@@ -141,5 +146,7 @@ class Pipeline:
         in_user = context == CONTEXT_USER
         spaces = [self._elsewhere, batch.kernel, *(batch.spaces if in_user.any() else ())]
         space = np.where(in_user, batch.space.take(sample) + 2, context == CONTEXT_KERNEL)
-        nodes = self._recorded.lookup(self._recorded.enter(spaces).take(space), chain)
+        # The kernel's chains mix return addresses with interrupted pcs, so only a process's are told apart.
+        is_caller = in_user & np.roll(in_user, 1) & (np.diff(sample, prepend=-1) == 0)
+        nodes = self._recorded.lookup(self._recorded.enter(spaces).take(space) + is_caller * RETURNED, chain)
         return Rows(np.minimum(lengths, self._max_depth), nodes, chain), cut

@@ -13,15 +13,15 @@ import numpy as np
 
 from pyunwind import backends
 from pyunwind.binary.finder import FileFinder
-from pyunwind.errors import BackendError, Error, RecordingWarning
+from pyunwind.errors import Error, RecordingWarning
 from pyunwind.frames import Frame, Sample
 from pyunwind.naming import FrameMemo, Names
+from pyunwind.passes import Passes
 from pyunwind.perfdata.reader import PerfData
 from pyunwind.pipeline import Pipeline
 from pyunwind.rule import STOPS, Stop
 from pyunwind.selection import Selection, events_named, time_spans
 from pyunwind.walk.walker import depth_limit
-from pyunwind.workers import Worker, in_parallel
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Ints
@@ -29,13 +29,11 @@ if TYPE_CHECKING:
     from pyunwind.outputs.profile import Profile
     from pyunwind.perfdata.batch import Batch
     from pyunwind.walk.stacks import Stacks
+    from pyunwind.workers import Worker
 
     StrPath = str | os.PathLike[str]
 
 T = TypeVar("T")
-
-BYTES_PER_JOB = 64 << 20
-"""With less than this to read, another process costs more than it saves."""
 
 
 class Recording:
@@ -71,15 +69,14 @@ class Recording:
         time: str | tuple[int | None, int | None] | None = None,
         jobs: int = 1,
     ) -> None:
-        if backend not in ("auto", *backends.NAMES):
-            raise BackendError(f"unknown backend {backend!r}; choose auto, {', '.join(backends.NAMES)}")
+        backends.check_name(backend)
         if jobs < 1:
             raise Error(f"jobs must be at least 1, not {jobs}")
         max_depth = depth_limit(max_stack)
         self._data = PerfData(source, FileFinder(symfs, buildid_dir, binaries, kallsyms))
         header = self._data.header
         try:
-            self._selection = Selection(
+            selection = Selection(
                 None if event is None else events_named(header, event),
                 _as_set(pids),
                 _as_set(tids),
@@ -87,16 +84,22 @@ class Recording:
                 _as_set(cpus),
                 None if time is None else time_spans(header, time),
             )
-            self._selection.check(header)
+            selection.check(header)
         except BaseException:
             self._data.close()
             raise
-        self._jobs = jobs
-        self._pipeline = Pipeline(header, backend=backend, replay=replay, max_depth=max_depth)
-        self._names = Names(self._pipeline.sites, inline=inline)
-        self._stop_counts = np.zeros(len(STOPS), np.int64)
-        self.progress: Callable[[int, int | None], object] | None = None
+        pipeline = Pipeline(header, backend=backend, replay=replay, max_depth=max_depth)
+        self._names = Names(pipeline.sites, inline=inline)
+        self._passes = Passes(self._data, selection, pipeline, self._names, jobs)
+
+    @property
+    def progress(self) -> Callable[[int, int | None], object] | None:
         """If set, it is called now and then with the bytes read so far and, if known, their total."""
+        return self._passes.progress
+
+    @progress.setter
+    def progress(self, callback: Callable[[int, int | None], object] | None) -> None:
+        self._passes.progress = callback
 
     @property
     def events(self) -> list[str]:
@@ -116,11 +119,15 @@ class Recording:
     @property
     def stops(self) -> dict[Stop, int]:
         """How many stacks ended for each reason, in the latest pass over the samples."""
-        return {stop: count for stop, count in zip(STOPS, self._stop_counts.tolist(), strict=True) if count}
+        return {
+            stop: count for stop, count in zip(STOPS, self._passes.stop_counts.tolist(), strict=True) if count
+        }
 
     def __iter__(self) -> Iterator[Sample]:
         frames = FrameMemo(self._make_frames)
-        return chain.from_iterable(self._samples(batch, stacks, frames) for batch, stacks in self._unwound())
+        return chain.from_iterable(
+            self._samples(batch, stacks, frames) for batch, stacks in self._passes.unwound()
+        )
 
     def profile(self, *, lines: bool = True) -> Profile:
         """Aggregate the stacks of one event: the first that has samples, unless `event` chose another.
@@ -134,34 +141,36 @@ class Recording:
 
         def aggregate(worker: Worker) -> dict[int, Profile]:
             aggregator = Aggregator(self._names, events, lines=lines)
-            for batch, stacks in self._unwound(worker):
+            for batch, stacks in self._passes.unwound(worker):
                 aggregator.add(batch, stacks)
             return aggregator.profiles()
 
         parts = sorted(
-            (item for part in self._shared(aggregate) for item in part.items()), key=lambda i: i[0]
+            (item for part in self._passes.shared(aggregate) for item in part.items()), key=lambda i: i[0]
         )
-        first, *others = dict.fromkeys([part.event for _, part in parts] or [events[0].name])
+        first, *others = dict.fromkeys([part.event for _, part in parts] or [events[0].family])
         if others:
             text = f"this profile is of {first}; to see {', '.join(others)} instead, choose that event"
             warnings.warn(text, RecordingWarning, stacklevel=2)
         profile = Profile.merge(
             [Profile.empty(first, events[0].unit), *(p for _, p in parts if p.event == first)]
         )
-        self._stop_counts = np.bincount(profile.stop, profile.samples, len(STOPS)).astype(np.int64)
+        self._passes.stop_counts = np.bincount(profile.stop, profile.samples, len(STOPS)).astype(np.int64)
         return profile
 
     def columns(self, *, lines: bool = False) -> Columns:
         """Return `(samples, frames)`: two dicts of NumPy arrays, each ready for pandas or Polars."""
         from pyunwind.columns import gather
 
-        return gather(self._unwound(), self._names, self._data.header.events, lines=lines)
+        return gather(self._passes.unwound(), self._names, self._data.header.events, lines=lines)
 
     def diagnose(self) -> dict[str, Any]:
         """Account for the stacks that are unfinished, as `pyunwind doctor --json` does."""
         from pyunwind.diagnosis import account, examine
 
-        parts = self._shared(lambda worker: examine(self._unwound(worker), self._names, self._data.header))
+        parts = self._passes.shared(
+            lambda worker: examine(self._passes.unwound(worker), self._names, self._data.header)
+        )
         return account(parts, self._data)
 
     def inject(self, destination: StrPath | IO[bytes]) -> None:
@@ -172,54 +181,25 @@ class Recording:
         from pyunwind.outputs.perfdata import open_perf_data
         from pyunwind.perfdata.inject import convert
 
-        if self._selection != Selection():
+        if self._passes.selection != Selection():
             raise Error("inject keeps every sample, so open the recording without choosing any")
 
-        def write(worker: Worker) -> None:
-            for batch, stacks in self._unwound(worker):
-                unwound = stacks.bounds[:-1] + stacks.recorded, stacks.lengths - stacks.recorded
-                records = convert(batch, self._data.header.events, stacks.addresses.view(np.int64), *unwound)
-                with worker.turn():
-                    output.write(records)
-                    output.flush()
+        def converted(batch: Batch, stacks: Stacks) -> list[bytearray]:
+            unwound = stacks.bounds[:-1] + stacks.recorded, stacks.lengths - stacks.recorded
+            return [convert(batch, self._data.header.events, stacks.addresses.view(np.int64), *unwound)]
 
         with open_perf_data(self._data, destination) as output:
-            self._shared(write, in_turn=True)
+            self._passes.write(output, converted)
 
     def close(self) -> None:
         """Close the input and free the backends. Samples and profiles stay usable."""
-        self._data.close()
-        self._pipeline.close()
+        self._passes.close()
 
     def __enter__(self) -> Recording:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _unwound(self, worker: Worker | None = None) -> Iterator[tuple[Batch, Stacks]]:
-        """Yield the worker's batches, of the selected samples, each with its stacks."""
-        worker = worker or Worker()
-        self._stop_counts = np.zeros(len(STOPS), np.int64)
-        for batch in self._data.batches(worker.claims, warns=worker.index == 0):
-            batch = self._selection.apply(batch)
-            stacks = self._pipeline.stacks(batch)
-            self._stop_counts += np.bincount(stacks.stop, minlength=len(STOPS))
-            if self.progress and worker.index == 0:
-                self.progress(self._data.position, self._data.size)
-            yield batch, stacks
-
-    def _shared(self, job: Callable[[Worker], T], *, in_turn: bool = False) -> list[T]:
-        """Run a pass over the samples in as many processes as are allowed and worth it."""
-        worthwhile = (self._data.size or 0) // BYTES_PER_JOB if self._data.rereadable else 1
-        count = max(min(self._jobs, worthwhile), 1)
-        results = in_parallel(lambda worker: (job(worker), self._stop_counts), count, in_turn=in_turn)
-        self._stop_counts = np.sum([counts for _, counts in results], axis=0)
-        if self._selection != Selection() and not self._stop_counts.any():
-            warnings.warn(
-                f"no sample of {self._data.name} matches the selection", RecordingWarning, stacklevel=3
-            )
-        return [result for result, _ in results]
 
     def _make_frames(self, scopes: Ints, addresses: Ints, hows: Ints) -> Iterable[Frame]:
         return map(partial(Frame, self._names), *self._names.split(scopes), addresses.tolist(), hows.tolist())
@@ -244,6 +224,11 @@ class Recording:
 
 
 open = Recording
+
+
+def passes_of(recording: Recording) -> Passes:
+    """For the layers above this one; not for users."""
+    return recording._passes
 
 
 def _as_set(items: Iterable[T] | None) -> frozenset[Any] | None:

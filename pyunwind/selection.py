@@ -68,10 +68,14 @@ def _subset(batch: Batch, kept: Flags) -> Batch:
 
 
 def events_named(header: Header, name: str) -> list[int]:
-    """Find events by their full name, or else by the name without modifiers and terms."""
+    """Find events by their full name, or else by the name without modifiers, terms or the kind of core."""
     names = [event.name for event in header.events]
     found = [index for index, full in enumerate(names) if full == name]
-    found = found or [index for index, full in enumerate(names) if full.startswith((f"{name}:", f"{name}/"))]
+    found = found or [
+        index
+        for index, event in enumerate(header.events)
+        if f"{event.family}:".startswith((f"{name}:", f"{name}/"))
+    ]
     if not found:
         raise Error(f"no event {name!r} was recorded; there is {', '.join(dict.fromkeys(names))}")
     return found

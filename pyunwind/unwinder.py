@@ -67,7 +67,7 @@ class AddressSpace:
     ) -> None:
         self._arch = architectures.named(arch)
         self.arch = self._arch.name
-        self._files = FileFinder(symfs, buildid_dir, tuple(binaries))
+        self._files = FileFinder(symfs, buildid_dir, binaries)
         self._files.describe(Origin.here() if pid == os.getpid() else Origin(self.arch))
         self._mappings = Mappings(self._files.jit(pid))
         self._in_use = False

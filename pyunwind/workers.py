@@ -59,8 +59,6 @@ class Worker:
 
 def in_parallel(job: Callable[[Worker], T], count: int, *, in_turn: bool) -> list[T]:
     """Run `job` here and in `count - 1` children. Their warnings and errors are raised here."""
-    if count == 1:
-        return [job(Worker())]
     pipes = [os.pipe() for _ in range(count)]
     os.write(pipes[0][1], b".")
     with ExitStack() as cleanup:
@@ -124,5 +122,7 @@ def _collect(child: IO[bytes]) -> Any:
 
 
 def _end(pid: int) -> None:
-    os.kill(pid, signal.SIGKILL)
-    os.waitpid(pid, 0)
+    with suppress(ChildProcessError, ProcessLookupError):  # With SIGCHLD ignored, the kernel reaps it.
+        if os.waitpid(pid, os.WNOHANG)[0] == 0:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pyunwind.arrays import Buffer, ByteOrder
 
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE = 1, 2, 3, 4
+PT_GNU_EH_FRAME = 0x6474E550
 PF_X = 1
 SHT_NOTE, SHT_NOBITS = 7, 8
 SHF_EXECINSTR, SHF_COMPRESSED = 0x4, 0x800

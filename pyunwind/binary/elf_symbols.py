@@ -12,7 +12,7 @@ import numpy as np
 from pyunwind.arrays import STRUCT_ORDER, word_view
 from pyunwind.binary.demangle import demangle
 from pyunwind.binary.dynamic import dynamic_tables
-from pyunwind.binary.elf import SHF_EXECINSTR, Elf, Section
+from pyunwind.binary.elf import PT_GNU_EH_FRAME, SHF_EXECINSTR, Elf, Section
 from pyunwind.binary.module import Function
 from pyunwind.binary.symbols import ADDRESS_MASK, SymbolTable, unsigned
 from pyunwind.errors import FormatError
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 ET_REL = 1
 STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC = 0, 2, 10
 STV_INTERNAL, STV_HIDDEN = 1, 2
-PT_GNU_EH_FRAME = 0x6474E550
 MAX_NAME_BYTES = 1 << 16
 FIELDS = {
     4: (("name", "u4"), ("value", "u4"), ("size", "u4"), ("info", "u1"), ("other", "u1"), ("section", "u2")),

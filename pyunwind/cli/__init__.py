@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import signal
+import stat
 import sys
 import warnings
 from contextlib import suppress
-from functools import cache
 
 from pyunwind.cli.arguments import parse
 from pyunwind.errors import Error, RecordingWarning
@@ -16,14 +15,14 @@ from pyunwind.outputs.text import printable
 
 KILLED_BY = 128
 """Plus the signal's number, as a shell reports it."""
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def main() -> None:
     """Run the command line and exit."""
     arguments = parse(sys.argv[1:])
-    _tune_memory()
-    _import_numpy_without_threads()
+    from pyunwind.cli import process
+
+    process.tune_for_speed()
     from pyunwind.cli import commands
 
     said: set[str] = set()
@@ -35,17 +34,16 @@ def main() -> None:
 
     warnings.simplefilter("always", RecordingWarning)
     warnings.showwarning = say_once
-    _explain_bus_errors()
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, _interrupt)
+    process.explain_bus_errors(_say)
+    process.end_cleanly_on_signals(reads_pipe=any(map(_is_pipe, arguments.files)))
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 (it was closed, and is needed to the end)
     status = 0
     try:
         if note := commands.run(arguments):
             _say(note)
         sys.stdout.flush()
     except BrokenPipeError:
-        os._exit(0)  # Whoever read the output has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Whoever read the output has seen enough.
     except KeyboardInterrupt as interrupt:
         status = KILLED_BY + (interrupt.args or [signal.SIGINT])[0]
     except (Error, OSError, MemoryError) as error:
@@ -56,46 +54,10 @@ def main() -> None:
     os._exit(status)  # Freeing every object first would only take time.
 
 
-def _interrupt(number: int, _: object) -> None:
-    """End as on Ctrl-C, which removes a half-written output and stops the workers."""
-    raise KeyboardInterrupt(number)
-
-
-def _tune_memory() -> None:
-    # Nearly all that we allocate lives to the end, and scanning it again and again takes a fifth of a run.
-    gc.set_threshold(1_000_000)
-    from ctypes import CDLL
-
-    # glibc would hand each large array back to the kernel, and fault the next one in afresh.
-    if mallopt := getattr(CDLL(None), "mallopt", None):
-        mallopt(M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(M_TRIM_THRESHOLD, 256 << 20)
-
-
-def _import_numpy_without_threads() -> None:
-    """OpenBLAS starts a spinning thread per core as it loads, and nothing here does linear algebra."""
-    if "OPENBLAS_NUM_THREADS" not in os.environ:
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"
-        __import__("numpy")
-        del os.environ["OPENBLAS_NUM_THREADS"]
-
-
-@cache
-def _explain_bus_errors() -> object:
-    """Reading a mapped file past its new end raises SIGBUS. The cache keeps the handler alive.
-
-    One set with `signal.signal` would never run: it waits for the faulting instruction to finish.
-    """
-    import ctypes
-    import signal
-
-    @ctypes.CFUNCTYPE(None, ctypes.c_int)  # type: ignore[untyped-decorator]
-    def handler(_: int) -> None:
-        _say("the recording or a binary was truncated, or its disk failed, while it was being read")
-        os._exit(1)
-
-    ctypes.CDLL(None).signal(signal.SIGBUS, handler)
-    return handler
+def _is_pipe(file: str) -> bool:
+    with suppress(OSError):
+        return stat.S_ISFIFO(os.stat(0 if file == "-" else file).st_mode)
+    return False
 
 
 def _describe(error: Exception) -> str:

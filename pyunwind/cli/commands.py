@@ -13,12 +13,11 @@ from typing import IO, TYPE_CHECKING
 from pyunwind.cli.progress import Progress
 from pyunwind.errors import Error
 from pyunwind.outputs.files import open_output
-from pyunwind.recording import Recording
+from pyunwind.recording import Recording, passes_of
 from pyunwind.rule import NOTEWORTHY_SHARE, UNFINISHED, Stop
 
 if TYPE_CHECKING:
     from pyunwind.outputs.profile import Profile
-    from pyunwind.workers import Worker
 
 _RECORDING_OPTIONS = (
     "symfs buildid_dir binaries kallsyms backend replay inline max_stack jobs event pids tids comms cpus time"
@@ -58,23 +57,16 @@ class Session:
         from pyunwind.outputs.script import ScriptText
 
         with self._recording(arguments.files[0], streams=True) as recording, self._output() as output:
+            passes = passes_of(recording)
             text = ScriptText(
-                recording._data.header,
-                recording._names,
+                passes.header,
+                passes.names,
                 fields=arguments.fields,
                 nanoseconds=arguments.ns,
                 call_graph=not arguments.hide_call_graph,
                 full_paths=arguments.full_source_path,
             )
-
-            def write(worker: Worker) -> None:
-                for batch, stacks in recording._unwound(worker):
-                    chunks = text.chunks(batch, stacks)
-                    with worker.turn():
-                        output.writelines(chunks)
-                        output.flush()
-
-            recording._shared(write, in_turn=True)
+            passes.write(output, text.chunks)
 
     def _run_script(self) -> None:
         from pyunwind.compat.runner import run_script
@@ -83,7 +75,7 @@ class Session:
         if not self._to_stdout:
             raise Error("a script writes its own output; redirect it with > instead of -o")
         with self._recording(arguments.files[0], streams=True) as recording:
-            run_script(recording, arguments.script, arguments.script_arguments)
+            run_script(passes_of(recording), arguments.script, arguments.script_arguments)
 
     def fold(self) -> None:
         with self._output() as output:
@@ -111,11 +103,12 @@ class Session:
     def doctor(self) -> None:
         import json
 
-        from pyunwind.outputs.diagnosis import account_text, backend_matrix, backend_matrix_text
+        from pyunwind.backends import availability
+        from pyunwind.outputs.diagnosis import account_text, backend_matrix_text
 
         with self._output() as output:
             if self._arguments.backends:
-                result, as_text = backend_matrix(), backend_matrix_text
+                result, as_text = availability(), backend_matrix_text
             else:
                 with self._recording(self._arguments.files[0]) as recording:
                     result, as_text = recording.diagnose(), account_text
@@ -143,6 +136,7 @@ class Session:
             Recording(sys.stdin.buffer if file == "-" else file, **options) as recording,
             closing(Progress()) as bar,
         ):
+            passes_of(recording).data.protect_from(sys.stdout if self._to_stdout else self._arguments.output)
             in_the_way = streams and self._to_stdout and sys.stdout.isatty()
             if sys.stderr.isatty() and not (self._arguments.quiet or in_the_way):
                 recording.progress = bar
@@ -155,8 +149,4 @@ class Session:
             if unreadable and sys.stdout.isatty():
                 raise Error(f"this output is not for a terminal: give -o {unreadable}")
             return open(sys.stdout.fileno(), "wb", closefd=False)
-        path = self._arguments.output
-        inputs = [0 if file == "-" else file for file in self._arguments.files]
-        if os.path.isfile(path) and any(os.path.exists(i) and os.path.samefile(i, path) for i in inputs):
-            raise Error(f"{path} is the recording itself; write the output elsewhere")
-        return open_output(path)
+        return open_output(self._arguments.output)

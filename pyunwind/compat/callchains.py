@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pyunwind.naming import FrameMemo, Names
-from pyunwind.perfdata.constants import Sample
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Flags, Ints
@@ -42,9 +41,7 @@ class Callchains:
 
         self._names = names
         self._memo = FrameMemo(make_new)
-        self._has_chain = [
-            bool(event.sample_type & (Sample.CALLCHAIN | Sample.STACK_USER)) for event in events
-        ]
+        self._has_chain = [event.has_stacks for event in events]
 
     def of(self, batch: Batch, stacks: Stacks) -> Chains:
         scopes = self._names.expand(stacks.sites, stacks.bounds)

@@ -16,10 +16,10 @@ from pyunwind.perfdata.event import TRACEPOINT
 
 if TYPE_CHECKING:
     from pyunwind.compat.context import Context
+    from pyunwind.passes import Passes
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.event import Event
     from pyunwind.perfdata.tracepoints import Tracepoint
-    from pyunwind.recording import Recording
     from pyunwind.walk.stacks import Stacks
 
 Handler = Callable[[Dictionary], object]
@@ -31,18 +31,21 @@ _COMMON_NAMES = ("common_cpu", "common_s", "common_ns", "common_pid", "common_co
 class Hooks:
     """The handlers among a script's globals, matched with a recording's events."""
 
-    def __init__(self, recording: Recording, script: dict[str, Any], context: Context) -> None:
-        self._recording, self._script, self._context = recording, script, context
-        self._header = recording._data.header
-        self._functions = {name: value for name, value in script.items() if callable(value)}
-        self._side_hooks = self._functions.keys() & HOOKS.values()
-        self._refuse_lacking()
-        self._handlers = list(map(self._handler, self._header.events))
+    def __init__(self, passes: Passes, script: dict[str, Any], context: Context) -> None:
+        self._passes, self._script, self._context = passes, script, context
+        self._header = passes.header
         self._seen: set[int] = set()
+
+    @property
+    def _functions(self) -> dict[str, Any]:
+        return {name: value for name, value in self._script.items() if callable(value)}
 
     def run(self) -> None:
         """Call the handlers for the whole recording. As in perf, Ctrl-C still gets the script's summary."""
-        self._call("trace_begin")
+        self._refuse_lacking()
+        self._call("trace_begin")  # It may define the other handlers.
+        self._side_hooks = self._functions.keys() & HOOKS.values()
+        self._handlers = list(map(self._handler, self._header.events))
         try:
             self._replay()
         except KeyboardInterrupt:
@@ -52,8 +55,8 @@ class Hooks:
         self._call("trace_end")
 
     def _call(self, name: str, *arguments: Any) -> None:
-        if name in self._functions:
-            self._functions[name](*arguments)
+        if callable(function := self._script.get(name)):
+            function(*arguments)
 
     def _refuse_lacking(self) -> None:
         if self._script.get("perf_db_export_mode"):
@@ -67,12 +70,12 @@ class Hooks:
             warnings.warn(f"{text}; they will not be called", RecordingWarning, stacklevel=2)
 
     def _replay(self) -> None:
-        describer = Describer(self._header, self._recording._names)
+        describer = Describer(self._header, self._passes.names)
 
         def prepare(batch: Batch, stacks: Stacks) -> tuple[Samples, list[SideEvent]]:
             return describer.samples(batch, stacks), list(side_events(self._header, batch, self._side_hooks))
 
-        read_ahead(self._recording, prepare, lambda prepared: self._handle(*prepared))
+        read_ahead(self._passes, prepare, lambda prepared: self._handle(*prepared))
 
     def _handle(self, samples: Samples, others: list[SideEvent]) -> None:
         context, handlers, waiting = self._context, self._handlers, others[::-1]
@@ -109,6 +112,7 @@ class Hooks:
             return None
         self._define_value_names(name, tracepoint)
         own_fields = [field.name for field in tracepoint.fields if not field.name.startswith("common_")]
+        is_own = name in self._functions
         parameter_count = _parameter_count(function)
 
         def handle(sample: Dictionary) -> None:
@@ -121,7 +125,7 @@ class Hooks:
                 copy_callchain(sample["callchain"]),
             )
             values = (*common, *(fields[field] for field in own_fields))
-            if name not in self._functions:
+            if not is_own:
                 values = (dict(zip((*_COMMON_NAMES, *own_fields), values, strict=True)),)
             arguments = (name, self._context, *values)
             # A handler with one more parameter also gets what `process_event` would.

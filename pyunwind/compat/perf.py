@@ -20,7 +20,7 @@ from pyunwind.compat.trace_fields import field_values
 from pyunwind.errors import Error
 from pyunwind.perfdata.constants import Record, Sample
 from pyunwind.perfdata.fields import SampleFields
-from pyunwind.recording import Recording
+from pyunwind.recording import Recording, passes_of
 
 if TYPE_CHECKING:
     import os
@@ -180,12 +180,12 @@ class session:
 
     def process_events(self) -> None:
         """Go through the samples in time order."""
-        recording = self._data._recording
-        header = recording._data.header
+        passes = passes_of(self._data._recording)
+        header = passes.header
         evsels = list(map(evsel, header.events))
         places: Places[Place] = Places(list)
-        callchains = Callchains(recording._names, header.events, _nodes)
-        for batch, stacks in recording._unwound():
+        callchains = Callchains(passes.names, header.events, _nodes)
+        for batch, stacks in passes.unwound():
             cpus, sources = batch.cpu & 0xFFFFFFFF, data_sources(header, batch)
             unsigned = (cpus, batch.time, batch.period, batch.ip, batch.addr, batch.id, sources)
             columns = (batch.pid, batch.tid, *(column.view(np.uint64) for column in unsigned))

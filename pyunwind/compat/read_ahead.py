@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
+    from pyunwind.passes import Passes
     from pyunwind.perfdata.batch import Batch
-    from pyunwind.recording import Recording
     from pyunwind.walk.stacks import Stacks
     from pyunwind.workers import Worker
 
@@ -21,7 +21,7 @@ SERIES_BYTES = 16 << 20
 """A pickler sends an object that it has sent before as a reference, but keeps all of them alive for that."""
 
 
-def read_ahead(recording: Recording, prepare: Callable[[Batch, Stacks], T], use: Callable[[T], None]) -> None:
+def read_ahead(passes: Passes, prepare: Callable[[Batch, Stacks], T], use: Callable[[T], None]) -> None:
     """Call `use(prepare(batch, stacks))` for each batch; `prepare` elsewhere, if `jobs` allows."""
     reading_end, writing_end = os.pipe()
     with open(reading_end, "rb") as incoming, open(writing_end, "wb") as outgoing:
@@ -29,22 +29,22 @@ def read_ahead(recording: Recording, prepare: Callable[[Batch, Stacks], T], use:
         def job(worker: Worker) -> None:
             index, count = worker.index, worker.count
             if count == 1:
-                for batch, stacks in recording._unwound():
+                for batch, stacks in passes.unwound():
                     use(prepare(batch, stacks))
             elif index == 0:
                 outgoing.close()
                 for position, prepared in _receive(incoming):
-                    if recording.progress:
-                        recording.progress(position, recording._data.size)
+                    if passes.progress:
+                        passes.progress(position, passes.data.size)
                     use(prepared)
-            elif index == 1:
+            else:
                 incoming.close()
-                recording.progress = None
-                batches = (prepare(batch, stacks) for batch, stacks in recording._unwound())
+                passes.progress = None
+                batches = (prepare(batch, stacks) for batch, stacks in passes.unwound())
                 with outgoing:
-                    _send(outgoing, ((recording._data.position, prepared) for prepared in batches))
+                    _send(outgoing, ((passes.data.position, prepared) for prepared in batches))
 
-        recording._shared(job)
+        passes.shared(job, most=2)
 
 
 def _send(pipe: IO[bytes], items: Iterable[object]) -> None:

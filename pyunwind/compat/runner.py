@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import select
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -13,14 +14,14 @@ from pyunwind.compat.hooks import Hooks
 from pyunwind.errors import Error
 
 if TYPE_CHECKING:
-    from pyunwind.recording import Recording
+    from pyunwind.passes import Passes
 
 _HELPERS = os.path.join(os.path.dirname(__file__), "helpers")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PERF_EXEC_PATHS = ("/usr/lib/perf-core", "/usr/libexec/perf-core")
 
 
-def run_script(recording: Recording, script_path: str | os.PathLike[str], args: Sequence[str] = ()) -> None:
+def run_script(passes: Passes, script_path: str | os.PathLike[str], args: Sequence[str] = ()) -> None:
     """Run the script on the samples. It becomes this process's `__main__`, and `sys.argv` becomes its."""
     installed = next(filter(os.path.isdir, _PERF_EXEC_PATHS), _HELPERS)
     path = _find(os.fspath(script_path), os.environ.setdefault("PERF_EXEC_PATH", installed))
@@ -38,12 +39,18 @@ def run_script(recording: Recording, script_path: str | os.PathLike[str], args: 
     vars(script).update(__file__=path, perf_script_context=context)
     try:
         exec(compile(source, path, "exec", dont_inherit=True), vars(script))
-        Hooks(recording, vars(script), context).run()
-    except (Error, BrokenPipeError):
-        raise
+        Hooks(passes, vars(script), context).run()
     except Exception as error:
+        if isinstance(error, Error) or (isinstance(error, BrokenPipeError) and _stdout_is_broken()):
+            raise
         _print_traceback(error)
         raise Error(f"{path} failed") from error
+
+
+def _stdout_is_broken() -> bool:
+    watch = select.poll()
+    watch.register(1, select.POLLERR | select.POLLHUP)
+    return bool(watch.poll(0))
 
 
 def _find(path: str, perf_exec_path: str) -> str:

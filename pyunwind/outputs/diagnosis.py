@@ -6,8 +6,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pyunwind import backends
-from pyunwind.arch import architectures
-from pyunwind.errors import BackendError
 from pyunwind.outputs.text import printable
 from pyunwind.rule import Stop
 
@@ -44,22 +42,6 @@ def _files(files: list[dict[str, Any]], counted: str, *, every_place: bool) -> I
             yield f"    > {file['advice']}"
     if len(files) > FILES_SHOWN:
         yield f"  and {len(files) - FILES_SHOWN} more files, which --json lists"
-
-
-def backend_matrix() -> dict[str, Any]:
-    """Try every backend on every architecture."""
-    matrix: dict[str, Any] = {}
-    for arch in architectures():
-        row = matrix[arch.name] = {}
-        for name in backends.NAMES:
-            try:
-                backend = backends.load(name, arch)
-            except BackendError as error:
-                row[name] = {"available": False, "reason": str(error)}
-            else:
-                row[name] = {"available": True, "library": backend.library}
-                backend.close()
-    return matrix
 
 
 def backend_matrix_text(matrix: dict[str, Any], /) -> str:

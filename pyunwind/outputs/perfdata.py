@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import os
-import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING
 
-from pyunwind.errors import Error
 from pyunwind.outputs.files import Destination, open_output
 from pyunwind.perfdata.writer import Writer
 
@@ -23,15 +21,7 @@ def open_perf_data(data: PerfData, file: Destination) -> Iterator[IO[bytes]]:
     As in perf, a regular file named by its path is written in file mode, and all else in pipe mode.
     """
     named = isinstance(file, str | os.PathLike)
-    existing = None
-    with suppress(OSError):  # It does not exist yet, or is a file in memory.
-        existing = os.stat(file if isinstance(file, str | os.PathLike) else file.fileno())
-    if (
-        existing
-        and stat.S_ISREG(existing.st_mode)
-        and any(os.path.samestat(existing, one) for one in data.inputs)
-    ):
-        raise Error(f"{data.name}: the output would overwrite this input; name another file")
+    existing = data.protect_from(file)
     writer = Writer(data.header)
     with open_output(file, mode=0o600) as stream:
         # A path such as /dev/stdout can stand for an open file, which may be appended to.

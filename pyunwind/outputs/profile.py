@@ -41,6 +41,8 @@ class Location(NamedTuple):
 
 
 class Thread(NamedTuple):
+    """A thread under one of its names."""
+
     comm: str
     pid: int
     tid: int

@@ -36,7 +36,7 @@ _PIECES_PER_CHUNK = 2048
 def choose_fields(event: Event, requests: list[str]) -> frozenset[str]:
     """Apply perf's -F arguments: `a,b` replaces the fields, `+a,-b` changes them, `sw:a` is for one type."""
     fields = DEFAULT_FIELDS if event.type != TRACEPOINT else DEFAULT_FIELDS - {"period"} | {"trace"}
-    if event.type == TRACEPOINT and not _has_stacks(event):
+    if event.type == TRACEPOINT and not event.has_stacks:
         fields -= {"ip", "sym", "symoff", "dso"}
     for request in requests:
         kind, _, names = request.rpartition(":")
@@ -56,10 +56,6 @@ def choose_fields(event: Event, requests: list[str]) -> frozenset[str]:
         else:
             fields = frozenset(words)
     return frozenset(field for field in fields if event.sample_type & _SAMPLED.get(field, -1))
-
-
-def _has_stacks(event: Event) -> bool:
-    return bool(event.sample_type & (Sample.CALLCHAIN | Sample.STACK_USER))
 
 
 class ScriptText:
@@ -82,7 +78,9 @@ class ScriptText:
         for event in header.events:
             own = choose_fields(event, fields)
             # The members of a read group are printed with their leader's stack.
-            has_stacks = any(map(_has_stacks, header.events if event.sample_type & Sample.READ else [event]))
+            has_stacks = any(
+                one.has_stacks for one in (header.events if event.sample_type & Sample.READ else [event])
+            )
             self._formats.append(
                 FrameFormat(names, own, call_graph and has_stacks and "ip" in own, full_paths)
             )

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from typing import TYPE_CHECKING
 
 from pyunwind.arrays import STRUCT_ORDER, ByteOrder
-from pyunwind.perfdata.constants import Flag
+from pyunwind.perfdata.constants import Flag, Sample
 
 if TYPE_CHECKING:
     from pyunwind.perfdata.tracepoints import Tracepoint
@@ -65,6 +66,16 @@ class Event:
         """The header replaces this with the name that the user gave, where it has one."""
         self.tracepoint: Tracepoint | None = None
         """The format of its samples' raw field."""
+
+    @property
+    def family(self) -> str:
+        """The name without the kind of core. On a hybrid CPU, perf records one event per kind."""
+        match = re.fullmatch(r"(?:cpu|armv\d)_\w+/([^/=,]+)/(\w*)", self.name)
+        return ":".join(filter(None, match.groups())) if match else self.name
+
+    @property
+    def has_stacks(self) -> bool:
+        return bool(self.sample_type & (Sample.CALLCHAIN | Sample.STACK_USER))
 
     def field(self, name: str) -> int:
         """Return one of `ATTR_FIELDS`; zero if the attr is from before its time."""

@@ -7,6 +7,7 @@ nothing can follow that is older than the newest record of the round before it.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from time import monotonic
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 BATCH_BYTES = 72 << 20
 BATCH_RECORDS = 1 << 16
+LIVE_SECONDS = 0.25
+"""A pipe that fills slowly is passed on in smaller batches."""
 _FOREVER = (1 << 63) - 1
 
 
@@ -38,7 +41,7 @@ class _Rounds:
 
 
 def in_time_order(
-    window: Window, words: Words, index: EventIndex, report: Callable[[str], None]
+    window: Window, words: Words, index: EventIndex, report: Callable[[str], None], *, live: bool
 ) -> Iterator[tuple[Records, Records]]:
     """Yield each batch of records, along with all those in the window: it and the ones still waiting."""
     # A deferred callchain comes when its thread next leaves the kernel, any number of rounds later.
@@ -47,11 +50,13 @@ def in_time_order(
     waiting: list[Records] = []
     while not finished:
         found: list[int] = []
-        size = 0
+        size, deadline = 0, monotonic() + LIVE_SECONDS
         try:
             while size < BATCH_BYTES and len(found) < BATCH_RECORDS and not (finished or window.crowded):
                 size += window.advance(found)
                 finished = window.finished
+                if live and monotonic() > deadline:
+                    break
         except Damage as damage:
             report(str(damage))
             finished = True

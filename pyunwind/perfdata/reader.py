@@ -9,7 +9,7 @@ import stat
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING, BinaryIO
+from typing import IO, TYPE_CHECKING, Any, BinaryIO
 
 from pyunwind.binary.finder import FileFinder, Origin
 from pyunwind.errors import Error, FormatError, RecordingWarning
@@ -66,6 +66,16 @@ class PerfData:
         self._map = self._pipe = None
         self._resources.close()
 
+    def protect_from(self, output: str | os.PathLike[str] | IO[Any]) -> os.stat_result | None:
+        """Refuse an output that is one of the files being read. Return its status, if it exists."""
+        try:
+            existing = os.stat(output if isinstance(output, str | os.PathLike) else output.fileno())
+        except OSError:  # It does not exist yet, or is a file in memory.
+            return None
+        if stat.S_ISREG(existing.st_mode) and any(os.path.samestat(existing, one) for one in self.inputs):
+            raise Error(f"{self.name}: the output would overwrite this input; name another file")
+        return existing
+
     def batches(
         self, wanted: Callable[[int], bool] = lambda _: True, *, warns: bool = True
     ) -> Iterator[Batch]:
@@ -80,7 +90,8 @@ class PerfData:
         words = Words(window.data, self.header.byte_order)
         decoder, sideband = SampleDecoder(index, words), Sideband(self.header, self._files, words)
         with self._plain_errors():
-            for number, (records, held) in enumerate(in_time_order(window, words, index, problems.append)):
+            ordered = in_time_order(window, words, index, problems.append, live=not self.rereadable)
+            for number, (records, held) in enumerate(ordered):
                 self.position = window.position
                 if wanted(number):
                     columns = decoder.decode(records)

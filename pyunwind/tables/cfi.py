@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from pyunwind.arrays import STRUCT_ORDER
+from pyunwind.binary.elf import PT_GNU_EH_FRAME
 from pyunwind.errors import FormatError
 from pyunwind.rule import Method, Rule
 from pyunwind.tables.cfi_program import Conventions, Interpreter, Row, Rows
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from pyunwind.arch import Arch
     from pyunwind.binary.elf import Elf
 
-PT_GNU_EH_FRAME = 0x6474E550
 ABSOLUTE, PC_RELATIVE, DATA_RELATIVE_SDATA4, OMITTED = 0x00, 0x10, 0x3B, 0xFF
 _POINTER_FORMATS = {2: "H", 3: "I", 4: "Q", 10: "h", 11: "i", 12: "q"}
 _LONG_FORMAT = 0xFFFFFFFF

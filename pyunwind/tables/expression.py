@@ -122,6 +122,7 @@ def locate(value: Value, machine: Machine, cfa: Any = None) -> Any:
 
 
 def evaluate(value: Value, machine: Machine, cfa: Any = None) -> Any:
+    """Compute `value`. Raises StackEnds if a register or a word of memory cannot be had."""
     result = locate(value, machine, cfa)
     return machine.load(result, machine.arch.word_size) if value.load else result
 

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from pyunwind.tables.entry import Entry, Table
 
 PT_GNU_SFRAME = 0x6474E554
-PT_ARM_EXIDX, EM_ARM = 0x70000001, 40
 
 
 class Tables:
@@ -91,9 +90,8 @@ class Tables:
         return SframeTable(self._arch, elf.contents(segment), segment.address)
 
     def _exidx(self, elf: Elf) -> Table | None:
-        # Each machine gives the segment types of this range its own meaning.
-        segment = elf.segment(PT_ARM_EXIDX)
-        if segment is None or elf.arch is None or elf.arch.elf_machine != EM_ARM:
+        segment = elf.segment(self._arch.exidx_segment) if self._arch.exidx_segment else None
+        if segment is None:
             return None
         from pyunwind.tables.ehabi import ExidxTable
 

@@ -15,8 +15,8 @@ from pyunwind.backends.base import STACK_REACH
 from pyunwind.rule import CFA, STOPS, Place, Rule, StackEnds, Stop, Value
 from pyunwind.tables.expression import evaluate, locate
 from pyunwind.walk.rulebook import CHOSEN, COMPUTED, IN_LINK, LOST, ON_REGISTER, UNDECIDED, WALK_AGAIN
-from pyunwind.walk.sites import BACK_MASK, NOWHERE, RULE_MASK, RULE_SHIFT, SITE_SHIFT
-from pyunwind.walk.stepper import address_mask, choose
+from pyunwind.walk.sites import NOWHERE, RULE_MASK, RULE_SHIFT
+from pyunwind.walk.stepper import address_mask
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Flags, Ints
@@ -155,11 +155,8 @@ class Lockstep:
     def _choose_rules(self, node: Ints) -> None:
         rule = node >> RULE_SHIFT & RULE_MASK
         for sample in (self._rulebook.columns().kind.take(rule) == CHOSEN).nonzero()[0].tolist():
-            chooser = self._rulebook.ways[rule[sample]]
-            assert callable(chooser)
             mappings, _, frame = self.snapshots.unpack(sample)
-            bits = self._rulebook.bits(choose(chooser, frame, mappings) or Stop.NO_UNWIND_INFO, exact=True)
-            node[sample] = int(node[sample]) & (-1 << SITE_SHIFT | BACK_MASK) | bits
+            node[sample] = self._rulebook.settle(node.item(sample), frame, mappings)
 
     def _explain(self, endings: list[tuple[int, list[Ints]]]) -> None:
         sample, sp, last, overrun, pc, node = map(np.concatenate, zip(*(e[1] for e in endings), strict=True))
@@ -254,7 +251,8 @@ class _Frames:
             followed: Ints = self._state[REGISTERS + walk.followed.index(number)]
             return followed
         if len(walk.levels) == 1 and number in slots:
-            return np.take(walk.snapshots.register_at(slots[number]), self._state[SAMPLE])
+            sampled: Ints = walk.snapshots.register_at(slots[number]).take(self._state[SAMPLE])
+            return sampled
         return np.full(len(self._pc), LOST)
 
     def _position(self, address: Any) -> Ints:

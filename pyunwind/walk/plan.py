@@ -34,6 +34,8 @@ FEWEST_SIGNAL_REGISTERS = 8
 
 
 class Plan(NamedTuple):
+    """How a frame at one address is left, or why it cannot be."""
+
     back: int
     """How far before the found address the frame's instruction is: a return address lies after its call."""
     way: Rule | Chooser | Stop

@@ -11,8 +11,8 @@ from pyunwind.backends.python import apply
 from pyunwind.rule import STOPS, Rule, StackEnds, Stop
 from pyunwind.walk.plan import ARRIVALS, EXACT
 from pyunwind.walk.rulebook import CHOSEN, LOST, ON_REGISTER, ON_SP, UNCHANGED, UNDECIDED, WALK_AGAIN
-from pyunwind.walk.sites import BACK_MASK, NOWHERE, RULE_MASK, RULE_SHIFT, SITE_SHIFT
-from pyunwind.walk.stepper import Trace, address_mask, choose
+from pyunwind.walk.sites import NOWHERE, RULE_MASK, RULE_SHIFT
+from pyunwind.walk.stepper import Trace, address_mask
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
@@ -51,11 +51,8 @@ class SingleReplay:
         interrupted: dict[int, int] | None = leaf.registers
 
         node = known[EXACT].get(pc) or self._learn(mappings, pc, EXACT)
-        if shapes[rule := node >> RULE_SHIFT & RULE_MASK].kind == CHOSEN:
-            chooser = rulebook.ways[rule]
-            assert callable(chooser)
-            bits = rulebook.bits(choose(chooser, leaf, mappings) or Stop.NO_UNWIND_INFO, exact=True)
-            node = node & (-1 << SITE_SHIFT | BACK_MASK) | bits
+        if shapes[node >> RULE_SHIFT & RULE_MASK].kind == CHOSEN:
+            node = rulebook.settle(node, leaf, mappings)
         pcs, nodes = [pc], [node]
         while True:
             rule = node >> RULE_SHIFT & RULE_MASK

@@ -9,6 +9,7 @@ how a frame there is left, packed in one integer so that one cache lookup gives 
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -41,6 +42,14 @@ class Sites:
     def __init__(self) -> None:
         self.modules = [UNKNOWN]
         self.offsets = [0]
+        self.after_call: set[int] = set()
+        """The sites that are return addresses, as recorded chains have them, not instructions."""
+
+    def instructions(self, sites: Iterable[int]) -> list[int]:
+        """Return the offset that names each site."""
+        if self.after_call:
+            return [self.offsets[site] - (site in self.after_call) for site in sites]
+        return list(map(self.offsets.__getitem__, sites))
 
     def add(self, module: Module, offset: int) -> int:
         self.modules.append(module)
@@ -51,10 +60,3 @@ class Sites:
         self.modules += [module] * len(offsets)
         self.offsets += offsets.view(np.uint64).tolist()
         return np.arange(len(self.offsets) - len(offsets), len(self.offsets))
-
-    def node(self, module: Module, offset: int, arrival: int) -> int:
-        """Make the node of a recorded frame, which is never left."""
-        return self.add(module, offset) << SITE_SHIFT
-
-    def nodes(self, module: Module, offsets: Ints, arrival: int) -> tuple[Ints, Ints]:
-        return offsets, self.add_many(module, offsets) << SITE_SHIFT

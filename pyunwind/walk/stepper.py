@@ -66,6 +66,8 @@ class _Visit(NamedTuple):
 
 
 class Stepper:
+    """Keeps each address's plan, but no rule: the backend reads the table at every step."""
+
     def __init__(self, planner: Planner, backend: Backend, sites: Sites, max_depth: int) -> None:
         self._planner = planner
         self._backend = backend

@@ -39,6 +39,8 @@ def depth_limit(max_stack: int | None) -> int:
 
 
 class Walker:
+    """Replays what it can, and steps the rest."""
+
     def __init__(self, arch: Arch, sites: Sites, *, backend: str, replay: bool, max_depth: int) -> None:
         self.backend = backends.load(backend, arch)
         self._sites = sites

@@ -12,7 +12,7 @@ import pytest
 from pyunwind.cli.arguments import COMMANDS
 from support import known as program
 from support.known import DEMO, DEMO_SYSROOT
-from support.tools import PYUNWIND, cli, run
+from support.tools import PYUNWIND, cli, need, run
 
 SYMFS = ("--symfs", str(DEMO_SYSROOT))
 
@@ -40,7 +40,7 @@ def test_help_has_an_example_and_needs_no_numpy(command):
         ("fold --cpu 0", "--sample-cpu"),
         ("fold --time soon", "time span"),
         ("fold --time 9,1", "ends before"),
-        ("fold -o perf.data", "recording itself"),
+        ("fold -o perf.data", "overwrite this input"),
         ("fold -o nowhere/out", "nowhere/out"),
         ("fold -o /dev/full", "No space left"),
         ("script -F colour", "cannot print the field 'colour'"),
@@ -158,3 +158,43 @@ def test_doctor_lists_each_backends_library_or_the_reason():
     assert [cell["available"] for cell in row.values()] == [True, False, True]
     assert os.path.isfile(row["libdw"]["library"])
     assert row["libunwind"]["reason"] in cli("doctor", "--backends", env=hidden).stdout
+
+
+def test_ctrl_c_on_a_live_pipe_ends_the_recording_not_the_result(known):
+    """As at a terminal, the signal goes to both. The program never ends by itself."""
+    spin = f"{PYUNWIND[0]} -c 'while True: pass'"
+    record = f"perf record -q -N -e cpu-clock --call-graph dwarf -o - {spin}"
+    pipeline = ["bash", "-c", f"trap : INT; {record} | {' '.join(PYUNWIND)} script -q -F comm -i -"]
+    need("perf")
+    with subprocess.Popen(pipeline, stdout=subprocess.PIPE, start_new_session=True) as process:
+        assert process.stdout.readline()
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.stdout.read().endswith(b" \n")
+    assert process.returncode == 0
+
+
+def test_no_part_of_a_threads_directory_is_overwritten(known):
+    folder = program.record(known.parent, name="threads.data", flags=["--threads"])
+    before = (folder / "data.0").read_bytes()
+    assert "overwrite" in cli("fold", folder, "-o", folder / "data.0", check=False).stderr
+    assert (folder / "data.0").read_bytes() == before
+
+
+def test_a_supervisor_that_ignores_children_and_closes_stdout(large, tmp_path):
+    def as_a_supervisor_leaves_it():
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        os.close(1)
+
+    cli("fold", large, *SYMFS, "-j2", "-o", tmp_path / "out", preexec_fn=as_a_supervisor_leaves_it)
+    assert (tmp_path / "out").read_text() == cli("fold", large, *SYMFS).stdout
+
+
+def test_a_scripts_handlers_may_be_bound_late_and_its_broken_pipes_are_its_own(tmp_path):
+    (tmp_path / "late.py").write_text(
+        "seen = []\n"
+        "def trace_begin():\n    globals()['process_event'] = seen.append\n"
+        "def trace_end():\n    print(len(seen))\n    raise BrokenPipeError\n"
+    )
+    done = cli("script", "-i", DEMO, *SYMFS, "-s", tmp_path / "late.py", check=False)
+    assert done.stdout == f"{len(run('perf', 'script', '-i', DEMO, '-F', 'tid').stdout.split())}\n"
+    assert (done.returncode, "BrokenPipeError" in done.stderr) == (1, True)

@@ -4,10 +4,10 @@ import ast
 import sys
 
 import pytest
-from support.perfwriter import KERNEL, USER, Attr, PerfWriter
-from support.tools import cli, run
 
 from pyunwind.compat import perf
+from support.perfwriter import KERNEL, USER, Attr, PerfWriter
+from support.tools import cli, run
 
 MODULE_START = 0xFFFFFFFFC0000000
 
@@ -80,10 +80,10 @@ def process_event(event):
     print(event["sample"]["time"], event["callchain"][0].pop("ip"), int(event["raw_buf"]), event.pop("dso"))
 """)
     small_shares = """
-from pyunwind import cli, recording
+from pyunwind import cli, passes
 from pyunwind.compat import read_ahead
 from pyunwind.perfdata import order
-recording.BYTES_PER_JOB, order.BATCH_RECORDS, read_ahead.SERIES_BYTES = 1, 200, 100_000
+passes.BYTES_PER_JOB, order.BATCH_RECORDS, read_ahead.SERIES_BYTES = 1, 200, 100_000
 cli.main()
 """
     arguments = ["script", "-i", writer.write(tmp_path / "perf.data"), "-s", tmp_path / "script.py"]

@@ -3,11 +3,11 @@
 import os
 
 import pytest
-from support.known import DEMO, DEMO_SYSROOT
-from support.tools import cli
 
 from pyunwind.compat.data_source import describe
 from pyunwind.compat.trace_fields import ValueNames, value_names
+from support.known import DEMO, DEMO_SYSROOT
+from support.tools import cli
 
 
 @pytest.fixture

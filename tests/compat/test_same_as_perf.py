@@ -5,6 +5,7 @@ import json
 import os
 
 import pytest
+
 from support.tools import cli, run
 
 PRELUDE = """

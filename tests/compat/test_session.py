@@ -3,10 +3,10 @@
 import errno
 
 import pytest
-from support.tools import run
 
 from pyunwind import Error
 from pyunwind.compat import perf
+from support.tools import run
 
 
 def samples_of(data):

@@ -93,13 +93,14 @@ def test_an_inlined_function_is_a_frame_with_its_own_line(known):
 
 def test_max_stack_cuts_and_says_so(known):
     for whole, cut in zip(*(samples_of(known, inline=False, max_stack=n) for n in (None, 3)), strict=True):
+        kernel = sum(frame.kind is Kind.KERNEL for frame in whole.frames)
         user, cut_user = ([f for f in s.frames if f.kind is Kind.USER] for s in (whole, cut))
         assert cut_user == user[:3]
-        assert cut.stop is (Stop.DEPTH_LIMIT if len(user) > 3 else whole.stop)
+        assert cut.stop is (Stop.DEPTH_LIMIT if max(kernel, len(user)) > 3 else whole.stop)
 
 
 def test_a_frame_pointer_recording_is_passed_through_as_perf_prints_it(tmp_path):
-    program.build(tmp_path, "-fno-omit-frame-pointer")
+    program.build(tmp_path, "-fno-omit-frame-pointer", "-fno-align-functions")
     path = program.record(tmp_path, graph="fp")
     theirs = (
         run("perf", "script", "-i", path, "--no-inline", "-F", "ip,sym").stdout.strip("\n").split("\n\n\n")
@@ -109,9 +110,12 @@ def test_a_frame_pointer_recording_is_passed_through_as_perf_prints_it(tmp_path)
     for sample, block in zip(ours, theirs, strict=True):
         names = [line.split()[1] for line in block.splitlines()]
         assert len(sample.frames) == len(names)
-        assert [f.name for f in sample.frames if f.name in program.OWN] == [
-            n for n in names if n in program.OWN
-        ]
+        own = [frame.name for frame in sample.frames if frame.name in program.OWN]
+        if "leaf_noreturn" not in own:
+            assert own == [name for name in names if name in program.OWN]
+    # perf names a caller by its return address, which here is the next function's.
+    last = [names for _, names in own_chains(ours) if names[0] == "leaf_noreturn"]
+    assert ["leaf_noreturn", "last_call", "main"] in last
 
 
 def test_a_rebuilt_binary_lends_no_names(tmp_path):

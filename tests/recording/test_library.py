@@ -15,6 +15,7 @@ import pytest
 import pyunwind
 from pyunwind import Stop
 from support.known import DEMO, DEMO_SYSROOT
+from support.perfwriter import Attr, PerfWriter
 from support.tools import PYUNWIND, run
 
 
@@ -31,7 +32,8 @@ def test_importing_changes_nothing_in_the_program():
     check = (
         "import gc, os, sys, threading; before = (gc.get_threshold(), dict(os.environ)); import pyunwind;"
         f"assert 'numpy' not in sys.modules; pyunwind.open({str(DEMO)!r}).profile();"
-        "assert before == (gc.get_threshold(), dict(os.environ)) and threading.active_count() == 1; print('same')"
+        "assert before == (gc.get_threshold(), dict(os.environ)) and threading.active_count() == 1;"
+        "print('same')"
     )
     assert run(PYUNWIND[0], "-c", check).stdout == "same\n"
 
@@ -160,3 +162,29 @@ def test_a_missing_binary_ends_the_stack_and_says_so(tmp_path):
         samples = [sample for sample in recording if sample.frames[-1].kind is pyunwind.Kind.USER]
     assert samples
     assert all(s.stop is Stop.BINARY_MISSING and s.frames[-1].name is None for s in samples)
+
+
+def test_jobs_lose_nothing_that_goes_to_a_file_in_memory(large):
+    outputs = io.BytesIO(), io.BytesIO()
+    for jobs, output in enumerate(outputs, 1):
+        with demo(large, jobs=jobs) as recording:
+            recording.inject(output)
+    assert outputs[0].getvalue() == outputs[1].getvalue()
+
+
+def test_one_path_and_one_shot_options_are_taken_as_meant():
+    with demo() as recording:
+        samples = list(recording)
+    pids = {sample.pid for sample in samples}
+    assert sum(pyunwind.profile(str(DEMO)).folded().values()) == len(samples)
+    assert sum(pyunwind.profile([DEMO, DEMO], pids=iter(pids)).folded().values()) == 2 * len(samples)
+
+
+def test_a_hybrid_cpus_kinds_of_core_make_one_profile():
+    fields = {"identifier", "ip", "tid", "time"}
+    perf = PerfWriter(events=[Attr(name=f"cpu_{kind}/cycles/P", fields=fields) for kind in ("atom", "core")])
+    for time, event in enumerate([0, 1, 1]):
+        perf.sample(time=time, event=event)
+    for event, count in ((None, 3), ("cycles", 3), ("cpu_core/cycles/P", 2)):
+        with pyunwind.open(io.BytesIO(perf.bytes()), event=event) as recording:
+            assert sum(recording.profile().folded().values()) == count

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from pyunwind.arch.code.steps import CALL, COMPUTED, GO, MOVE, TARGET, Step, Steps, lose, move
+from pyunwind.binary.elf import SHF_EXECINSTR
 from pyunwind.binary.module import Symbol
 from pyunwind.walk.reading.callees import Callees
 from pyunwind.walk.reading.state import State
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from pyunwind.binary.module import Module
 
 PLT_SECTIONS = (".plt", ".plt.got", ".plt.sec", ".iplt")
-SHF_EXECINSTR = 4
 LONGEST_PROBE_LOOP = 32
 """In bytes. -fstack-clash-protection lowers sp in a loop, a page at a time."""
 LONGEST_PLT_HEADER = 32

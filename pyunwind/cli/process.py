@@ -1,0 +1,59 @@
+"""Settings of the whole process, which the command may make and the library must not."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import os
+import signal
+from collections.abc import Callable
+from functools import cache
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+def tune_for_speed() -> None:
+    """Call this before NumPy is imported."""
+    # Nearly all that we allocate lives to the end, and scanning it again and again takes a fifth of a run.
+    gc.set_threshold(1_000_000)
+    # glibc would hand each large array back to the kernel, and fault the next one in afresh.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(M_TRIM_THRESHOLD, 256 << 20)
+    # OpenBLAS starts a spinning thread per core as it loads, and nothing here does linear algebra.
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        __import__("numpy")
+        del os.environ["OPENBLAS_NUM_THREADS"]
+
+
+def end_cleanly_on_signals(*, reads_pipe: bool) -> None:
+    """End on any of them as on Ctrl-C, which removes a half-written output and stops the workers.
+
+    The first Ctrl-C is for the `perf record` that feeds a pipe: it ends the input, and we finish the job.
+    """
+
+    def interrupt(number: int, _: object) -> None:
+        raise KeyboardInterrupt(number)
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, interrupt)
+    if reads_pipe and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, interrupt))
+
+
+@cache
+def explain_bus_errors(say: Callable[[str], None]) -> object:
+    """Reading a mapped file past its new end raises SIGBUS. The cache keeps the handler alive.
+
+    One set with `signal.signal` would never run: it waits for the faulting instruction to finish.
+    """
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_int)  # type: ignore[untyped-decorator]
+    def handler(_: int) -> None:
+        say("the recording or a binary was truncated, or its disk failed, while it was being read")
+        os._exit(1)
+
+    ctypes.CDLL(None).signal(signal.SIGBUS, handler)
+    return handler

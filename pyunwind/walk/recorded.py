@@ -1,0 +1,50 @@
+"""Nodes for the frames of a recorded callchain, which need names but are never left."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pyunwind.walk import tableless
+from pyunwind.walk.plan import EXACT
+from pyunwind.walk.sites import SITE_SHIFT, Sites
+
+if TYPE_CHECKING:
+    from pyunwind.arrays import Ints
+    from pyunwind.binary.module import Module
+
+
+class RecordedFrames:
+    """A caller keeps its recorded address, as in perf, but is named from the byte before.
+
+    An address that starts a function is a return address only if a call ends there. Otherwise it is a
+    signal trampoline, or where a signal struck.
+    """
+
+    def __init__(self, sites: Sites) -> None:
+        self._sites = sites
+
+    def node(self, module: Module, offset: int, arrival: int) -> int:
+        return int(
+            self.nodes(module, np.array([offset % (1 << 64)], np.uint64).view(np.int64), arrival)[1][0]
+        )
+
+    def nodes(self, module: Module, offsets: Ints, arrival: int) -> tuple[Ints, Ints]:
+        sites = self._sites.add_many(module, offsets)
+        if arrival != EXACT:
+            own = offsets.view(np.uint64).tolist()
+            self._sites.after_call.update(
+                site
+                for site, offset, symbol in zip(sites.tolist(), own, module.symbols(own), strict=True)
+                if offset and (symbol is None or symbol.start != offset or _follows_call(module, offset))
+            )
+        return offsets, sites << SITE_SHIFT
+
+
+def _follows_call(module: Module, offset: int) -> bool:
+    elf = module.elf
+    before = elf.code_address(offset - 1) if elf else None
+    return bool(
+        elf and elf.arch and before is not None and tableless.follows_call(elf.arch, module, before + 1)
+    )
