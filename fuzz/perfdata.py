@@ -17,11 +17,10 @@ import atheris
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 with atheris.instrument_imports(include=["pyunwind.perfdata"]):
-    from support.perfwriter import DEFERRED, KERNEL, READ_BITS, SAMPLE_BITS, Attr, PerfWriter
-    from support.reading import inject, samples
-
     import pyunwind.perfdata.tracepoints  # noqa: F401 (it is imported late, when nothing instruments it)
     from pyunwind.errors import Error, RecordingWarning
+    from support.perfwriter import DEFERRED, KERNEL, READ_BITS, SAMPLE_BITS, Attr, PerfWriter
+    from support.reading import inject, samples
 
 
 def seed(byte_order, compressed):

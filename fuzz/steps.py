@@ -11,14 +11,13 @@ import atheris
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 with atheris.instrument_imports(include=["pyunwind"]):
-    from support import cfiwriter
-
     from pyunwind import backends
     from pyunwind.backends import libdw, libunwind  # noqa: F401
     from pyunwind.backends.python import apply
     from pyunwind.errors import BackendError, FormatError
     from pyunwind.rule import StackEnds
     from pyunwind.tables import ehabi, sframe  # noqa: F401
+    from support import cfiwriter
 
 ADDRESSES = [cfiwriter.START + distance for distance in (0, 1, 4, 17, 0x100, 0xFFF)]
 FILES_PER_BACKEND = 2000

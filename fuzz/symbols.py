@@ -16,13 +16,12 @@ import atheris
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 with atheris.instrument_imports(include=["pyunwind"]):
-    from support.modules import build
-
     from pyunwind.binary.demangle import demangle
     from pyunwind.binary.dwarf import python, scopes  # noqa: F401
     from pyunwind.binary.elf import Elf
     from pyunwind.binary.finder import FileFinder
     from pyunwind.errors import RecordingWarning
+    from support.modules import build
 
 COMMANDS = [
     "gcc -g",

@@ -32,8 +32,9 @@ def known(tmp_path_factory):
 @pytest.fixture(scope="session")
 def large(tmp_path_factory):
     """The demo recording, repeated until it is worth sharing between processes."""
-    from support.known import DEMO
     from workloads import scale_up
+
+    from support.known import DEMO
 
     path = tmp_path_factory.mktemp("large") / "perf.data"
     scale_up(DEMO, path, 150_000)

@@ -7,14 +7,14 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from support.captured import TOOLS
-from support.code import bare_module
-from support.tools import run
 
 from pyunwind.arch.code.x86_encoding import parse
 from pyunwind.rule import Place
 from pyunwind.tables.search import Tables
 from pyunwind.walk import tableless
+from support.captured import TOOLS
+from support.code import bare_module
+from support.tools import run
 
 PLACES = 700
 CALL = re.compile(r"(call|bl|blx|bctrl|brasl|jal)\s")

@@ -3,12 +3,12 @@
 import random
 
 import pytest
-from support.code import CODE_AT, bare_module, elf_with_code
 
 from pyunwind.arch import architectures, named
 from pyunwind.rule import Place, Rule
 from pyunwind.walk import tableless
 from pyunwind.walk.reading.to_return import MAX_INSTRUCTIONS
+from support.code import CODE_AT, bare_module, elf_with_code
 
 
 @pytest.mark.parametrize("arch", architectures(), ids=str)

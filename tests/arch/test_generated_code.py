@@ -7,14 +7,14 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support.code import Generated
-from support.tools import run
 
 import pyunwind
 from pyunwind.arch import named
 from pyunwind.backends.base import FrameState
 from pyunwind.backends.python import apply
 from pyunwind.walk.jit import jit_rule
+from support.code import Generated
+from support.tools import run
 
 PROGRAMS = Path(__file__).parent / "programs"
 START, SP, CALLER, CALLERS_FRAME = 0x7000, 0x1000, 0x4444, 0x2000

@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from support.tools import run
 
 from pyunwind.binary.elf import Elf
 from pyunwind.binary.gopclntab import GoFunctions
@@ -14,6 +13,7 @@ from pyunwind.errors import FormatError
 from pyunwind.rule import StackEnds
 from pyunwind.tables.cfi import CfiTable
 from pyunwind.tables.go import GoTable
+from support.tools import run
 
 
 @pytest.fixture(scope="module", params=["amd64", "arm64"])

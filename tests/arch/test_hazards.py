@@ -1,12 +1,12 @@
 """Code that tempts a reader into a made-up frame."""
 
 import pytest
-from support.code import CODE_AT, bare_module, elf_with_code
 
 from pyunwind.arch import named
 from pyunwind.arch.code import decoder_for
 from pyunwind.rule import Place
 from pyunwind.walk import tableless
+from support.code import CODE_AT, bare_module, elf_with_code
 
 NO_RULE = {
     # call *%rax, which does not return; then another function: push %rbx; pop %rbx; ret

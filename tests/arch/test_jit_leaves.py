@@ -4,7 +4,6 @@ import struct
 from typing import NamedTuple
 
 import pytest
-from support.code import Generated
 
 from pyunwind.arch import named
 from pyunwind.arch.x86_64 import RBP, RCX, RDI, RSP
@@ -13,6 +12,7 @@ from pyunwind.backends.python import apply
 from pyunwind.rule import Rule
 from pyunwind.walk.jit import jit_rule
 from pyunwind.walk.stepper import choose
+from support.code import Generated
 
 ARCH, R10, START = named("x86_64"), 10, 0x7000
 SP, CALLERS_FRAME = 0x10000, 0x10100

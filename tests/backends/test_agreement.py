@@ -7,8 +7,6 @@ from functools import cache
 
 import numpy as np
 import pytest
-from support import cfiwriter as w
-from support.cfiwriter import OP, STACK, START
 
 import pyunwind
 from pyunwind.arch import architectures, named
@@ -22,6 +20,8 @@ from pyunwind.walk.sites import Sites
 from pyunwind.walk.snapshots import Snapshots, register_layout
 from pyunwind.walk.stacks import Rows, Stacks
 from pyunwind.walk.walker import Walker
+from support import cfiwriter as w
+from support.cfiwriter import OP, STACK, START
 
 SCALE = int(os.environ.get("PYUNWIND_TEST_SCALE", "1"))
 """How many times more random cases to try."""

@@ -1,12 +1,12 @@
 """Tables that crash or hang a library must not reach it."""
 
 import pytest
-from support import cfiwriter as w
-from support.cfiwriter import OP, START
 
 from pyunwind.arch import named
 from pyunwind.errors import FormatError
 from pyunwind.tables.ehabi import ExidxEntry, decode
+from support import cfiwriter as w
+from support.cfiwriter import OP, START
 
 RBX, RSP = 3, 7
 LOOP = OP["skip"] + b"\xfd\xff"

@@ -8,11 +8,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import cfiwriter as w
-from support.cfiwriter import START
 
 from pyunwind.arch import named
 from pyunwind.backends.base import FrameState
+from support import cfiwriter as w
+from support.cfiwriter import START
 
 pytestmark = pytest.mark.parametrize("name", ["libdw", "libunwind"])
 

@@ -4,13 +4,13 @@ import sys
 from ctypes.util import find_library
 
 import pytest
-from support import cfiwriter as w
-from support.cfiwriter import X86_64
-from support.tools import ROOT, run
 
 from pyunwind import backends
 from pyunwind.arch import named
 from pyunwind.errors import BackendError
+from support import cfiwriter as w
+from support.cfiwriter import X86_64
+from support.tools import ROOT, run
 
 
 def test_auto_falls_back_as_libraries_are_hidden(monkeypatch, tmp_path):

@@ -1,14 +1,14 @@
 """The libraries themselves step what real tables have, with their known faults cured."""
 
 import pytest
-from support import cfiwriter as w
-from support.cfiwriter import OP, STACK, START
 
 from pyunwind.arch import named
 from pyunwind.backends.base import Caller, FrameState
 from pyunwind.backends.libunwind import TABLE_ADDRESS
 from pyunwind.rule import CFA, Place
 from pyunwind.tables.ehabi import ExidxEntry, decode
+from support import cfiwriter as w
+from support.cfiwriter import OP, STACK, START
 
 RBX, RBP, RSP, R12, RIP = 3, 6, 7, 12, 16
 every_pair = pytest.mark.parametrize(("name", "arch"), w.NATIVE_PAIRS, ids=str)

@@ -1,8 +1,8 @@
 import pytest
-from support.modules import INLINING, build
 
 from pyunwind.binary import libdw
 from pyunwind.errors import BackendError
+from support.modules import INLINING, build
 
 
 @pytest.fixture(autouse=True)

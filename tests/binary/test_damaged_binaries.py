@@ -6,13 +6,13 @@ import struct
 import zlib
 
 import pytest
-from support.modules import build, build_id_of, mapped, names, offset_of
-from support.tools import run
 
 from pyunwind.binary.compression import decompress
 from pyunwind.binary.elf import Elf
 from pyunwind.binary.finder import FileFinder
 from pyunwind.errors import FormatError, RecordingWarning
+from support.modules import build, build_id_of, mapped, names, offset_of
+from support.tools import run
 
 
 def test_build_id_and_interpreter_are_those_that_readelf_shows(program):

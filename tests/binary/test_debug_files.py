@@ -9,11 +9,11 @@ import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from support.modules import add_to_cache, build, build_id_of, mapped, names, offset_of, put
-from support.tools import need, run
 
 from pyunwind.binary.finder import FileFinder
 from pyunwind.errors import RecordingWarning
+from support.modules import add_to_cache, build, build_id_of, mapped, names, offset_of, put
+from support.tools import need, run
 
 
 def split(program, root):

@@ -8,13 +8,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.modules import add_to_cache, build, build_id_of, inode_of, mapped, names, offset_of, put
-from support.tools import run
 
 from pyunwind.binary.finder import FileFinder, Origin
 from pyunwind.binary.host import own_vdso
 from pyunwind.errors import Error, RecordingWarning
 from pyunwind.rule import Stop
+from support.modules import add_to_cache, build, build_id_of, inode_of, mapped, names, offset_of, put
+from support.tools import run
 
 pytestmark = pytest.mark.filterwarnings("error")
 PATH = "/usr/bin/app"

@@ -5,10 +5,10 @@ import re
 from functools import cache
 
 import pytest
-from support.modules import INLINING, build, functions_of, mapped, offsets_of, put
-from support.tools import run
 
 from pyunwind.binary.finder import FileFinder
+from support.modules import INLINING, build, functions_of, mapped, offsets_of, put
+from support.tools import run
 
 pytestmark = pytest.mark.usefixtures("dwarf_library")
 

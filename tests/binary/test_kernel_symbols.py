@@ -1,9 +1,9 @@
 import pytest
-from support.modules import add_to_cache, build, build_id_of, functions_of, names
 
 from pyunwind.binary import host
 from pyunwind.binary.finder import FileFinder, Origin
 from pyunwind.errors import RecordingWarning
+from support.modules import add_to_cache, build, build_id_of, functions_of, names
 
 TEXT, MODULE = 0xFFFFFFFF81000000, 0xFFFFFFFFC0002000
 BUILD_ID = "ab" * 20

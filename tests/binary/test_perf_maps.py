@@ -3,11 +3,11 @@ import os
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.modules import names
 
 from pyunwind.binary.finder import FileFinder, Origin
 from pyunwind.binary.jit import PerfMap
 from pyunwind.errors import RecordingWarning
+from support.modules import names
 
 PID = 1 << 23
 """Above any real one."""

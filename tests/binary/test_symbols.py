@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.modules import build, functions_of, mapped, names, offset_of, offsets_of
-from support.tools import run
 
 from pyunwind.binary.demangle import demangle
 from pyunwind.binary.symbols import SymbolTable
+from support.modules import build, functions_of, mapped, names, offset_of, offsets_of
+from support.tools import run
 
 TARGETS = ["x86_64", "i686", "aarch64", "arm", "powerpc", "powerpc64", "powerpc64le", "s390x", "riscv64"]
 

@@ -4,10 +4,10 @@ import shutil
 import struct
 
 import pytest
-from support.captured import SAMPLES, TOOLS, code_segment, read_samples, record
 
 import pyunwind
 from pyunwind.errors import BackendError
+from support.captured import SAMPLES, TOOLS, code_segment, read_samples, record
 
 OUTER = ["with_alloca", "recurse", "recurse", "recurse", "realigned", "_start"]
 DIRECT = ["pyunwind_capture", "take_sample", *OUTER]

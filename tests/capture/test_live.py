@@ -4,11 +4,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.tools import run
 
 import pyunwind
 from pyunwind import live
 from pyunwind.errors import BackendError, Error
+from support.tools import run
 
 WHOLE_STACK = 1 << 20
 LIBRARY = """

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from support.captured import TOOLS, read_samples, record
 from support.tools import run
 

@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from support.manual import FENCED, PAGES, page_name, prose
 from support.tools import ROOT, need, run
 

@@ -5,14 +5,14 @@ import json
 import re
 
 import pytest
-from support.known import DEMO
-from support.manual import PAGES, page_name, prose, quoted, section, table
-from support.tools import ROOT, cli
 
 import pyunwind
 from pyunwind.arch import architectures
 from pyunwind.cli.arguments import COMMANDS
 from pyunwind.outputs.script import FIELDS
+from support.known import DEMO
+from support.manual import PAGES, page_name, prose, quoted, section, table
+from support.tools import ROOT, cli
 
 LINK = r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)"
 FLAG = r"(?<![\w-])--?[a-zA-Z][\w-]*"

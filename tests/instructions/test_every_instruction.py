@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+
+import pyunwind
+from pyunwind.arch import named
 from support.captured import TOOLS
 from support.code import CODE_AT, elf_with_code
 from support.stepping import trace
 from support.tools import run
-
-import pyunwind
-from pyunwind.arch import named
 
 HERE = Path(__file__).parent
 FRAMES_ABOVE_MAIN = 3

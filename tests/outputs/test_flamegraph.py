@@ -9,11 +9,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
-from support.profiles import location, profile, row, written
-from support.tools import run
 
 from pyunwind.binary.module import Kind
 from pyunwind.rule import Stop
+from support.profiles import location, profile, row, written
+from support.tools import run
 
 DRIVER = Path(__file__).with_name("drive_page.js").read_text()
 FLAGS = [

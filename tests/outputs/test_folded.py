@@ -3,11 +3,11 @@ from collections import Counter
 
 import pytest
 from hypothesis import given
-from support.profiles import any_rows, profile, row, written
-from support.tools import run
 
 from pyunwind.outputs.text import printable
 from pyunwind.rule import Stop
+from support.profiles import any_rows, profile, row, written
+from support.tools import run
 
 FLAMEGRAPH_PL = "/usr/share/perl5/Devel/NYTProf/flamegraph.pl"
 

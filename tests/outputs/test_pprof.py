@@ -5,11 +5,11 @@ import re
 from collections import Counter
 
 import pytest
-from support.profiles import location, profile, row
-from support.tools import run
 
 from pyunwind.binary.module import Kind
 from pyunwind.rule import Stop
+from support.profiles import location, profile, row
+from support.tools import run
 
 MAIN = location("main", offset=0x1100, build_id="ab12", file="app.c", line=30)
 HOST = location("work", offset=0x1200, build_id="ab12", file="app.c", line=20)

@@ -4,11 +4,11 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.profiles import any_rows, profile, row, written
 
 from pyunwind.errors import Error
 from pyunwind.outputs import profile as profile_module
 from pyunwind.outputs.profile import Profile
+from support.profiles import any_rows, profile, row, written
 
 
 def outputs(made):

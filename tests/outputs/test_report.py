@@ -1,6 +1,5 @@
-from support.profiles import location, profile, row, written
-
 from pyunwind.rule import Stop
+from support.profiles import location, profile, row, written
 
 RECURSIVE = profile(
     row("main", "walk", "visit", "walk", samples=1, period=600),

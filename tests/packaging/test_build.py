@@ -8,6 +8,7 @@ import sys
 import zipfile
 
 import pytest
+
 from support.tools import PYUNWIND, ROOT, need, run
 
 BUILD_WHEEL = "from setuptools import build_meta; build_meta.build_wheel('dist')"

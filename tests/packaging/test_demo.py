@@ -3,6 +3,7 @@
 import itertools
 
 import pytest
+
 from support.tools import ROOT, cli, run
 
 DEMO = ROOT / "docs/demo"

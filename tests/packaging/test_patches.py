@@ -1,6 +1,7 @@
 """The numbers that our patches put into libunwind, against the target's own headers."""
 
 import pytest
+
 from support.captured import TOOLS
 from support.tools import ROOT, run
 

@@ -2,6 +2,7 @@ import hashlib
 import importlib
 
 import pytest
+
 from support.tools import ROOT
 
 RELEASE = b"stands in for the release"

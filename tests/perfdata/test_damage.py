@@ -5,11 +5,11 @@ import warnings
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.perfwriter import Attr, PerfWriter
-from support.reading import open_data, samples
 
 from pyunwind.errors import Error, RecordingWarning
 from pyunwind.perfdata import streams
+from support.perfwriter import Attr, PerfWriter
+from support.reading import open_data, samples
 
 
 def recording(count=10, **options):

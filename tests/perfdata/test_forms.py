@@ -6,12 +6,12 @@ import threading
 from contextlib import nullcontext
 
 import pytest
-from support.perfwriter import Attr, PerfWriter
-from support.reading import open_data, rows_of, samples
 
 from pyunwind.errors import Error, RecordingWarning
 from pyunwind.perfdata import streams, windows
 from pyunwind.workers import Worker
+from support.perfwriter import Attr, PerfWriter
+from support.reading import open_data, rows_of, samples
 
 pytestmark = pytest.mark.filterwarnings("error")
 TIMES = list(range(1, 601))

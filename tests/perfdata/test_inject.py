@@ -3,11 +3,11 @@
 import os
 
 import pytest
-from support.perfwriter import KERNEL, USER, Attr, PerfWriter
-from support.reading import inject, open_data, samples
 
 from pyunwind.errors import Error
 from pyunwind.outputs.perfdata import open_perf_data
+from support.perfwriter import KERNEL, USER, Attr, PerfWriter
+from support.reading import inject, open_data, samples
 
 SECRET = b"hunter2!"
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.perfwriter import DEFERRED, KERNEL, READ_BITS, SAMPLE_BITS, USER, Attr, PerfWriter
-from support.reading import inject, open_data, samples
 
 from pyunwind.workers import Worker
+from support.perfwriter import DEFERRED, KERNEL, READ_BITS, SAMPLE_BITS, USER, Attr, PerfWriter
+from support.reading import inject, open_data, samples
 
 pytestmark = pytest.mark.filterwarnings("error")
 

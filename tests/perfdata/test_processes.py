@@ -6,10 +6,10 @@ import weakref
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.perfwriter import PerfWriter
-from support.reading import open_data, rows_of, samples
 
 from pyunwind.perfdata import processes
+from support.perfwriter import PerfWriter
+from support.reading import open_data, rows_of, samples
 
 PAGE = 0x1000
 pids = st.integers(1, 4)

@@ -1,6 +1,7 @@
 """The formats in the tracing data name the bytes of raw samples."""
 
 import pytest
+
 from support.perfwriter import Attr, PerfWriter
 from support.reading import open_data
 

@@ -7,6 +7,7 @@ import sys
 import warnings
 
 import pytest
+
 from support.perfwriter import KERNEL, USER, Attr, PerfWriter
 from support.reading import inject, samples
 from support.tools import need, run

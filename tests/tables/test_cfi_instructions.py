@@ -1,13 +1,13 @@
 import re
 
 import pytest
-from support import cfiwriter as w
-from support.cfiwriter import START
-from support.tools import run
 
 from pyunwind.arch import named
 from pyunwind.errors import FormatError
 from pyunwind.rule import CFA, Expression, Place
+from support import cfiwriter as w
+from support.cfiwriter import START
+from support.tools import run
 
 RBX, RBP, RSP, R12, RIP = 3, 6, 7, 12, 16
 

@@ -1,14 +1,14 @@
 import re
 
 import pytest
-from support import cfiwriter as w
-from support.cfiwriter import SIZE, STACK, START, TABLES_AT
-from support.tools import run
 
 from pyunwind.arch import named
 from pyunwind.backends.python import apply
 from pyunwind.errors import FormatError
 from pyunwind.tables.ehabi import decode
+from support import cfiwriter as w
+from support.cfiwriter import SIZE, STACK, START, TABLES_AT
+from support.tools import run
 
 ARM = named("arm")
 SP, LR, PC = 13, 14, 15

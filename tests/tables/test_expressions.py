@@ -1,11 +1,11 @@
 import pytest
-from support import cfiwriter as w
-from support.cfiwriter import OP, STACK, const
 
 from pyunwind.arch import named
 from pyunwind.errors import FormatError
 from pyunwind.rule import StackEnds, Stop
 from pyunwind.tables.expression import evaluate, parse
+from support import cfiwriter as w
+from support.cfiwriter import OP, STACK, const
 
 X86, PPC64 = named("x86"), named("ppc64")
 

@@ -1,10 +1,10 @@
 import pytest
-from support import cfiwriter as w
-from support.cfiwriter import START, TABLES_AT, X86_64
 
 from pyunwind.arch import architectures, named
 from pyunwind.errors import FormatError
 from pyunwind.rule import Method
+from support import cfiwriter as w
+from support.cfiwriter import START, TABLES_AT, X86_64
 
 PROGRAMS = {0x1200: w.def_cfa_offset(32), 0x1000: w.def_cfa_offset(16)}
 EXPECTED = {0xFFF: None, 0x1000: 16, 0x10FF: 16, 0x1100: None, 0x1200: 32, 0x1300: None}

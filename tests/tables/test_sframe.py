@@ -1,14 +1,14 @@
 import re
 
 import pytest
-from support import cfiwriter as w
-from support.cfiwriter import START, TABLES_AT, X86_64
-from support.tools import run
 
 from pyunwind.arch import named
 from pyunwind.errors import FormatError
 from pyunwind.rule import CFA, Place
 from pyunwind.tables.sframe import SframeTable
+from support import cfiwriter as w
+from support.cfiwriter import START, TABLES_AT, X86_64
+from support.tools import run
 
 AARCH64, S390X = named("aarch64"), named("s390x")
 RBP, RSP, R10 = 6, 7, 10
