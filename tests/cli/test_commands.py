@@ -12,7 +12,7 @@ import pytest
 from pyunwind.cli.arguments import COMMANDS
 from support import known as program
 from support.known import DEMO, DEMO_SYSROOT
-from support.tools import PYUNWIND, cli, need, run
+from support.tools import PYUNWIND, cli, run
 
 SYMFS = ("--symfs", str(DEMO_SYSROOT))
 
@@ -165,7 +165,6 @@ def test_ctrl_c_on_a_live_pipe_ends_the_recording_not_the_result(known):
     spin = f"{PYUNWIND[0]} -c 'while True: pass'"
     record = f"perf record -q -N -e cpu-clock --call-graph dwarf -o - {spin}"
     pipeline = ["bash", "-c", f"trap : INT; {record} | {' '.join(PYUNWIND)} script -q -F comm -i -"]
-    need("perf")
     with subprocess.Popen(pipeline, stdout=subprocess.PIPE, start_new_session=True) as process:
         assert process.stdout.readline()
         os.killpg(process.pid, signal.SIGINT)

@@ -10,7 +10,7 @@ import pyunwind
 from pyunwind.errors import Error
 from support.capped import binary, map_binary, sample, writer
 from support.modules import build
-from support.tools import PYUNWIND, cli, need
+from support.tools import PYUNWIND, cli, need_perf_record
 
 SPIN = '__attribute__((noinline)) void spin(void) { for (;;) asm(""); } int main(void) { spin(); }'
 
@@ -18,7 +18,7 @@ SPIN = '__attribute__((noinline)) void spin(void) { for (;;) asm(""); } int main
 def test_a_file_that_perf_is_still_writing_gives_its_samples_so_far(tmp_path):
     program, path = build(tmp_path / "app", source=SPIN), tmp_path / "perf.data"
     options = ["-q", "-N", "-e", "cpu-clock:u", "--call-graph", "dwarf", "-o", path]
-    with subprocess.Popen([need("perf"), "record", *options, program]) as perf:
+    with subprocess.Popen([need_perf_record(), "record", *options, program]) as perf:
         try:
             while perf.poll() is None and not (path.exists() and path.stat().st_size > 1 << 20):
                 time.sleep(0.01)
