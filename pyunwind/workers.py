@@ -62,7 +62,8 @@ def in_parallel(job: Callable[[Worker], T], count: int, *, in_turn: bool) -> lis
     pipes = [os.pipe() for _ in range(count)]
     os.write(pipes[0][1], b".")
     with ExitStack() as cleanup:
-        counter = None if in_turn else cleanup.enter_context(open(os.memfd_create("batch"), "rb")).fileno()
+        # Any regular file's offset can count the batches.
+        counter = None if in_turn else cleanup.enter_context(open(__file__, "rb")).fileno()
         children = []
         for index in range(1, count):
             reading, writing = os.pipe()

@@ -10,7 +10,7 @@ from pyunwind.arch import named
 from support.captured import TOOLS
 from support.code import CODE_AT, elf_with_code
 from support.stepping import trace
-from support.tools import run
+from support.tools import need, run
 
 HERE = Path(__file__).parent
 FRAMES_ABOVE_MAIN = 3
@@ -57,12 +57,13 @@ def builds():
 
 def compile_and_trace(build, directory):
     triplet, emulator = TOOLS[build.arch]
-    compiler = [f"{triplet}-gcc"] if build.compiler == "gcc" else ["clang", f"--target={triplet}"]
+    gcc = need(f"{triplet}-gcc")  # clang links with its tools too.
+    compiler = [gcc] if build.compiler == "gcc" else ["clang", f"--target={triplet}"]
     command = [*compiler, *build.flags.split(), "-Wl,-z,lazy"]
     library, program = directory / "library.so", directory / "program"
     run(*command, HERE / "library.c", "-fPIC", "-shared", "-o", library)
     run(*command, HERE / "program.c", library, "-o", program)
-    libc = Path(run(f"{triplet}-gcc", "-print-file-name=libc.so.6").stdout.strip()).resolve()
+    libc = Path(run(gcc, "-print-file-name=libc.so.6").stdout.strip()).resolve()
     root = Path("/") if triplet in libc.parent.name else libc.parents[1]
     arguments = ["-L", root, "-E", f"LD_LIBRARY_PATH={libc.parent}", program]
     traced = trace(arch=build.arch, emulator=emulator, arguments=arguments, directory=directory)
