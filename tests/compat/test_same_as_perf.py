@@ -114,7 +114,8 @@ def trace_unhandled(name, context, fields): print(name, fields)
 """
     ours, theirs = both(traced, script)
     assert "'filename': './program'" in ours
-    assert ours == theirs
+    # Pythons differ in whether a bytearray's repr escapes a quote.
+    assert ours.replace("\\'", "'") == theirs.replace("\\'", "'")
 
 
 def test_a_stock_script_for_tracepoints(both, traced, perf_scripts):
