@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from pyunwind.backends.base import STACK_REACH
+from pyunwind.binary.host import Origin
 from pyunwind.binary.module import Attempt, Kind
-from pyunwind.rule import NOTEWORTHY_SHARE, STOPS, UNFINISHED, Method, Stop
+from pyunwind.rule import NOT_FOUND, NOTEWORTHY_SHARE, STOPS, UNFINISHED, Method, Stop
 from pyunwind.walk.sites import HOWS, NOWHERE, UNKNOWN
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 LARGEST_DUMP = 65528
 FUNCTIONS_PER_FILE = 3
 _READ_FROM_CODE = (Method.FRAME_RECORD, Method.LINK_REGISTER, Method.INSTRUCTIONS)
+FEWEST_NOTEWORTHY = 10
 _GRAIN_BITS = 8
 _OUTERMOST_FRAME = 512
 """Room for what the last step reads above the outermost sp."""
@@ -111,6 +113,11 @@ def account(parts: list[Findings], data: PerfData) -> dict[str, Any]:
     total = found.stops.total()
     request = max(event.stack_request for event in data.header.events)
     dump_size, finished = _dump_size_needed(found, request)
+    absent = {file for stop, file, _ in found.endings if stop in NOT_FOUND}
+    advice = {stop: _general_advice(stop, found, request, dump_size, finished) for stop in found.stops}
+    if data.header.hostname not in ("", Origin.here().hostname):
+        for stop in advice.keys() & NOT_FOUND:
+            advice[stop].append("The recording is another machine's: --symfs must be a copy of its files.")
     return {
         "recording": data.name,
         "machine": data.header.machine,
@@ -123,7 +130,7 @@ def account(parts: list[Findings], data: PerfData) -> dict[str, Any]:
                 "reason": str(stop),
                 "stacks": count,
                 "share": count / total,
-                "advice": _general_advice(stop, found, request, dump_size, finished),
+                "advice": advice[stop],
                 "files": _files_responsible(stop, found),
             }
             for stop, count in _ranked(found.stops)
@@ -131,11 +138,12 @@ def account(parts: list[Findings], data: PerfData) -> dict[str, Any]:
         "without_tables": [
             _describe(file, found) | {"frames": count, "advice": _file_advice(Stop.NO_UNWIND_INFO, file)}
             for file, count in _ranked(found.tableless)
-            if count > NOTEWORTHY_SHARE * total
+            if count > max(NOTEWORTHY_SHARE * total, FEWEST_NOTEWORTHY)
         ],
         "unnamed": [
             _describe(file, found) | {"frames": count, "advice": _naming_advice(file)}
             for file, count in _ranked(found.unnamed)
+            if file not in absent
         ],
     }
 
@@ -180,11 +188,15 @@ def _general_advice(
                 "with --call-graph fp."
             )
         else:
-            effect = f"that should finish {finished:.0%} of them" if finished else "their depth is not known"
+            effect = (
+                f"that should finish {finished:.0%} of them"
+                if finished
+                else "a guess, as their depth is not known"
+            )
             advice.append(f"Record with --call-graph dwarf,{dump_size}: {effect}.")
     if found.short_dumps:
         advice.append(
-            f"In {found.short_dumps} samples the kernel copied less than perf asked for, because a stack "
+            f"In {found.short_dumps} of them the kernel copied less than perf asked for, because a stack "
             "page was not in memory or a signal stack ended. A larger dump would not help those."
         )
     return advice
@@ -193,7 +205,8 @@ def _general_advice(
 _ADVICE = {
     Stop.DEPTH_LIMIT: "Raise --max-stack, or leave it out.",
     Stop.NO_USER_REGISTERS: "These are kernel threads or exiting processes, which have no user stack.",
-    Stop.RECORDED: "These samples have no stack dump to unwind. For one, record with --call-graph dwarf.",
+    Stop.RECORDED: "These samples have no stack dump. If inject removed it, ask about the original; "
+    "else record with --call-graph dwarf.",
 }
 
 

@@ -150,7 +150,9 @@ class Recording:
         )
         first, *others = dict.fromkeys([part.event for _, part in parts] or [events[0].family])
         if others:
-            text = f"this profile is of {first}; to see {', '.join(others)} instead, choose that event"
+            text = (
+                f"this profile is of {first}; to see {', '.join(others)} instead, name it with -e (or event=)"
+            )
             warnings.warn(text, RecordingWarning, stacklevel=2)
         profile = Profile.merge(
             [Profile.empty(first, events[0].unit), *(p for _, p in parts if p.event == first)]

@@ -50,6 +50,8 @@ STOPS = tuple(Stop)
 UNFINISHED = frozenset(Stop) - {Stop.COMPLETE, Stop.NO_USER_REGISTERS, Stop.RECORDED}
 """A kernel thread has no user stack, and of a recorded chain we cannot tell."""
 
+NOT_FOUND = frozenset({Stop.BINARY_MISSING, Stop.BINARY_CHANGED})
+
 NOTEWORTHY_SHARE = 0.01
 """Users are told of what affects more than this share of the stacks."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -35,6 +36,10 @@ class Selection(NamedTuple):
 
     def check(self, header: Header) -> None:
         """Refuse to select by what was not recorded, which would silently leave nothing."""
+        bounds = (bound for span in self.spans or () for bound in span)
+        numbers = chain(self.pids or (), self.tids or (), self.cpus or (), bounds)
+        if wrong := [number for number in numbers if not isinstance(number, int | np.integer)]:
+            raise Error(f"{wrong[0]!r} is not an integer, as ids, CPUs and times in nanoseconds are")
         needs = (
             (self.cpus, Sample.CPU, "CPU", "--sample-cpu"),
             (self.spans, Sample.TIME, "time", "--timestamp"),

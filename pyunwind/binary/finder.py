@@ -44,9 +44,10 @@ class FileFinder:
         """All that are in use."""
         return [*self._files.values(), *self._kernel.values(), *self._generated.values()]
 
-    def describe(self, origin: Origin) -> None:
-        """Say which machine made the recording."""
+    def describe(self, origin: Origin, ended: float | None = None) -> None:
+        """Say which machine made the recording, and if known, a time by which it had ended."""
         self._search.evidence.origin = origin
+        self._search.evidence.ended = ended
 
     def module(
         self, path: str, *, start: int, end: int, offset: int, build_id: str = "", inode: Inode | None = None

@@ -32,6 +32,8 @@ class Evidence:
 
     def __init__(self) -> None:
         self.origin = Origin()
+        self.ended: float | None = None
+        """When the recording's file was last written, which is no earlier than its last sample."""
         self.kernel_build_id = ""
         self.kernel_anchor: tuple[str, int] | None = None
         """A kernel symbol and its address at the time."""
@@ -49,6 +51,15 @@ class Evidence:
         while self.unchecked_inodes and not self._shares_a_file:
             self._shares_a_file = has_inode(*self.unchecked_inodes.popitem())
         return self._shares_a_file
+
+    def postdates(self, path: str) -> bool:
+        """Tell whether a file was written after the recording. `cp` over a file keeps its inode."""
+        try:
+            status = os.stat(path)
+        except OSError:
+            return False
+        # A link changes only the one time, and a file from a machine with a fast clock has only the other.
+        return self.ended is not None and min(status.st_mtime, status.st_ctime) > self.ended
 
     def is_running_kernel(self) -> bool:
         """Tell whether the recorded kernel is known to be the build that runs here."""

@@ -138,7 +138,9 @@ class Search:
         if machine and not (elf.arch and elf.arch.name in (machine.name, machine.compat)):
             return f"is not for {machine.name}"
         if is_local and wanted.inode and not has_inode(elf.path, wanted.inode):
-            return "has another inode than the recorded file"
+            return "has taken the recorded file's place (its inode or generation differs)"
+        if is_local and wanted.inode and self.evidence.postdates(elf.path):
+            return "was written after the recording"
         if not fits(elf, wanted.spans, exactly=bool(wanted.inode) and not is_local):
             return "has segments that do not fit the recorded mappings"
         return None

@@ -82,6 +82,8 @@ class Session:
             self._profile().write_folded(output, self._arguments.weight)
 
     def flamegraph(self) -> None:
+        if (self._arguments.output or "").endswith(".svg"):
+            raise Error("the flame graph is an HTML page; for an SVG, give `fold`'s output to flamegraph.pl")
         with self._output(unreadable="out.html") as output:
             self._profile().write_flamegraph(output, self._arguments.title)
 

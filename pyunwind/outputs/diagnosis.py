@@ -7,11 +7,10 @@ from typing import Any
 
 from pyunwind import backends
 from pyunwind.outputs.text import printable
-from pyunwind.rule import Stop
+from pyunwind.rule import NOT_FOUND
 
 FILES_SHOWN = 6
 """Per reason. The JSON has them all, and for each all the places where it was looked for."""
-_NOT_FOUND = (Stop.BINARY_MISSING, Stop.BINARY_CHANGED)
 
 
 def account_text(account: dict[str, Any]) -> str:
@@ -23,7 +22,7 @@ def account_text(account: dict[str, Any]) -> str:
     for stop in account["stops"]:
         if stop["advice"] or stop["files"]:
             lines += ["", f"{stop['reason']}:", *(f"  {advice}" for advice in stop["advice"])]
-            lines += _files(stop["files"], "stacks", every_place=stop["reason"] in _NOT_FOUND)
+            lines += _files(stop["files"], "stacks", every_place=stop["reason"] in NOT_FOUND)
     return _text(lines + _section(account["unnamed"], "frames without a name"))
 
 

@@ -53,7 +53,8 @@ class PerfData:
             self._resources = self._resources.pop_all()
         self.rereadable = self._map is not None
         """Whether `batches` can be called more than once, also in several forked processes at a time."""
-        files.describe(Origin(self.header.machine, self.header.hostname, self.header.os_release))
+        ended = max((one.st_mtime for one in self.inputs if stat.S_ISREG(one.st_mode)), default=None)
+        files.describe(Origin(self.header.machine, self.header.hostname, self.header.os_release), ended)
 
     def __enter__(self) -> PerfData:
         return self

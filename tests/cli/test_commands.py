@@ -43,6 +43,7 @@ def test_help_has_an_example_and_needs_no_numpy(command):
         ("fold -o perf.data", "overwrite this input"),
         ("fold -o nowhere/out", "nowhere/out"),
         ("fold -o /dev/full", "No space left"),
+        ("flamegraph -o out.svg", "HTML"),
         ("script -F colour", "cannot print the field 'colour'"),
         ("script -F ip,+sym", "not both"),
         ("inject -o perf.data", "perf.data"),

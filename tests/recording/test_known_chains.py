@@ -111,7 +111,7 @@ def test_a_frame_pointer_recording_is_passed_through_as_perf_prints_it(tmp_path)
         names = [line.split()[1] for line in block.splitlines()]
         assert len(sample.frames) == len(names)
         own = [frame.name for frame in sample.frames if frame.name in program.OWN]
-        if "leaf_noreturn" not in own:
+        if not {"leaf_noreturn", "last_call"} & {*own}:
             assert own == [name for name in names if name in program.OWN]
     # perf names a caller by its return address, which here is the next function's.
     last = [names for _, names in own_chains(ours) if names[0] == "leaf_noreturn"]
@@ -126,6 +126,16 @@ def test_a_rebuilt_binary_lends_no_names(tmp_path):
         samples = samples_of(path)
     assert not list(own_chains(samples))
     assert Counter(sample.stop for sample in samples).most_common(1)[0][0] is Stop.BINARY_CHANGED
+
+
+def test_a_binary_copied_over_lends_no_names_even_without_build_ids(tmp_path):
+    program.build(tmp_path)
+    path = program.record(tmp_path, flags=["--no-buildid"])
+    assert_known_chains(samples_of(path))
+    binary = tmp_path / "known"
+    binary.write_bytes(binary.read_bytes().replace(b"leaf_plain", b"never_ran_"))
+    with pytest.warns(pyunwind.RecordingWarning, match="written after the recording"):
+        assert "never_ran_" not in {frame.name for sample in samples_of(path) for frame in sample.frames}
 
 
 def test_events_in_different_units_are_never_mixed(known):

@@ -95,6 +95,12 @@ def test_a_selection_that_leaves_nothing_is_empty_not_an_error():
         assert recording.diagnose()["samples"] == 0
 
 
+@pytest.mark.parametrize("selection", [{"pids": ["12"]}, {"time": (1.5, 2.5)}])
+def test_a_selection_in_the_wrong_type_is_refused(selection):
+    with pytest.raises(pyunwind.Error, match="not an integer"):
+        demo(**selection)
+
+
 def dask_executor():
     from dask.distributed import Client, LocalCluster
 

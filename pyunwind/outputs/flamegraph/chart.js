@@ -107,8 +107,25 @@ class Chart {
     const measure = (text) => this.context.measureText(text).width;
     label.textWidth ??= measure(label.name);
     if (label.textWidth <= room) return label.name;
-    let length = Math.floor((label.name.length * room) / label.textWidth);
-    while (length > 1 && measure(`${label.name.slice(0, length)}…`) > room) length--;
-    return `${label.name.slice(0, length)}…`;
+    label.shorter ??= shorterNames(label.name).map((text) => [text, measure(text)]);
+    const [name, width] = label.shorter.find(([, needed]) => needed <= room) ?? label.shorter.at(-1);
+    if (width <= room) return name;
+    let length = Math.floor((name.length * room) / width);
+    while (length > 1 && measure(`${name.slice(0, length)}…`) > room) length--;
+    return `${name.slice(0, length)}…`;
   }
+}
+
+// A C++ or Rust name without its template arguments, parameters and return type; then without its scopes.
+function shorterNames(name) {
+  if (!/::|^[\w ]+<.*>\(/.test(name) || /operator\s*[<>(-]/.test(name)) return [name];
+  let depth = 0;
+  let bare = "";
+  for (const letter of name) {
+    if ("<(".includes(letter)) depth++;
+    else if (">)".includes(letter)) depth--;
+    else if (depth === 0) bare += letter;
+  }
+  bare = bare.replace(/( const| &+| \[.*\])+$/, "").replace(/^(.* (?<!operator ))?(::)?/, "");
+  return bare && depth === 0 ? [bare, bare.split("::").at(-1)] : [name];
 }
