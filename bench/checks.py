@@ -1,6 +1,7 @@
 """What the benchmark needs to know about a recording's stacks. Each check runs as a process of its own,
 because a child's peak memory is never reported as less than its parent's at the fork."""
 
+import re
 import struct
 import subprocess
 import sys
@@ -57,7 +58,9 @@ def agree_with_perf(data):
     for block in subprocess.run(command, capture_output=True, text=True, check=True).stdout.split("\n\n")[
         :-1
     ]:
-        tid, when, *addresses = block.split()
+        head, *lines = block.split("\n")
+        tid, when = re.search(r"(\d+) +([\d.]+:)", head).groups()
+        addresses = [line.split()[0] for line in lines]  # On a piped recording, perf adds fields of its own.
         theirs[int(tid), int(when[:-1].replace(".", ""))] = [int(a, 16) for a in addresses if a != "f" * 16]
     agreeing = longer = 0
     with _open(data) as recording:
