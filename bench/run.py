@@ -24,7 +24,7 @@ from workloads import MAKERS, ROOT, workload
 OURS = [sys.executable, "-m", "pyunwind"]
 TOOLS = ("perf", "perf7", "samply", "g++", "clang++")
 MAIN = ("cpython", "g++", "clang", "debug-info")
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 30
 """A peer is stopped after this long, and its time given as a lower bound."""
 LONG_SECONDS = 5
 """A command that takes longer is run once."""
@@ -163,7 +163,12 @@ def stackcollapse():
 
 def faster(name, ours, timing, peer, theirs, target):
     ratio, bound = theirs.seconds / timing.seconds, "" if theirs.finished else "over "
-    cells = (f"{timing.seconds:.2f} s", peer, f"{bound}{theirs.seconds:.2f} s", f"{bound}{ratio:.1f}x faster")
+    cells = (
+        f"{timing.seconds:.2f} s",
+        peer,
+        f"{bound}{theirs.seconds:.2f} s",
+        f"{bound}{ratio:.{2 if ratio < 5 else 0}f}x faster",
+    )
     row(name, ours, *cells, f"{target}x", "met" if ratio >= target else "MISSED")
 
 

@@ -45,10 +45,11 @@ class _Meanings(NamedTuple):
 class Aggregator:
     """A stack is counted by the bytes of its frames' labels. Sites that read alike share a label."""
 
-    def __init__(self, names: Names, events: list[Event], *, lines: bool) -> None:
+    def __init__(self, names: Names, events: list[Event], *, lines: bool, threads: bool) -> None:
         self._names = names
         self._events = events
         self._lines = lines
+        self._by_thread = threads
         self._site_labels = np.zeros(0, np.int32)
         self._labels, self._threads, self._rows = Numbering(), Numbering(), Numbering()
         self._weights = np.zeros((2, 0), np.int64)
@@ -94,6 +95,8 @@ class Aggregator:
         return profiles
 
     def _thread_numbers(self, batch: Batch) -> Ints:
+        if not self._by_thread:
+            return self._threads.of((comm, -1, -1) for comm in batch.comms).take(batch.comm)
         thread = np.unique(batch.pid << 32 | batch.tid & 0xFFFFFFFF, return_inverse=True)[1]
         _, first, inverse = np.unique(thread << 32 | batch.comm, return_index=True, return_inverse=True)
         comms, pids, tids = (column.take(first).tolist() for column in (batch.comm, batch.pid, batch.tid))
@@ -128,23 +131,15 @@ class Aggregator:
         )
 
     def _source_lines(self) -> _Meanings:
-        names, labels = self._names, len(self._site_labels)
-        scopes = np.arange(names.first_scope[labels])
-        sites, levels = names.split(scopes)
-        names.load_lines(range(labels))
-        modules = list(map(names.sites.modules.__getitem__, sites))
-        offsets = list(map(names.sites.offsets.__getitem__, sites))
-        functions = [
-            name or offset for name, offset in zip(map(names.name, sites, levels), offsets, strict=True)
-        ]
-        inlined = np.ones(len(scopes), np.bool_)
-        inlined[names.first_scope[1 : labels + 1] - 1] = False
-        lines = list(map(names.line, sites, levels))
-        details = (inlined.tolist(), offsets, map(attrgetter("build_id"), modules))
-        locations = _locations(
-            modules, functions, *details, map(itemgetter(0), lines), map(itemgetter(1), lines)
+        names = self._names
+        counts = np.diff(names.first_scope[: len(self._site_labels) + 1])
+        scopes = names.all_scopes(len(counts), lines=True)
+        functions = [name or offset for name, offset in zip(scopes.names, scopes.offsets, strict=True)]
+        details = (scopes.inlined.tolist(), scopes.offsets, map(attrgetter("build_id"), scopes.modules))
+        lines = (map(itemgetter(field), scopes.lines) for field in range(2))
+        return _Meanings(
+            _locations(scopes.modules, functions, *details, *lines), np.arange(counts.sum()), counts
         )
-        return _Meanings(locations, scopes, np.diff(names.first_scope[: labels + 1]))
 
 
 def _locations(

@@ -59,23 +59,19 @@ def gather(
     samples["event"] = _texts([event.name for event in events], whole["event"])
     samples["stop"] = _texts(STOPS, whole["stop"])
 
-    sites, levels = names.split(np.arange(names.first_scope[-1]))
-    modules = [names.sites.modules[site] for site in sites]
-    inlined = [level < len(names.inlined[site]) for site, level in zip(sites, levels, strict=True)]
+    modules, _, functions, inlined, places = names.all_scopes(len(names.symbols), lines=lines)
     frames = {
         "sample": np.repeat(samples["sample"], lengths),
         "depth": runs(np.zeros_like(lengths), lengths),
         "address": whole["address"].view(np.uint64),
         "module": _texts([module.path for module in modules], scope),
-        "name": _texts(list(map(names.name, sites, levels)), scope),
-        "inlined": np.array(inlined, np.bool_).take(scope),
+        "name": _texts(functions, scope),
+        "inlined": inlined.take(scope),
         "kind": _texts([module.kind for module in modules], scope),
         "method": _texts([method for method, _ in HOWS], whole["how"]),
         "backend": _texts([backend for _, backend in HOWS], whole["how"]),
     }
     if lines:
-        names.load_lines(sites)
-        places = list(map(names.line, sites, levels))
         frames["file"] = _texts([place.file for place in places], scope)
         frames["line"] = np.array([place.line or 0 for place in places], np.int64).take(scope)
     return Columns(samples, frames)

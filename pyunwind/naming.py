@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from itertools import chain, starmap
+from itertools import chain, compress, pairwise, starmap
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,7 +12,7 @@ from pyunwind.arrays import row_bounds, runs
 from pyunwind.binary.module import Line, Module, Symbol
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
+    from pyunwind.arrays import Flags, Ints
     from pyunwind.walk.sites import Sites
 
 T = TypeVar("T")
@@ -31,6 +31,16 @@ class Scopes(NamedTuple):
     def spread(self, column: Ints) -> Ints:
         """Turn a column with an item per machine frame into one with an item per scope."""
         return column if self.counts is None else np.repeat(column, self.counts)
+
+
+class ScopeColumns(NamedTuple):
+    """An item per scope."""
+
+    modules: list[Module]
+    offsets: list[int]
+    names: list[str | None]
+    inlined: Flags
+    lines: list[Line]
 
 
 class Names:
@@ -74,6 +84,26 @@ class Names:
         """Return each scope's site, and its place among that site's scopes."""
         sites = self.first_scope.searchsorted(scopes, "right") - 1
         return sites.tolist(), (scopes - self.first_scope.take(sites)).tolist()
+
+    def all_scopes(self, site_count: int, *, lines: bool) -> ScopeColumns:
+        """Describe the scopes of the first sites. Python runs per site only where it has more than a name."""
+        first = self.first_scope[: site_count + 1]
+        sites = np.repeat(np.arange(site_count), np.diff(first)).tolist()
+        inlined = np.ones(len(sites), np.bool_)
+        inlined[first[1:] - 1] = False
+        names = np.empty(len(sites), object)
+        names[~inlined] = [symbol.name if symbol else None for symbol in self.symbols[:site_count]]
+        names[inlined] = list(chain.from_iterable(self.inlined[:site_count]))
+        places = [NO_LINE] * len(sites)
+        if lines:
+            grouped = _ByModule(self.sites.modules[:site_count], self.sites.instructions(range(site_count)))
+            found = grouped.ask(lambda module, offsets: module.lines(offsets))
+            for own, (start, end) in compress(zip(found, pairwise(first.tolist()), strict=True), found):
+                places[start : min(end, start + len(own))] = own[: end - start]
+        modules = list(map(self.sites.modules.__getitem__, sites))
+        return ScopeColumns(
+            modules, list(map(self.sites.offsets.__getitem__, sites)), names.tolist(), inlined, places
+        )
 
     def name(self, site: int, level: int) -> str | None:
         inlined, symbol = self.inlined[site], self.symbols[site]

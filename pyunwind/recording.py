@@ -129,10 +129,11 @@ class Recording:
             self._samples(batch, stacks, frames) for batch, stacks in self._passes.unwound()
         )
 
-    def profile(self, *, lines: bool = True) -> Profile:
+    def profile(self, *, lines: bool = True, threads: bool = True) -> Profile:
         """Aggregate the stacks of one event: the first that has samples, unless `event` chose another.
 
-        Without `lines` it has functions but no addresses or source lines, which is faster; pprof shows them.
+        Without `lines` it has functions but no addresses or source lines, which pprof shows. Without
+        `threads`, those of one name count as one, with pid and tid -1. Leaving either out is faster.
         """
         from pyunwind.aggregate import Aggregator
         from pyunwind.outputs.profile import Profile
@@ -140,7 +141,7 @@ class Recording:
         events = self._data.header.events
 
         def aggregate(worker: Worker) -> dict[int, Profile]:
-            aggregator = Aggregator(self._names, events, lines=lines)
+            aggregator = Aggregator(self._names, events, lines=lines, threads=threads)
             for batch, stacks in self._passes.unwound(worker):
                 aggregator.add(batch, stacks)
             return aggregator.profiles()

@@ -85,7 +85,7 @@ class Session:
         if (self._arguments.output or "").endswith(".svg"):
             raise Error("the flame graph is an HTML page; for an SVG, give `fold`'s output to flamegraph.pl")
         with self._output(unreadable="out.html") as output:
-            self._profile().write_flamegraph(output, self._arguments.title)
+            self._profile(threads=True).write_flamegraph(output, self._arguments.title)
 
     def report(self) -> None:
         with self._output() as output:
@@ -94,7 +94,7 @@ class Session:
 
     def pprof(self) -> None:
         with self._output(unreadable="out.pb.gz") as output:
-            self._profile(lines=True).write_pprof(output)
+            self._profile(lines=True, threads=True).write_pprof(output)
 
     def inject(self) -> None:
         if self._to_stdout and sys.stdout.isatty():
@@ -118,13 +118,13 @@ class Session:
                 (json.dumps(result, indent=2) + "\n" if self._arguments.json else as_text(result)).encode()
             )
 
-    def _profile(self, *, lines: bool = False) -> Profile:
+    def _profile(self, *, lines: bool = False, threads: bool = False) -> Profile:
         from pyunwind.outputs.profile import Profile
 
         def profiles() -> Iterator[Profile]:
             for file in self._arguments.files:
                 with self._recording(file) as recording:
-                    profile = recording.profile(lines=lines)
+                    profile = recording.profile(lines=lines, threads=threads)
                 yield profile
 
         return Profile.merge(profiles()) if len(self._arguments.files) > 1 else next(profiles())

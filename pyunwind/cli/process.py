@@ -9,7 +9,7 @@ import signal
 from collections.abc import Callable
 from functools import cache
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
 
 
 def tune_for_speed() -> None:
@@ -19,6 +19,7 @@ def tune_for_speed() -> None:
     # glibc would hand each large array back to the kernel, and fault the next one in afresh.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(M_TOP_PAD, 16 << 20)
         mallopt(M_TRIM_THRESHOLD, 256 << 20)
     # OpenBLAS starts a spinning thread per core as it loads, and nothing here does linear algebra.
     if "OPENBLAS_NUM_THREADS" not in os.environ:

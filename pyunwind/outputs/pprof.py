@@ -104,11 +104,9 @@ class _Builder:
         functions = [self.functions[location.name, location.file or ""] for location in locations]
         add = self.message.location.add
         for number, chain in enumerate(chains, 1):
-            host = locations[chain[0]]
-            mapping, start = mappings[host.module, host.build_id, host.kind]
-            add_line = add(
-                id=number, mapping_id=mapping, address=(start + host.offset) & _LAST_ADDRESS
-            ).line.add
+            _, module, kind, _, offset, build_id, _, _ = locations[chain[0]]
+            mapping, start = mappings[module, build_id, kind]
+            add_line = add(id=number, mapping_id=mapping, address=(start + offset) & _LAST_ADDRESS).line.add
             for index in reversed(chain):
                 add_line(function_id=functions[index], line=locations[index].line)
 

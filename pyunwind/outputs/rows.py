@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from itertools import compress, count, pairwise
+from itertools import compress, pairwise
+from operator import ne
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -23,13 +24,13 @@ REASON_FRAMES = [f"[{stop}]" if stop in UNFINISHED else None for stop in STOPS]
 
 def ranked(items: Sequence[Item]) -> tuple[list[Item], Ints]:
     """Return the distinct items in sorted order, and each item's index among them."""
-    first_at: dict[Any, int] = {}
-    firsts = np.fromiter(map(first_at.setdefault, items, count()), np.intp, len(items))
-    distinct = list(first_at)
-    order = sorted(range(len(distinct)), key=distinct.__getitem__)
-    rank_at = np.zeros(len(items), np.int32)
-    rank_at[np.fromiter(first_at.values(), np.intp, len(distinct))[order]] = np.arange(len(distinct))
-    return [distinct[index] for index in order], rank_at[firsts]
+    item_at: Callable[[int], Any] = items.__getitem__
+    order = sorted(range(len(items)), key=item_at)
+    ordered = list(map(item_at, order))
+    is_new = list(map(ne, ordered, [None, *ordered]))
+    ranks = np.empty(len(items), np.int32)
+    ranks[np.fromiter(order, np.intp, len(order))] = np.fromiter(is_new, np.bool_, len(order)).cumsum() - 1
+    return list(compress(ordered, is_new)), ranks
 
 
 def ranked_in_use(
@@ -89,7 +90,7 @@ def distinct_rows(profile: Profile, heads: Ints, labels: Ints) -> Rows:
     stacks, stack_ranks = ranked([text[start:end] for end, start in pairwise(cuts)])
     keys, groups = np.unique(heads.astype(np.int64) * len(stacks) + stack_ranks, return_inverse=True)
     head, stack = np.divmod(keys, max(len(stacks), 1))
-    chosen = [stacks[index] for index in stack.tolist()]
+    chosen = list(map(stacks.__getitem__, stack.tolist()))
     return Rows(
         head,
         np.frombuffer("".join(chosen).encode("latin-1"), width).astype(np.int32),

@@ -57,7 +57,7 @@ def test_a_stream_gives_what_its_file_gives():
 def test_a_profile_counts_what_the_samples_say(known, lines):
     with pyunwind.open(known) as recording:
         samples = [s for s in recording if s.comm == "known" and all(f.name for f in s.frames)]
-        folded = recording.profile(lines=lines).folded()
+        folded = recording.profile(lines=lines, threads=lines).folded()
     expected = Counter(
         ";".join(
             ["known", *[f"[{s.stop}]"] * (s.stop is not Stop.COMPLETE), *(f.name for f in s.frames[::-1])]
