@@ -5,6 +5,7 @@ import struct
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
@@ -91,12 +92,13 @@ def scale_up(source, target, samples):
     # With one event, a sample is its header, ip, pid and tid, and then its time.
     own = [record for kind, record in records if kind == SAMPLE]
     times = [struct.unpack_from(order + "Q", record, 24)[0] for record in own]
+    duration = max(times) - min(times) + 1
     with target.open("wb") as out:
         out.write(data[:start])
         out.writelines(record for kind, record in records if kind not in (SAMPLE, FINISHED_ROUND, EXIT))
         for copy in range(samples // len(own)):
             for record, when in zip(own, times, strict=True):
-                later = when + copy * (max(times) - min(times) + 1)
+                later = when + copy * duration
                 out.write(record[:24] + struct.pack(order + "Q", later) + record[32:])
             out.write(struct.pack(order + "IHH", FINISHED_ROUND, 0, 8))
         growth = out.tell() - start - size
@@ -128,6 +130,11 @@ def workload(name, folder):
         print(f"making {path}", file=sys.stderr)
         folder.mkdir(parents=True, exist_ok=True)
         unfinished = path.with_suffix(".part")
-        MAKERS[name](unfinished)
+        # In a process of its own, or its memory would count as that of every command started later.
+        maker = get_context("fork").Process(target=MAKERS[name], args=[unfinished])
+        maker.start()
+        maker.join()
+        if maker.exitcode:
+            sys.exit(f"could not make {path}")
         unfinished.rename(path)
     return Workload(path, ("--symfs", str(ROOT / "docs" / "demo" / "sysroot")) * (name == "aarch64"))
