@@ -125,7 +125,7 @@ def test_progress_shows_on_a_terminal_and_only_there(large):
 
 def test_unfinished_stacks_hang_under_their_reason_and_get_a_note(known):
     done = cli("fold", known)
-    deep = [stack for stack in folded(done.stdout) if "leaf_deep" in stack]
+    deep = [stack for stack in folded(done.stdout) if stack.endswith("leaf_deep;spin")]
     assert deep
     assert all(stack.startswith("known;[stack dump exhausted];deep;") for stack in deep)
     assert re.fullmatch(r"pyunwind: .*unfinished \(stack dump exhausted .*doctor.*\n", done.stderr)
@@ -138,7 +138,7 @@ def test_the_dump_size_that_doctor_suggests_finishes_the_stacks(known):
     assert 20 * 1000 < size < 32768
     assert f"--call-graph dwarf,{size}" in cli("doctor", known).stdout
     again = program.record(known.parent, name="larger.data", graph=f"dwarf,{size}")
-    deep = [stack for stack in folded(cli("fold", again).stdout) if "leaf_deep" in stack]
+    deep = [stack for stack in folded(cli("fold", again).stdout) if stack.endswith("leaf_deep;spin")]
     assert deep
     assert all(";main;" + "deep;" * 20 in stack for stack in deep)
 

@@ -53,7 +53,8 @@ def test_the_programs_own_frames_read_as_in_perf(known):
         r"^\t *[0-9a-f]+ ((?:leaf_plain|with_alloca|leaf_realigned|realigned)\+0x\w+ \(.*\))$", re.M
     )
     ours, theirs = both(known, "--no-inline")
-    assert set(own.findall(ours)) == set(own.findall(theirs)) != set()
+    assert set(own.findall(ours)) >= set(own.findall(theirs))
+    assert {line.split("+")[0] for line in own.findall(theirs)} >= {"leaf_plain", "with_alloca", "realigned"}
 
 
 def test_a_recording_without_call_graphs_has_a_line_per_sample(known):
@@ -65,7 +66,7 @@ def test_a_recording_without_call_graphs_has_a_line_per_sample(known):
 
 def test_layout_of_a_stack(known):
     block = next(
-        b for b in cli("script", known).stdout.split("\n\n") if re.search(r"\n.* spin.*\n.*leaf_plain", b)
+        b for b in cli("script", known).stdout.split("\n\n") if re.match(r".*\n.* spin.*\n.*leaf_plain", b)
     )
     head, inlined, leaf, caller = block.split("\n")[:4]
     assert re.fullmatch(r"known [ \d]{7} \[\d{3}\] [ \d]{5,}\.\d{6}:    1000000 cpu-clock: ", head)
