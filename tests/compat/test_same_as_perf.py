@@ -110,12 +110,13 @@ def sched__sched_switch(name, context, *fields):
     print([flag_str(name, "prev_state", state) for state in (0, 1, 6)])
 def raw_syscalls__sys_exit(name, context, cpu, secs, nsecs, pid, comm, callchain, id, ret, event):
     print(secs, nsecs, id, ret, event["ev_name"], event["raw_buf"])
-def trace_unhandled(name, context, fields): print(name, fields)
+def trace_unhandled(name, context, fields):
+    # Pythons differ in how they print a bytearray.
+    print(name, {key: [*value] if type(value) is bytearray else value for key, value in fields.items()})
 """
     ours, theirs = both(traced, script)
     assert "'filename': './program'" in ours
-    # Pythons differ in whether a bytearray's repr escapes a quote.
-    assert ours.replace("\\'", "'") == theirs.replace("\\'", "'")
+    assert ours == theirs
 
 
 def test_a_stock_script_for_tracepoints(both, traced, perf_scripts):
