@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, compress, pairwise, starmap
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -96,8 +96,7 @@ class Names:
         names[inlined] = list(chain.from_iterable(self.inlined[:site_count]))
         places = [NO_LINE] * len(sites)
         if lines:
-            grouped = _ByModule(self.sites.modules[:site_count], self.sites.instructions(range(site_count)))
-            found = grouped.ask(lambda module, offsets: module.lines(offsets))
+            found = self._read_lines(range(site_count))
             for own, (start, end) in compress(zip(found, pairwise(first.tolist()), strict=True), found):
                 places[start : min(end, start + len(own))] = own[: end - start]
         modules = list(map(self.sites.modules.__getitem__, sites))
@@ -112,8 +111,11 @@ class Names:
     def load_lines(self, sites: Iterable[int]) -> None:
         """Look up many sites' lines together, which is faster than leaving each to `line`."""
         new = [site for site in dict.fromkeys(sites) if site not in self._lines]
-        grouped = _ByModule([self.sites.modules[site] for site in new], self.sites.instructions(new))
-        self._lines.update(zip(new, grouped.ask(lambda module, offsets: module.lines(offsets)), strict=True))
+        self._lines.update(zip(new, self._read_lines(new), strict=True))
+
+    def _read_lines(self, sites: Sequence[int]) -> list[tuple[Line, ...]]:
+        grouped = _ByModule(list(map(self.sites.modules.__getitem__, sites)), self.sites.instructions(sites))
+        return grouped.ask(lambda module, offsets: module.lines(offsets))
 
     def line(self, site: int, level: int) -> Line:
         """With inlined frames off, a site's only scope has the innermost line, as in perf."""

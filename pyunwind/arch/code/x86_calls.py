@@ -41,7 +41,7 @@ class CallSites:
     """Positions count from the start of `code`."""
 
     def __init__(self, code: memoryview, pushes_arguments: bool) -> None:
-        self._bytes = data = np.frombuffer(bytes(code) + bytes(16), np.uint8)
+        data = np.frombuffer(bytes(code) + bytes(16), np.uint8)
         self._words = word_view(data.data, "i4", "little")
         self._marks = np.zeros(len(data), np.uint8)
         first, second = data[: len(code)], data[1 : len(code) + 1]
