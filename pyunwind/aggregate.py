@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from itertools import chain, count, repeat
-from operator import attrgetter, itemgetter
+from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from pyunwind.arrays import row_bounds, runs
+from pyunwind.arrays import Numbering, pick, row_bounds, runs
 from pyunwind.outputs.profile import Location, Profile, Thread
 from pyunwind.rule import STOPS
 from pyunwind.walk.sites import UNKNOWN
@@ -22,16 +21,6 @@ if TYPE_CHECKING:
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.event import Event
     from pyunwind.walk.stacks import Stacks
-
-
-class Numbering(defaultdict[Any, int]):
-    """Numbers things in the order that they are first seen."""
-
-    def __init__(self) -> None:
-        super().__init__(count().__next__)
-
-    def of(self, items: Iterable[Hashable]) -> Ints:
-        return np.fromiter(map(self.__getitem__, items), np.int64)
 
 
 class _Meanings(NamedTuple):
@@ -107,15 +96,18 @@ class Aggregator:
     def _label_new_sites(self) -> None:
         names = self._names
         names.update()
-        new = slice(len(self._site_labels), len(names.symbols))
-        modules, offsets = names.sites.modules[new], names.sites.offsets[new]
+        new = np.arange(len(self._site_labels), len(names.sites))
+        modules, offsets = names.sites.listed(new)
         if self._lines:
-            labels = np.arange(new.start, new.stop)
+            labels = new
         else:
             functions = [
-                s.name if s else offset for s, offset in zip(names.symbols[new], offsets, strict=True)
+                s.name if s else offset
+                for s, offset in zip(pick(names.symbols, names.symbol[new]), offsets, strict=True)
             ]
-            labels = self._labels.of(zip(modules, functions, names.inlined[new], strict=True))
+            labels = self._labels.of(
+                zip(modules, functions, pick(names.chains, names.chain[new]), strict=True)
+            )
         self._site_labels = np.append(self._site_labels, labels.astype(np.int32))
 
     def _functions(self) -> _Meanings:
@@ -133,13 +125,13 @@ class Aggregator:
     def _source_lines(self) -> _Meanings:
         names = self._names
         counts = np.diff(names.first_scope[: len(self._site_labels) + 1])
-        scopes = names.all_scopes(len(counts), lines=True)
-        functions = [name or offset for name, offset in zip(scopes.names, scopes.offsets, strict=True)]
-        details = (scopes.inlined.tolist(), scopes.offsets, map(attrgetter("build_id"), scopes.modules))
-        lines = (map(itemgetter(field), scopes.lines) for field in range(2))
-        return _Meanings(
-            _locations(scopes.modules, functions, *details, *lines), np.arange(counts.sum()), counts
-        )
+        scopes = np.arange(counts.sum())
+        (site, inlined, function), (file, line) = names.describe(scopes), names.lines(scopes)
+        modules, offsets = names.sites.listed(site)
+        functions = [name or at for name, at in zip(pick(names.functions, function), offsets, strict=True)]
+        details = (inlined.tolist(), offsets, map(attrgetter("build_id"), modules))
+        lines = pick(names.files, file), [number or None for number in line.tolist()]
+        return _Meanings(_locations(modules, functions, *details, *lines), scopes, counts)
 
 
 def _locations(

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+from collections import defaultdict
+from itertools import count, islice, pairwise
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 
 if TYPE_CHECKING:
+    from collections.abc import Hashable, Iterable, Iterator, Sequence
     from mmap import mmap
 
     from numpy.typing import NDArray
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
     Ints = NDArray[Any]
     Flags = NDArray[np.bool_]
 
+T = TypeVar("T")
 ByteOrder = Literal["little", "big"]
 STRUCT_ORDER = {"little": "<", "big": ">"}
 
@@ -69,3 +73,71 @@ def runs(starts: Ints, lengths: Ints, step: int = 1) -> Ints:
     items: Ints = np.repeat(starts - bounds[:-1] * step, lengths)
     items += np.arange(0, bounds[-1] * step, step)
     return items
+
+
+class Column:
+    """An array that grows at its end. `values` is a view, and goes stale when it does."""
+
+    def __init__(self, dtype: type, first: Sequence[int] = ()) -> None:
+        self._room: Ints = np.array(first, dtype)
+        self._size = len(first)
+
+    def __len__(self) -> int:
+        return self._size
+
+    @property
+    def values(self) -> Ints:
+        return self._room[: self._size]
+
+    def append(self, value: int) -> None:
+        self.grow(1)[0] = value
+
+    def extend(self, values: Ints) -> None:
+        self.grow(len(values))[:] = values
+
+    def grow(self, count: int) -> Ints:
+        """Add zeros, and return them for filling in."""
+        start, self._size = self._size, self._size + count
+        if self._size > len(self._room):
+            old, self._room = self._room, np.zeros(2 * self._size, self._room.dtype)
+            self._room[:start] = old[:start]
+        return self._room[start : self._size]
+
+
+class Numbering(defaultdict[Any, int]):
+    """Numbers things in the order that they are first seen."""
+
+    def __init__(self, *first: Hashable) -> None:
+        super().__init__(count().__next__)
+        self._listed: list[Any] = []
+        self.of(first)
+
+    @property
+    def items_seen(self) -> list[Any]:
+        """The things, by their numbers."""
+        self._listed += list(islice(reversed(self), len(self) - len(self._listed)))[::-1]
+        return self._listed
+
+    def of(self, items: Iterable[Hashable]) -> Ints:
+        return np.fromiter(map(self.__getitem__, items), np.int64)
+
+
+def groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
+    """Yield each distinct key, and the indices that have it."""
+    order = keys.argsort(kind="stable")
+    keys = keys.take(order)
+    starts = [0, *((keys[1:] != keys[:-1]).nonzero()[0] + 1).tolist(), len(keys)] if len(keys) else []
+    return ((keys.item(start), order[start:end]) for start, end in pairwise(starts))
+
+
+def distinct(values: Ints) -> Ints:
+    """Like `np.unique`, which takes 10 ms to import numpy.ma."""
+    values = np.sort(values)
+    is_first = np.ones(len(values), np.bool_)
+    is_first[1:] = values[1:] != values[:-1]
+    return values[is_first]
+
+
+def pick(items: Sequence[T], indices: Ints) -> list[T]:
+    """Like `take`, for a list."""
+    return list(map(items.__getitem__, indices.tolist()))

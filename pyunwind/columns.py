@@ -39,14 +39,14 @@ def gather(
     parts: dict[str, list[Ints]] = {field: [np.zeros(0, np.int64)] for field in fields}
     comms: list[str] = []
     for batch, stacks in unwound:
-        scopes = names.expand(stacks.sites, stacks.bounds)
+        expanded = names.expand(stacks.sites, stacks.bounds)
         columns = vars(batch) | {
             "comm": batch.comm + len(comms),
             "stop": stacks.stop,
-            "length": np.diff(scopes.bounds),
-            "scope": scopes.scopes,
-            "address": scopes.spread(stacks.addresses).view(np.int64),
-            "how": scopes.spread(stacks.hows),
+            "length": np.diff(expanded.bounds),
+            "scope": expanded.scopes,
+            "address": expanded.spread(stacks.addresses).view(np.int64),
+            "how": expanded.spread(stacks.hows),
         }
         comms += batch.comms
         for field in fields:
@@ -59,21 +59,23 @@ def gather(
     samples["event"] = _texts([event.name for event in events], whole["event"])
     samples["stop"] = _texts(STOPS, whole["stop"])
 
-    modules, _, functions, inlined, places = names.all_scopes(len(names.symbols), lines=lines)
+    scopes = np.arange(names.first_scope[-1])
+    site, inlined, function = names.describe(scopes)
+    modules, module = names.sites.modules, names.sites.module.take(site).take(scope)
     frames = {
         "sample": np.repeat(samples["sample"], lengths),
         "depth": runs(np.zeros_like(lengths), lengths),
         "address": whole["address"].view(np.uint64),
-        "module": _texts([module.path for module in modules], scope),
-        "name": _texts(functions, scope),
+        "module": _texts([one.path for one in modules], module),
+        "name": _texts(names.functions, function.take(scope)),
         "inlined": inlined.take(scope),
-        "kind": _texts([module.kind for module in modules], scope),
+        "kind": _texts([one.kind for one in modules], module),
         "method": _texts([method for method, _ in HOWS], whole["how"]),
         "backend": _texts([backend for _, backend in HOWS], whole["how"]),
     }
     if lines:
-        frames["file"] = _texts([place.file for place in places], scope)
-        frames["line"] = np.array([place.line or 0 for place in places], np.int64).take(scope)
+        file, line = names.lines(scopes)
+        frames["file"], frames["line"] = _texts(names.files, file.take(scope)), line.take(scope)
     return Columns(samples, frames)
 
 

@@ -68,7 +68,7 @@ def examine(unwound: Iterable[tuple[Batch, Stacks]], names: Names, header: Heade
     frames = np.zeros((2, 0), np.int64)
     for batch, stacks in unwound:
         found.stops.update(dict(zip(STOPS, np.bincount(stacks.stop).tolist(), strict=False)))
-        size = len(names.sites.offsets)
+        size = len(names.sites)
         frames = np.hstack([frames, np.zeros((2, size - frames.shape[1]), np.int64)])
         frames[0] += np.bincount(stacks.sites, minlength=size)
         frames[1] += np.bincount(stacks.sites[:-1][by_reading.take(stacks.hows[1:])], minlength=size)
@@ -83,17 +83,20 @@ def examine(unwound: Iterable[tuple[Batch, Stacks]], names: Names, header: Heade
         )
 
     names.update()
-    modules = names.sites.modules
-    files = {module: File(module.path, module.build_id, module.kind) for module in set(modules)}
+    sites = names.sites
+    files = {module: File(module.path, module.build_id, module.kind) for module in sites.modules}
     for (stop, site), count in endings.items():
-        symbol = names.symbols[site]
-        function = symbol.name if symbol else f"offset {names.sites.offsets[site]:#x}" * (site != NOWHERE)
-        found.endings[STOPS[stop], files[modules[site]], function] += count
-    for module, symbol, count, tableless in zip(modules, names.symbols, *frames.tolist(), strict=False):
-        if count and symbol is None:
-            found.unnamed[files[module]] += count
-        if tableless and module.kind is Kind.USER:
-            found.tableless[files[module]] += tableless
+        (module, offset), symbol = sites[site], names.symbols[names.symbol[site]]
+        function = symbol.name if symbol else f"offset {offset:#x}" * (site != NOWHERE)
+        found.endings[STOPS[stop], files[module], function] += count
+    counted = frames.shape[1]
+    frames[0] *= names.symbol[:counted] == 0
+    totals = (np.bincount(sites.module[:counted], row).astype(np.int64).tolist() for row in frames)
+    for file, unnamed, tableless in zip(files.values(), *totals, strict=False):
+        if unnamed:
+            found.unnamed[file] += unnamed
+        if tableless and file.kind is Kind.USER:
+            found.tableless[file] += tableless
     found.attempts = {file: module.attempts for module, file in files.items() if module.attempts}
     return found
 

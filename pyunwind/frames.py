@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pyunwind.arrays import pick
 from pyunwind.walk.sites import HOWS
 
 if TYPE_CHECKING:
-    from pyunwind.binary.module import Kind, Line
+    from pyunwind.arrays import Ints
+    from pyunwind.binary.module import Kind, Line, Module
     from pyunwind.naming import Names
     from pyunwind.rule import Method, Stop
 
@@ -17,7 +21,7 @@ _FIELDS = ("address", "module", "name", "inlined", "method", "backend", "kind", 
 class Frame:
     """One call in a stack. Samples share their equal frames, so do not change one."""
 
-    __slots__ = (*_FIELDS, "_source")
+    __slots__ = (*_FIELDS, "_scope", "_source")
     address: int
     """The runtime address: the pc, or in an unwound caller the return address minus one."""
     module: str
@@ -33,18 +37,28 @@ class Frame:
     kind: Kind
     offset: int
     """Of `address` in the module's file."""
-    _source: tuple[Names, int, int] | Line
+    _source: Names | Line
 
-    def __init__(self, names: Names, site: int, level: int, address: int, how: int) -> None:
-        module = names.sites.modules[site]
+    def __init__(
+        self,
+        address: int,
+        module: Module,
+        offset: int,
+        name: str | None,
+        inlined: bool,
+        how: int,
+        names: Names,
+        scope: int,
+    ) -> None:
         self.address = address
         self.module = module.path
         self.kind = module.kind
-        self.offset = names.sites.offsets[site]
-        self.name = names.name(site, level)
-        self.inlined = level < len(names.inlined[site])
+        self.offset = offset
+        self.name = name
+        self.inlined = inlined
         self.method, self.backend = HOWS[how]
-        self._source = names, site, level
+        self._source = names
+        self._scope = scope
 
     @property
     def file(self) -> str | None:
@@ -57,9 +71,8 @@ class Frame:
         return self._line().line
 
     def _line(self) -> Line:
-        if len(self._source) == 3:
-            names, site, level = self._source
-            self._source = names.line(site, level)
+        if not isinstance(self._source, tuple):
+            self._source = self._source.line(self._scope)
         return self._source
 
     def _values(self) -> tuple[Any, ...]:
@@ -76,6 +89,21 @@ class Frame:
 
     def __repr__(self) -> str:
         return f"<Frame {self.address:#x} {self.name!r} in {self.module!r}{', inlined' * self.inlined}>"
+
+
+def make_frames(names: Names, scopes: Ints, addresses: Ints, hows: Ints) -> Iterator[Frame]:
+    """Make a frame for each scope."""
+    site, inlined, function = names.describe(scopes)
+    return map(
+        Frame,
+        addresses.tolist(),
+        *names.sites.listed(site),
+        pick(names.functions, function),
+        inlined.tolist(),
+        hows.tolist(),
+        repeat(names),
+        scopes.tolist(),
+    )
 
 
 class Stack(NamedTuple):

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from itertools import chain, compress, pairwise, starmap
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from pyunwind.arrays import row_bounds, runs
+from pyunwind.arrays import Column, Numbering, distinct, groups, row_bounds, runs
 from pyunwind.binary.module import Line, Module, Symbol
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Flags, Ints
     from pyunwind.walk.sites import Sites
-
-T = TypeVar("T")
 
 NO_LINE = Line(None, None)
 
@@ -36,110 +34,142 @@ class Scopes(NamedTuple):
 class ScopeColumns(NamedTuple):
     """An item per scope."""
 
-    modules: list[Module]
-    offsets: list[int]
-    names: list[str | None]
+    site: Ints
     inlined: Flags
-    lines: list[Line]
+    function: Ints
+    """Indexes `Names.functions`."""
 
 
 class Names:
     """Each site has a scope per function inlined there, innermost first, and then one for its symbol.
 
-    Scopes are numbered in the order of their sites.
+    Scopes are numbered in the order of their sites. Columns hold numbers that index the lists of distinct
+    things, in each of which item 0 stands for none.
     """
 
     def __init__(self, sites: Sites, *, inline: bool) -> None:
         self.sites = sites
         self._inline = inline
-        self.symbols: list[Symbol | None] = []
-        self.inlined: list[tuple[str, ...]] = []
-        self.first_scope = np.zeros(1, np.int64)
+        self._symbols = Numbering()
+        self.symbols: list[Symbol | None] = [None]
+        """No two modules share one."""
+        self._chains, self._functions, self._files = Numbering(()), Numbering(None), Numbering(None)
+        self._symbol, self._chain = Column(np.int64), Column(np.int64)
+        self._first_scope = Column(np.int64, [0])
+        self._chain_bounds = Column(np.int64, [0])
+        self._symbol_function, self._chain_functions = Column(np.int64), Column(np.int64)
+        self._has_lines, self._file, self._line = Column(np.bool_), Column(np.int64), Column(np.int64)
+
+    @property
+    def symbol(self) -> Ints:
+        """Per site."""
+        return self._symbol.values
+
+    @property
+    def chain(self) -> Ints:
+        """Per site."""
+        return self._chain.values
+
+    @property
+    def first_scope(self) -> Ints:
         """Per site, and one more at the end."""
-        self._lines: dict[int, tuple[Line, ...]] = {}
+        return self._first_scope.values
+
+    @property
+    def chains(self) -> list[tuple[str, ...]]:
+        """The names of functions that are inlined into one another, innermost first."""
+        return self._chains.items_seen
+
+    @property
+    def functions(self) -> list[str | None]:
+        """The names that `describe` has met."""
+        return self._functions.items_seen
+
+    @property
+    def files(self) -> list[str | None]:
+        """The source files that `lines` has met."""
+        return self._files.items_seen
 
     def update(self) -> None:
         """Name the sites that walks have added."""
-        known = len(self.symbols)
-        if known < len(self.sites.offsets):
-            new = _ByModule(
-                self.sites.modules[known:], self.sites.instructions(range(known, len(self.sites.offsets)))
-            )
-            self.symbols += new.ask(lambda module, offsets: module.symbols(offsets))
+        if len(self._symbol) == len(self.sites):
+            return
+        new = np.arange(len(self._symbol), len(self.sites))
+        symbol, chain = np.zeros((2, len(new)), np.int64)
+        for module, rows, offsets in self._by_module(new):
+            own = offsets.tolist()
+            symbol[rows] = self._symbols.of([None, *(s and (module, s) for s in module.symbols(own))])[1:]
             if self._inline:
-                self.inlined += new.ask(lambda module, offsets: module.inlined(offsets))
-            else:
-                self.inlined += [()] * (len(self.symbols) - known)
-            counts = np.fromiter(map(len, self.inlined[known:]), np.int64) + 1
-            self.first_scope = np.append(self.first_scope, self.first_scope[-1] + counts.cumsum())
+                chain[rows] = self._chains.of(module.inlined(own))
+        self.symbols += [symbol for _, symbol in self._symbols.items_seen[len(self.symbols) :]]
+        self._symbol.extend(symbol)
+        self._chain.extend(chain)
+        _add_rows(self._chain_bounds, list(map(len, self.chains[len(self._chain_bounds) - 1 :])))
+        bounds = self._chain_bounds.values
+        _add_rows(self._first_scope, bounds.take(chain + 1) - bounds.take(chain) + 1)
+
+    def _by_module(self, sites: Ints) -> Iterator[tuple[Module, Ints, Ints]]:
+        """Yield each module, which of the sites are its own, and their instructions."""
+        offsets, modules = self.sites.instructions(sites), self.sites.modules
+        for number, rows in groups(self.sites.module.take(sites)):
+            yield modules[number], rows, offsets.take(rows)
 
     def expand(self, sites: Ints, bounds: Ints) -> Scopes:
         self.update()
-        if self.first_scope[-1] == len(self.symbols):
+        if len(self._chains) == 1:
             return Scopes(sites, bounds, None)
-        counts = np.diff(self.first_scope).take(sites)
-        return Scopes(runs(self.first_scope.take(sites), counts), row_bounds(counts).take(bounds), counts)
+        starts = self.first_scope.take(sites)
+        counts = self.first_scope[1:].take(sites) - starts
+        return Scopes(runs(starts, counts), row_bounds(counts).take(bounds), counts)
 
-    def split(self, scopes: Ints) -> tuple[list[int], list[int]]:
-        """Return each scope's site, and its place among that site's scopes."""
-        sites = self.first_scope.searchsorted(scopes, "right") - 1
-        return sites.tolist(), (scopes - self.first_scope.take(sites)).tolist()
+    def scopes_of(self, sites: Ints) -> Scopes:
+        """Expand each site as a stack of its own."""
+        return self.expand(sites, np.arange(len(sites) + 1))
 
-    def all_scopes(self, site_count: int, *, lines: bool) -> ScopeColumns:
-        """Describe the scopes of the first sites. Python runs per site only where it has more than a name."""
-        first = self.first_scope[: site_count + 1]
-        sites = np.repeat(np.arange(site_count), np.diff(first)).tolist()
-        inlined = np.ones(len(sites), np.bool_)
-        inlined[first[1:] - 1] = False
-        names = np.empty(len(sites), object)
-        names[~inlined] = [symbol.name if symbol else None for symbol in self.symbols[:site_count]]
-        names[inlined] = list(chain.from_iterable(self.inlined[:site_count]))
-        places = [NO_LINE] * len(sites)
-        if lines:
-            found = self._read_lines(range(site_count))
-            for own, (start, end) in compress(zip(found, pairwise(first.tolist()), strict=True), found):
-                places[start : min(end, start + len(own))] = own[: end - start]
-        modules = list(map(self.sites.modules.__getitem__, sites))
-        return ScopeColumns(
-            modules, list(map(self.sites.offsets.__getitem__, sites)), names.tolist(), inlined, places
-        )
+    def _sites_of(self, scopes: Ints) -> Ints:
+        return self.first_scope.searchsorted(scopes, "right") - 1 if len(self._chains) > 1 else scopes
 
-    def name(self, site: int, level: int) -> str | None:
-        inlined, symbol = self.inlined[site], self.symbols[site]
-        return inlined[level] if level < len(inlined) else symbol.name if symbol else None
+    def describe(self, scopes: Ints) -> ScopeColumns:
+        symbols = self.symbols[len(self._symbol_function) :]
+        self._symbol_function.extend(self._functions.of([symbol and symbol.name for symbol in symbols]))
+        bounds = self._chain_bounds.values
+        chains = self.chains[bounds.searchsorted(len(self._chain_functions)) :]
+        self._chain_functions.extend(self._functions.of(itertools.chain.from_iterable(chains)))
 
-    def load_lines(self, sites: Iterable[int]) -> None:
-        """Look up many sites' lines together, which is faster than leaving each to `line`."""
-        new = [site for site in dict.fromkeys(sites) if site not in self._lines]
-        self._lines.update(zip(new, self._read_lines(new), strict=True))
+        site = self._sites_of(scopes)
+        inlined = scopes + 1 < self.first_scope.take(site + 1)
+        function = self._symbol_function.values.take(self.symbol.take(site))
+        hosts = site[inlined]
+        places = bounds.take(self.chain.take(hosts)) + scopes[inlined] - self.first_scope.take(hosts)
+        function[inlined] = self._chain_functions.values.take(places)
+        return ScopeColumns(site, inlined, function)
 
-    def _read_lines(self, sites: Sequence[int]) -> list[tuple[Line, ...]]:
-        grouped = _ByModule(list(map(self.sites.modules.__getitem__, sites)), self.sites.instructions(sites))
-        return grouped.ask(lambda module, offsets: module.lines(offsets))
+    def lines(self, scopes: Ints) -> tuple[Ints, Ints]:
+        """Return each scope's index into `files`, and its line or 0.
 
-    def line(self, site: int, level: int) -> Line:
-        """With inlined frames off, a site's only scope has the innermost line, as in perf."""
-        if site not in self._lines:
-            self.load_lines([site])
-        lines = self._lines[site]
-        return lines[level] if level < len(lines) else NO_LINE
+        With inlined frames off, a site's only scope has the innermost line, as in perf.
+        """
+        first = self.first_scope
+        self._has_lines.grow(len(self._symbol) - len(self._has_lines))
+        for column in (self._file, self._line):
+            column.grow(first.item(-1) - len(column))
+        sites = self._sites_of(scopes)
+        new = distinct(sites[~self._has_lines.values.take(sites)])
+        file, line = self._file.values, self._line.values
+        for module, rows, offsets in self._by_module(new):
+            for site, found in zip(new.take(rows).tolist(), module.lines(offsets.tolist()), strict=True):
+                for scope, one in zip(range(first[site], first[site + 1]), found, strict=False):
+                    file[scope], line[scope] = self._files[one.file], one.line or 0
+        self._has_lines.values[new] = True
+        return file.take(scopes), line.take(scopes)
+
+    def line(self, scope: int) -> Line:
+        file, line = self.lines(np.array([scope]))
+        return Line(self.files[file[0]], line.item() or None)
 
 
-class _ByModule:
-    """Some sites, sorted so that each module is asked once about all of its own."""
-
-    def __init__(self, modules: list[Module], offsets: list[int]) -> None:
-        identities = np.fromiter(map(id, modules), np.int64, len(modules))
-        order = np.argsort(identities, kind="stable")
-        cuts = np.flatnonzero(np.diff(identities.take(order))) + 1
-        groups = (group.tolist() for group in np.split(order, cuts) if len(group))
-        self._groups = [(modules[group[0]], list(map(offsets.__getitem__, group))) for group in groups]
-        self._places = np.empty_like(order)
-        self._places[order] = np.arange(len(order))
-
-    def ask(self, question: Callable[[Module, list[int]], list[T]]) -> list[T]:
-        answers = list(chain.from_iterable(starmap(question, self._groups)))
-        return list(map(answers.__getitem__, self._places.tolist()))
+def _add_rows(bounds: Column, lengths: Ints | list[int]) -> None:
+    bounds.extend(bounds.values[-1] + np.cumsum(lengths))
 
 
 class FrameMemo:

@@ -14,7 +14,7 @@ import numpy as np
 from pyunwind import backends
 from pyunwind.binary.finder import FileFinder
 from pyunwind.errors import Error, RecordingWarning
-from pyunwind.frames import Frame, Sample
+from pyunwind.frames import Sample, make_frames
 from pyunwind.naming import FrameMemo, Names
 from pyunwind.passes import Passes
 from pyunwind.perfdata.reader import PerfData
@@ -24,7 +24,6 @@ from pyunwind.selection import Selection, events_named, time_spans
 from pyunwind.walk.walker import depth_limit
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
     from pyunwind.columns import Columns
     from pyunwind.outputs.profile import Profile
     from pyunwind.perfdata.batch import Batch
@@ -124,7 +123,7 @@ class Recording:
         }
 
     def __iter__(self) -> Iterator[Sample]:
-        frames = FrameMemo(self._make_frames)
+        frames = FrameMemo(partial(make_frames, self._names))
         return chain.from_iterable(
             self._samples(batch, stacks, frames) for batch, stacks in self._passes.unwound()
         )
@@ -203,9 +202,6 @@ class Recording:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _make_frames(self, scopes: Ints, addresses: Ints, hows: Ints) -> Iterable[Frame]:
-        return map(partial(Frame, self._names), *self._names.split(scopes), addresses.tolist(), hows.tolist())
 
     def _samples(self, batch: Batch, stacks: Stacks, memo: FrameMemo) -> Iterator[Sample]:
         scopes = self._names.expand(stacks.sites, stacks.bounds)

@@ -7,12 +7,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from pyunwind import arch as architectures
 from pyunwind.backends.base import FrameState
 from pyunwind.binary.finder import FileFinder, Origin
 from pyunwind.binary.mappings import Mapping, Mappings
 from pyunwind.errors import Error
-from pyunwind.frames import Frame, Stack
+from pyunwind.frames import Frame, Stack, make_frames
 from pyunwind.naming import Names
 from pyunwind.rule import Method, Stop
 from pyunwind.walk.sites import BACK_MASK, HOW, HOW_MASK, HOW_SHIFT, SITE_SHIFT, Sites
@@ -136,12 +138,11 @@ class Unwinder:
         return Stack(tuple(frames), stop)
 
     def _describe(self, pc: int, node: int, how: int) -> tuple[Frame, ...]:
-        names, site = self._names, node >> SITE_SHIFT
-        names.update()
+        scopes = self._names.scopes_of(np.array([node >> SITE_SHIFT])).scopes
         if len(self._frames) == MAX_CACHED_FRAMES:
             self._frames.clear()
-        levels = range(len(names.inlined[site]) + 1)
-        frames = tuple(Frame(names, site, level, pc - (node & BACK_MASK), how) for level in levels)
+        details = (np.full(len(scopes), detail, object) for detail in (pc - (node & BACK_MASK), how))
+        frames = tuple(make_frames(self._names, scopes, *details))
         self._frames[pc, node, how] = frames
         return frames
 

@@ -4,20 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pyunwind.arrays import pick
 from pyunwind.naming import FrameMemo, Names
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Flags, Ints
+    from pyunwind.binary.module import Module, Symbol
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.event import Event
     from pyunwind.walk.stacks import Stacks
 
-MakeFrames = Callable[[Names, list[int], list[int], list[int]], Iterable[Any]]
-"""Takes the sites, levels and addresses of some distinct frames."""
+MakeFrames = Callable[[Names, "Ints", "Ints"], Iterable[Any]]
+"""Takes the scopes and addresses of some distinct frames."""
+
+
+def frame_rows(
+    names: Names, scopes: Ints, addresses: Ints
+) -> Iterator[tuple[int, Module, int, Symbol | None, str | None]]:
+    """List each frame's address, module, offset, symbol and name."""
+    site, _, function = names.describe(scopes)
+    symbols, functions = pick(names.symbols, names.symbol.take(site)), pick(names.functions, function)
+    modules, offsets = names.sites.listed(site)
+    return zip(addresses.tolist(), modules, offsets, symbols, functions, strict=True)
 
 
 @dataclass
@@ -36,11 +49,8 @@ class Chains:
 
 class Callchains:
     def __init__(self, names: Names, events: list[Event], make: MakeFrames) -> None:
-        def make_new(scopes: Ints, addresses: Ints) -> Iterable[Any]:
-            return make(names, *names.split(scopes), addresses.tolist())
-
         self._names = names
-        self._memo = FrameMemo(make_new)
+        self._memo = FrameMemo(partial(make, names))
         self._has_chain = [event.has_stacks for event in events]
 
     def of(self, batch: Batch, stacks: Stacks) -> Chains:

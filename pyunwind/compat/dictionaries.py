@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pyunwind import arch as architectures
+from pyunwind.arrays import pick
 from pyunwind.binary.module import Line
 from pyunwind.compat import data_source
-from pyunwind.compat.callchains import Callchains, Chains
+from pyunwind.compat.callchains import Callchains, Chains, frame_rows
 from pyunwind.compat.places import Place, Places, dso_name, innermost_lines
 from pyunwind.compat.rare_fields import data_sources, rare_fields, shows_registers
 from pyunwind.naming import NO_LINE
 from pyunwind.perfdata.constants import Read, Sample
 from pyunwind.perfdata.event import SOFTWARE
 from pyunwind.perfdata.fields import SampledRegisters, SampleFields
-from pyunwind.walk.sites import NOWHERE
+from pyunwind.walk.sites import UNKNOWN
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Ints
@@ -37,24 +38,21 @@ _NO_ID = (1 << 64) - 1
 _PAGE_FAULTS = (2, 5, 6)
 """The software events for all, minor and major faults."""
 _NOWHERE: Spot = {}, NO_LINE
-_UNKNOWN = "[unknown]"
 
 
-def _entries(names: Names, sites: list[int], levels: list[int], addresses: list[int]) -> Iterator[Dictionary]:
+def _entries(names: Names, scopes: Ints, addresses: Ints) -> Iterator[Dictionary]:
     """Make the templates that callchain entries are copied from."""
-    names.load_lines(sites)
-    modules, offsets = names.sites.modules, names.sites.offsets
-    for site, level, address in zip(sites, levels, addresses, strict=True):
+    files, lines = names.lines(scopes)
+    rows = zip(frame_rows(names, scopes, addresses), pick(names.files, files), lines.tolist(), strict=True)
+    for (address, module, offset, symbol, name), file, line in rows:
         entry: Dictionary = {"ip": address}
-        if symbol := names.symbols[site]:
-            name = names.name(site, level)
+        if symbol:
             entry["sym"] = {"start": symbol.start, "end": symbol.end, "binding": symbol.binding, "name": name}
-            entry["sym_off"] = offsets[site] - symbol.start
-        file, line = names.line(site, level)
+            entry["sym_off"] = offset - symbol.start
         if file:
-            entry["sym_srcline"] = f"{file.rpartition('/')[2]}:{line or 0}"
-        if site != NOWHERE:
-            entry["dso"] = dso_name(modules[site])
+            entry["sym_srcline"] = f"{file.rpartition('/')[2]}:{line}"
+        if module is not UNKNOWN:
+            entry["dso"] = dso_name(module)
         yield entry
 
 
@@ -222,8 +220,8 @@ class Describer:
                     "in_tx": bool(branch.in_transaction),
                     "abort": bool(branch.aborted),
                     "cycles": branch.cycles,
-                    "from_dsoname": source.get("dso", _UNKNOWN),
-                    "to_dsoname": target.get("dso", _UNKNOWN),
+                    "from_dsoname": source.get("dso", UNKNOWN.path),
+                    "to_dsoname": target.get("dso", UNKNOWN.path),
                 }
                 for branch, source, target in branches
             ],
@@ -245,4 +243,4 @@ def _has_fault_address(event: Event) -> bool:
 
 
 def _symbol_text(keys: Dictionary) -> str:
-    return f"{keys['symbol']}+{keys['symoff']:#x}" if "symbol" in keys else _UNKNOWN
+    return f"{keys['symbol']}+{keys['symoff']:#x}" if "symbol" in keys else UNKNOWN.path

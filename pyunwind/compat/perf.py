@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from pyunwind.compat.callchains import Callchains
+from pyunwind.compat.callchains import Callchains, frame_rows
 from pyunwind.compat.places import Place, Places, dso_name, innermost_lines, source_code
 from pyunwind.compat.rare_fields import data_sources, rare_fields
 from pyunwind.compat.trace_fields import field_values
@@ -21,10 +21,12 @@ from pyunwind.errors import Error
 from pyunwind.perfdata.constants import Record, Sample
 from pyunwind.perfdata.fields import SampleFields
 from pyunwind.recording import Recording, passes_of
+from pyunwind.walk.sites import UNKNOWN
 
 if TYPE_CHECKING:
     import os
 
+    from pyunwind.arrays import Ints
     from pyunwind.naming import Names
     from pyunwind.perfdata.event import Event
 
@@ -214,15 +216,10 @@ class session:
         return thread(*state) if state else None
 
 
-def _nodes(
-    names: Names, sites: list[int], levels: list[int], addresses: list[int]
-) -> Iterator[callchain_node]:
-    for site, level, address in zip(sites, levels, addresses, strict=True):
-        symbol = names.symbols[site]
-        offset = names.sites.offsets[site] - symbol.start if symbol else None
-        yield callchain_node(
-            address, names.name(site, level) or "[unknown]", dso_name(names.sites.modules[site]), offset
-        )
+def _nodes(names: Names, scopes: Ints, addresses: Ints) -> Iterator[callchain_node]:
+    for address, module, offset, symbol, name in frame_rows(names, scopes, addresses):
+        distance = offset - symbol.start if symbol else None
+        yield callchain_node(address, name or UNKNOWN.path, dso_name(module), distance)
 
 
 if not TYPE_CHECKING:

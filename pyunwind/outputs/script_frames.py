@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from pyunwind.arrays import pick
 from pyunwind.outputs.text import all_printable, printable
 from pyunwind.walk.sites import HOWS, NOWHERE, UNKNOWN
 
@@ -27,9 +28,11 @@ class FrameFormat(NamedTuple):
         """Format frames column by column. One with inlined functions gets a line for each first."""
         names, fields, own = self.names, self.fields, sites.tolist()
         names.update()
-        modules = list(map(names.sites.modules.__getitem__, own))
-        offsets = list(map(names.sites.offsets.__getitem__, own))
-        symbols = list(map(names.symbols.__getitem__, own))
+        modules, offsets = names.sites.listed(sites)
+        symbols, chains = (
+            pick(names.symbols, names.symbol.take(sites)),
+            pick(names.chains, names.chain.take(sites)),
+        )
         starts = list(map(("\t%16x" if self.stacked else " %16x").__mod__, addresses.tolist()))
         functions = distances = places = [""] * len(own)
         if "sym" in fields:
@@ -48,8 +51,8 @@ class FrameFormat(NamedTuple):
             notes = [f" [{', '.join(filter(None, how))}]" for how in HOWS]
             places = [place + notes[how] for place, how in zip(places, hows.tolist(), strict=True)]
         if "srcline" in fields:
-            names.load_lines(own)
-            levels = (len(names.inlined[site]) * self.stacked for site in own)
+            names.lines(names.first_scope.take(sites))
+            levels = (len(chain) * self.stacked for chain in chains)
             places = list(map(str.__add__, places, map(self._source_line, own, levels)))
         ends = ["\n" * self.stacked] * len(own)
         texts = list(map("".join, zip(starts, functions, distances, places, ends, strict=True)))
@@ -57,7 +60,7 @@ class FrameFormat(NamedTuple):
         if self.stacked:
             counts = np.diff(names.first_scope).take(sites) - 1
             hosts = counts.nonzero()[0].tolist()
-            inlined = all_printable([name for host in hosts for name in names.inlined[own[host]]])
+            inlined = all_printable([name for host in hosts for name in chains[host]])
             cuts = pairwise([0, *counts[hosts].cumsum().tolist()])
             for host, (first, end) in zip(hosts, cuts, strict=True):
                 texts[host] = (
@@ -77,10 +80,10 @@ class FrameFormat(NamedTuple):
     def _source_line(self, site: int, level: int) -> str:
         if site == NOWHERE:
             return ""
-        file, line = self.names.line(site, level)
+        file, line = self.names.line(self.names.first_scope[site] + level)
         if file:
             text = f"{file if self.full_paths else file.rpartition('/')[2]}:{line or 0}"
         else:
-            sites = self.names.sites
-            text = f"{sites.modules[site].path.rpartition('/')[2]}[{sites.offsets[site]:x}]"
+            module, offset = self.names.sites[site]
+            text = f"{module.path.rpartition('/')[2]}[{offset:x}]"
         return f"\n  {printable(text)}"

@@ -31,15 +31,14 @@ class RecordedFrames:
         )
 
     def nodes(self, module: Module, offsets: Ints, arrival: int) -> tuple[Ints, Ints]:
-        sites = self._sites.add_many(module, offsets)
+        after_call = np.zeros(len(offsets), np.bool_)
         if arrival != EXACT:
             own = offsets.view(np.uint64).tolist()
-            self._sites.after_call.update(
-                site
-                for site, offset, symbol in zip(sites.tolist(), own, module.symbols(own), strict=True)
-                if offset and (symbol is None or symbol.start != offset or _follows_call(module, offset))
-            )
-        return offsets, sites << SITE_SHIFT
+            after_call[:] = [
+                offset and (symbol is None or symbol.start != offset or _follows_call(module, offset))
+                for offset, symbol in zip(own, module.symbols(own), strict=True)
+            ]
+        return offsets, self._sites.add_many(module, offsets, after_call) << SITE_SHIFT
 
 
 def _follows_call(module: Module, offset: int) -> bool:

@@ -9,17 +9,17 @@ how a frame there is left, packed in one integer so that one cache lookup gives 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pyunwind.arrays import Column, Numbering, pick
 from pyunwind.backends import NAMES
 from pyunwind.binary.module import Module
 from pyunwind.rule import Method
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
+    from pyunwind.arrays import Flags, Ints
 
 SITE_SHIFT = 32
 RULE_SHIFT, RULE_MASK = 10, (1 << 22) - 1
@@ -37,26 +37,49 @@ HOW = {pair: index for index, pair in enumerate(HOWS)}
 
 
 class Sites:
-    """Site i is `offsets[i]` in `modules[i]`."""
+    """Site i is `offset[i]` in `modules[module[i]]`."""
 
     def __init__(self) -> None:
-        self.modules = [UNKNOWN]
-        self.offsets = [0]
-        self.after_call: set[int] = set()
-        """The sites that are return addresses, as recorded chains have them, not instructions."""
+        self._modules = Numbering(UNKNOWN)
+        self._module, self._offset = Column(np.int64, [0]), Column(np.uint64, [0])
+        self._after_call = Column(np.bool_, [False])
 
-    def instructions(self, sites: Iterable[int]) -> list[int]:
+    def __len__(self) -> int:
+        return len(self._offset)
+
+    def __getitem__(self, site: int) -> tuple[Module, int]:
+        return self.modules[self.module.item(site)], self.offset.item(site)
+
+    @property
+    def modules(self) -> list[Module]:
+        return self._modules.items_seen
+
+    @property
+    def module(self) -> Ints:
+        return self._module.values
+
+    @property
+    def offset(self) -> Ints:
+        return self._offset.values
+
+    def listed(self, sites: Ints) -> tuple[list[Module], list[int]]:
+        """Return each site's module and offset."""
+        return pick(self.modules, self.module.take(sites)), self.offset.take(sites).tolist()
+
+    def instructions(self, sites: Ints) -> Ints:
         """Return the offset that names each site."""
-        if self.after_call:
-            return [self.offsets[site] - (site in self.after_call) for site in sites]
-        return list(map(self.offsets.__getitem__, sites))
+        offsets: Ints = self.offset.take(sites) - self._after_call.values.take(sites)
+        return offsets
 
     def add(self, module: Module, offset: int) -> int:
-        self.modules.append(module)
-        self.offsets.append(offset)
-        return len(self.offsets) - 1
+        self._module.append(self._modules[module])
+        self._offset.append(offset)
+        self._after_call.append(False)
+        return len(self) - 1
 
-    def add_many(self, module: Module, offsets: Ints) -> Ints:
-        self.modules += [module] * len(offsets)
-        self.offsets += offsets.view(np.uint64).tolist()
-        return np.arange(len(self.offsets) - len(offsets), len(self.offsets))
+    def add_many(self, module: Module, offsets: Ints, after_call: Flags | bool = False) -> Ints:
+        """Sites `after_call` are return addresses, as recorded chains have them, not instructions."""
+        self._module.grow(len(offsets))[:] = self._modules[module]
+        self._offset.extend(offsets.view(np.uint64))
+        self._after_call.grow(len(offsets))[:] = after_call
+        return np.arange(len(self) - len(offsets), len(self))

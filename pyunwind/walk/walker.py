@@ -84,8 +84,7 @@ class Walker:
 
     def _is_outermost(self, site: int) -> bool:
         if site not in self._outermost:
-            module, offset = self._sites.modules[site], self._sites.offsets[site]
-            self._outermost[site] = self._planner.is_outermost(module, offset)
+            self._outermost[site] = self._planner.is_outermost(*self._sites[site])
         return self._outermost[site]
 
 
