@@ -12,7 +12,7 @@ import numpy as np
 from pyunwind import arch as architectures
 from pyunwind.backends.base import FrameState
 from pyunwind.binary.finder import FileFinder, Origin
-from pyunwind.binary.mappings import Mapping, Mappings
+from pyunwind.binary.mappings import NO_CODE, Mapping, Mappings
 from pyunwind.errors import Error
 from pyunwind.frames import Frame, Stack, make_frames
 from pyunwind.naming import Names
@@ -72,7 +72,6 @@ class AddressSpace:
         self._files = FileFinder(symfs, buildid_dir, binaries)
         self._files.describe(Origin.here() if pid == os.getpid() else Origin(self.arch))
         self._mappings = Mappings(self._files.jit(pid))
-        self._in_use = False
 
     def map(self, start: int, end: int, offset: int, path: StrPath, *, build_id: str = "") -> None:
         """Add an executable mapping of `path` from its byte `offset`, in place of what was there.
@@ -83,18 +82,17 @@ class AddressSpace:
         module = None
         if name != "//anon":
             module = self._files.module(name, start=start, end=end, offset=offset, build_id=build_id.lower())
-        self._replace(start, end, Mapping(start, end, offset, module))
+        self._change(Mapping(start, end, offset, module))
 
     def unmap(self, start: int, end: int) -> None:
         """Remove what is mapped from `start` up to `end`."""
-        self._replace(start, end, None)
+        self._change(Mapping(start, end, 0, NO_CODE))
 
-    def _replace(self, start: int, end: int, mapping: Mapping | None) -> None:
+    def _change(self, change: Mapping) -> None:
+        start, end = change[:2]
         if not 0 <= start < end <= self._arch.word_mask + 1:
             raise Error(f"{start:#x}-{end:#x} is not a range of {self.arch} addresses")
-        if self._in_use:
-            self._mappings, self._in_use = self._mappings.copy(), False
-        self._mappings.replace(start, end, mapping)
+        self._mappings = self._mappings.after([change])
 
 
 class Unwinder:
@@ -125,7 +123,6 @@ class Unwinder:
             raise Error(f"{registers.arch} registers cannot be unwound in an {arch.name} address space")
         if registers.pc is None or arch.sp not in registers.values:
             return Stack((), Stop.NO_USER_REGISTERS)
-        space._in_use = True
         leaf = FrameState(
             arch, registers.values.copy(), memoryview(data).cast("B"), registers.values[arch.sp]
         )

@@ -5,46 +5,30 @@ from __future__ import annotations
 from collections import deque
 from typing import TYPE_CHECKING
 
-from pyunwind.binary.mappings import Mapping, Mappings
-from pyunwind.binary.module import Module
+from pyunwind.binary.mappings import Layout, Mapping, Mappings
 
 if TYPE_CHECKING:
     from pyunwind.binary.finder import FileFinder
 
 REMEMBERED_EXITS = 1024
 """A thread is still sampled on its way out of the kernel, so the latest to exit stay known."""
+MOST_PENDING = 256
+"""Without a bound, a process that is never sampled could gather changes for ever."""
 
 
 class Process:
-    __slots__ = ("mappings", "shared", "stack_end", "threads", "without_leader")
+    """Its mappings are worked out only when they are asked for, which in most workers is never."""
 
-    def __init__(self, mappings: Mappings, stack_end: int = 0) -> None:
-        self.mappings = mappings
-        self.shared = False
-        """Whether a sample refers to `mappings`."""
+    __slots__ = ("inherited", "mappings", "pending", "stack_end", "threads", "without_leader")
+
+    def __init__(self, inherited: Mappings | None = None, stack_end: int = 0) -> None:
+        self.inherited = inherited
+        self.mappings: Mappings | None = None
+        self.pending: list[Mapping] = []
+        """The changes that `mappings` does not have yet."""
         self.stack_end = stack_end
         self.threads = 0
         self.without_leader = False
-
-    def map(self, start: int, end: int, mapping: Mapping | None) -> None:
-        """Put code, or for None something else, in a range of memory."""
-        covered = self.mappings.covered(start, end)
-        if not (covered or mapping) or (mapping and _repeats(mapping, covered)):
-            return
-        if self.shared:
-            self.mappings, self.shared = self.mappings.copy(), False
-        self.mappings.replace(start, end, mapping)
-
-
-def _repeats(new: Mapping, covered: list[Mapping]) -> bool:
-    """Tell whether every address of the new mapping already means the same."""
-    reached = new.start
-    for old in covered:
-        moved = new.module and old.start - old.offset != new.start - new.offset
-        if old.start > reached or old.module is not new.module or moved:
-            return False
-        reached = old.end
-    return reached >= new.end
 
 
 class Thread:
@@ -63,37 +47,57 @@ class Processes:
         self._processes: dict[int, Process] = {}
         self._threads: dict[int, Thread] = {}
         self._exited: deque[tuple[int, Thread]] = deque()
-        self.kernel = Process(Mappings(Module("[unknown]")))
 
-    def process(self, pid: int) -> Process:
+    def _process(self, pid: int) -> Process:
         process = self._processes.get(pid)
         if not process:
-            process = self._processes[pid] = Process(Mappings(self._files.jit(pid)))
+            process = self._processes[pid] = Process()
         return process
 
-    def code_ranges(self, pids: set[int]) -> list[tuple[int, int]]:
-        """Return the start and end of all code that these processes have mapped."""
-        return [
-            item[:2] for pid in pids & self._processes.keys() for item in self._processes[pid].mappings.items
-        ]
+    def _mappings(self, pid: int, process: Process) -> Mappings:
+        mappings = process.mappings
+        if mappings is None:
+            if parent := process.inherited:
+                mappings = Mappings(self._files.jit(pid, parent.jit), Layout(parent.items))
+            else:
+                mappings = Mappings(self._files.jit(pid))
+            process.mappings, process.inherited = mappings, None
+        if process.pending:
+            process.mappings = mappings = mappings.after(process.pending)
+            process.pending.clear()
+        return mappings
+
+    def code(self, pids: set[int]) -> list[Mapping]:
+        """Return all that these processes have mapped."""
+        known = pids & self._processes.keys()
+        return [item for pid in known for item in self._mappings(pid, self._processes[pid]).items]
 
     def observe(self, pid: int, tid: int) -> tuple[str, Mappings, int, int]:
-        """Return a sampled thread's comm, mappings, parent pid and end of stack. The mappings stay as is."""
-        thread, process = self._threads.get(tid), self.process(pid)
-        process.shared = True
+        """Return a sampled thread's comm, mappings, parent pid and end of stack."""
+        thread, process = self._threads.get(tid), self._process(pid)
         comm = thread.comm if thread else None
         if comm is None:
             comm = f":{tid}" if tid else "swapper"
-        return comm, process.mappings, thread.ppid if thread else -1, process.stack_end
+        return comm, self._mappings(pid, process), thread.ppid if thread else -1, process.stack_end
+
+    def map(self, pid: int, change: Mapping) -> None:
+        """Put code, or `NO_CODE`, in a range of memory."""
+        process = self._process(pid)
+        process.pending.append(change)
+        if len(process.pending) > MOST_PENDING:
+            self._mappings(pid, process)
+
+    def place_stack(self, pid: int, end: int) -> None:
+        """Note where the main thread's stack ends."""
+        self._process(pid).stack_end = end
 
     def fork(self, pid: int, tid: int, parent_pid: int, parent_tid: int, *, inherit: bool) -> None:
         """Start a thread or process, in place of any that had its number before."""
         if pid != parent_pid and pid == tid:
             parent = self._processes.get(parent_pid) if inherit else None
             self._processes.pop(pid, None)
-            if parent and parent.mappings.end:
-                jit = self._files.jit(pid, parent.mappings.jit)
-                self._processes[pid] = Process(parent.mappings.copy(jit), parent.stack_end)
+            if parent and (mappings := self._mappings(parent_pid, parent)).end:
+                self._processes[pid] = Process(mappings, parent.stack_end)
         creator = self._threads.get(parent_tid)
         self._start(pid, tid, creator.comm if creator and creator.pid == parent_pid else None, parent_tid)
 
@@ -115,7 +119,7 @@ class Processes:
                 self._forget(*self._exited.popleft())
 
     def _start(self, pid: int, tid: int, comm: str | None, ppid: int) -> None:
-        thread = self._threads[tid] = Thread(pid, self.process(pid), comm, ppid)
+        thread = self._threads[tid] = Thread(pid, self._process(pid), comm, ppid)
         thread.process.threads += 1
 
     def _forget(self, tid: int, thread: Thread) -> None:

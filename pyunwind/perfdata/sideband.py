@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,18 +13,19 @@ from pyunwind.binary.mappings import Mapping, Mappings
 from pyunwind.binary.module import Kind, Module, Symbol
 from pyunwind.perfdata.constants import Misc, Read, Record
 from pyunwind.perfdata.header import Header, c_string
+from pyunwind.perfdata.mmaps import Mmaps, recorded_id
 from pyunwind.perfdata.processes import Processes
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Flags, Ints
+    from pyunwind.arrays import Ints
     from pyunwind.binary.finder import FileFinder
     from pyunwind.perfdata.layout import Words
     from pyunwind.perfdata.records import Records
 
-_ANONYMOUS = ("//anon", "[heap]", "[stack", "[anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV")
+    Steps = tuple[Ints, Callable[..., Any], Iterable[tuple[Any, ...]]]
+    """Rows of a batch, and a function with the arguments to call it with at each."""
+
 _KERNEL = "[kernel.kallsyms]"
-_STACK = b"[stack]\0"
-_PROT_EXEC = 4
 _UNREGISTER = 1
 _ADDRESS_LIMIT = (1 << 64) - 1
 
@@ -41,31 +43,21 @@ class _GeneratedFunction(Module):
         return [self._symbol] * len(offsets)
 
 
+def _in_order(kinds: list[Steps]) -> list[Any]:
+    """Take the steps by row, and return the results that are not None."""
+    calls = list(chain.from_iterable(zip(repeat(play), arguments) for _, play, arguments in kinds))
+    order = np.concatenate([rows for rows, _, _ in kinds]).argsort(kind="stable").tolist()
+    return [result for play, arguments in map(calls.__getitem__, order) if (result := play(*arguments))]
+
+
 class Sideband:
     """Follows one pass over a recording."""
 
     def __init__(self, header: Header, files: FileFinder, words: Words) -> None:
-        self._header, self._files, self._words, self._data = header, files, words, words.data
+        self._header, self._files, self._words = header, files, words
         self._state = Processes(files)
+        self._kernel = Mappings(Module("[unknown]"))
         self._lost = {Record.LOST: 0, Record.LOST_SAMPLES: 0}
-        players: dict[int, tuple[Callable[..., None], str]] = {
-            Record.MMAP: (Sideband._mmap, "4xH2xi4xQQQ"),
-            Record.MMAP2: (Sideband._mmap, "4xH2xi4xQQQ24sI4x"),
-            Record.COMM: (Sideband._comm, "4xH2xii"),
-            Record.FORK: (Sideband._fork, "4xH2xiiii"),
-            Record.EXIT: (Sideband._exit, "16xi"),
-            Record.LOST: (Sideband._count_lost, "IH10xQ"),
-            Record.LOST_SAMPLES: (Sideband._count_lost, "IH2xQ"),
-            Record.KSYMBOL: (Sideband._kernel_symbol, "8xQI2xH"),
-            Record.BUILD_ID: (Sideband._build_id, ""),
-        }
-        self._players = {
-            kind: (play, struct.Struct(header.order + codes)) for kind, (play, codes) in players.items()
-        }
-        """Each is called with the bytes after its fixed fields, then those fields.
-
-        They are not bound: a cycle would keep the file mapped until the next garbage collection.
-        """
 
     @property
     def lost(self) -> int:
@@ -76,138 +68,95 @@ class Sideband:
 
     def skip(self, records: Records) -> None:
         """Play a batch whose samples are not wanted."""
-        self._play(records, self._playable(records), [])
+        _in_order(self._prepare(records))
 
     def follow(self, records: Records, rows: Ints, pid: Ints, tid: Ints) -> dict[str, Any]:
         """Play a batch, and return the fields of `Batch` that describe the threads of its samples.
 
         A thread is looked up once, and again after each record about its process.
         """
-        played = self._playable(records)
+        kinds = self._prepare(records)
+        played = np.concatenate([steps[0] for steps in kinds])
         changes = np.sort(self._words(records.at[played] + 8, "i4") << 32 | played)
-        epoch = np.searchsorted(changes, pid << 32 | rows)
-        thread = np.unique(pid << 32 | tid & 0xFFFFFFFF, return_inverse=True)[1]
-        _, firsts, group = np.unique(thread << 32 | epoch, return_index=True, return_inverse=True)
-        order = np.argsort(firsts)
-        firsts, group = firsts[order], np.argsort(order)[group]
-        stops = np.searchsorted(played, rows[firsts])
-        seen = self._play(records, played, np.column_stack([stops, pid[firsts], tid[firsts]]).tolist())
+        by_thread = np.sort(tid << 32 | np.arange(len(rows))) & 0xFFFFFFFF
+        rows, pid, tid = rows.take(by_thread), pid.take(by_thread), tid.take(by_thread)
+        epoch = changes.searchsorted(pid << 32 | rows)
+        is_first = np.ones(len(rows), bool)
+        is_first[1:] = (epoch[1:] != epoch[:-1]) | (tid[1:] != tid[:-1]) | (pid[1:] != pid[:-1])
+        rows, pid, tid = rows[is_first], pid[is_first], tid[is_first]
+        seen = _in_order([*kinds, (rows, self._state.observe, zip(pid.tolist(), tid.tolist(), strict=True))])
+        turn = np.empty_like(by_thread)
+        turn[by_thread] = rows.argsort(kind="stable").argsort().take(is_first.cumsum() - 1)
         comms: dict[str, int] = {}
         spaces: dict[Mappings, int] = {}
-        table = [
-            (comms.setdefault(comm, len(comms)), spaces.setdefault(space, len(spaces)), ppid, stack_end)
-            for comm, space, ppid, stack_end in seen
-        ]
-        columns = np.array(table, np.int64).reshape(-1, 4).T
-        self._state.kernel.shared = True
+        columns = {
+            "comm": [comms.setdefault(thread[0], len(comms)) for thread in seen],
+            "space": [spaces.setdefault(thread[1], len(spaces)) for thread in seen],
+            "ppid": [thread[2] for thread in seen],
+            "stack_end": [thread[3] for thread in seen],
+        }
         return {
-            **{name: columns[i][group] for i, name in enumerate(("comm", "space", "ppid", "stack_end"))},
+            **{name: np.array(column, np.int64).take(turn) for name, column in columns.items()},
             "comms": list(comms),
             "spaces": list(spaces),
-            "kernel": self._state.kernel.mappings,
+            "kernel": self._kernel,
         }
 
-    def _playable(self, records: Records) -> Ints:
-        wanted = np.zeros(len(records.at), bool)
-        for kind, (_, fixed) in self._players.items():
-            wanted |= (records.kind == kind) & (records.size >= fixed.size)
-        wanted[self._harmless(records, wanted)] = False
-        return np.flatnonzero(wanted)
+    def _prepare(self, records: Records) -> list[Steps]:
+        """Play what holds for the whole batch, and return the steps that processes take."""
+        others = np.flatnonzero(records.kind != Record.SAMPLE)
+        kinds = records.kind.take(others)
 
-    def _harmless(self, records: Records, wanted: Flags) -> Ints:
-        """Return mappings of data that cover no process's code: most of the records of a parallel build."""
-        words, is_mmap2 = self._words, records.kind == Record.MMAP2
-        rows = np.flatnonzero(wanted & (is_mmap2 | (records.kind == Record.MMAP)))
-        at = records.at[rows]
-        is_data = words(at + 4, "u2") & Misc.MMAP_DATA != 0
-        if not is_data.any():
-            return rows[:0]
-        start, size = words(at + 16).view(np.uint64), words(at + 24).view(np.uint64)
-        end = start + np.minimum(size, ~start)
-        # Code is mapped in this batch, or was before: by these processes, or by those they are forked from.
-        parents = words(records.at[records.kind == Record.FORK] + 12, "i4")
-        earlier = self._state.code_ranges({*words(at + 8, "i4").tolist(), *parents.tolist()})
-        code = np.concatenate(
-            [np.column_stack([start, end])[~is_data], np.array([(0, 0), *earlier], np.uint64)]
-        )
-        code = code[np.argsort(code[:, 0])]
-        reach = np.maximum.accumulate(code[:, 1])[np.searchsorted(code[:, 0], end) - 1]
-        name = words(at + np.where(is_mmap2[rows], 72, 40))
-        harmless: Ints = rows[
-            is_data & (reach <= start) & (name != int.from_bytes(_STACK, self._header.byte_order))
+        def steps(kind: int, play: Callable[..., Any], codes: str, rows: Ints | None = None) -> Steps:
+            """`play` is called with the bytes after the record's fixed fields, then those fields."""
+            fixed, data = struct.Struct(self._header.order + codes), self._words.data
+            rows = others[kinds == kind] if rows is None else rows[records.kind[rows] == kind]
+            rows = rows[records.size[rows] >= fixed.size]
+            places = zip(records.at[rows].tolist(), records.size[rows].tolist(), strict=True)
+            return (
+                rows,
+                play,
+                [(data[at + fixed.size : at + n], *fixed.unpack_from(data, at)) for at, n in places],
+            )
+
+        mmaps = Mmaps(self._header, self._words, records)
+        machine = [
+            steps(Record.MMAP, self._kernel_mmap, "4xH10xQQQ", mmaps.kernel_rows),
+            steps(Record.MMAP2, self._kernel_mmap, "4xH10xQQQ24s8x", mmaps.kernel_rows),
+            steps(Record.KSYMBOL, self._kernel_symbol, "8xQI2xH"),
+            steps(Record.BUILD_ID, self._header.add_build_ids, ""),
+            steps(Record.LOST, self._count_lost, "IH10xQ"),
+            steps(Record.LOST_SAMPLES, self._count_lost, "IH2xQ"),
         ]
-        return harmless
+        self._kernel = self._kernel.after(_in_order(machine))
+        forks = steps(Record.FORK, self._fork, "4xH2xiiii")
+        # Data can also replace code that a process inherits within the batch.
+        parents = self._words(records.at[forks[0]] + 12, "i4").tolist()
+        earlier = self._state.code(mmaps.pids_with_data().union(parents))
+        change_rows, *changes = mmaps.changes(self._files, earlier, wide=self._kernel.end > 1 << 32)
+        stack_rows, *stacks = mmaps.stacks()
+        return [
+            forks,
+            steps(Record.COMM, self._comm, "4xH2xii"),
+            steps(Record.EXIT, self._exit, "16xi"),
+            (change_rows, self._state.map, zip(*changes, strict=True)),
+            (stack_rows, self._state.place_stack, zip(*stacks, strict=True)),
+        ]
 
-    def _play(
-        self, records: Records, rows: Ints, stops: list[list[int]]
-    ) -> list[tuple[str, Mappings, int, int]]:
-        """Each stop is a number of records to have played, and the pid and tid to look at then."""
-        queue = list(zip(*(column[rows].tolist() for column in records[:3]), strict=True))
-        data, players, seen, done = self._data, self._players, [], 0
-        for stop, *thread in [*stops, [len(queue)]]:
-            for at, size, kind in queue[done:stop]:
-                play, fixed = players[kind]
-                play(self, data[at + fixed.size : at + size], *fixed.unpack_from(data, at))
-            done = stop
-            if thread:
-                seen.append(self._state.observe(*thread))
-        return seen
+    def _kernel_mmap(
+        self, name: bytes, misc: int, start: int, size: int, offset: int, file: bytes = b""
+    ) -> Mapping:
+        path, end = c_string(name), min(start + size, _ADDRESS_LIMIT)
+        build_id = recorded_id(self._header, _KERNEL if path.startswith(_KERNEL) else path, misc, file)
+        code = self._files.kernel_module(path, start=start, end=end, offset=offset, build_id=build_id)
+        return Mapping(start, end, start, code)
 
-    def _mmap(
-        self,
-        name: bytes,
-        misc: int,
-        pid: int,
-        start: int,
-        size: int,
-        offset: int,
-        file: bytes = b"",
-        prot: int = 0,
-    ) -> None:
-        end, mode = min(start + size, _ADDRESS_LIMIT), misc & Misc.CPUMODE
-        if start == end or mode in (Misc.GUEST_KERNEL, Misc.GUEST_USER):
-            return
-        if mode == Misc.KERNEL:
-            path = c_string(name)
-            build_id = self._recorded_id(_KERNEL if path.startswith(_KERNEL) else path, misc, file)
-            code = self._files.kernel_module(path, start=start, end=end, offset=offset, build_id=build_id)
-            self._state.kernel.map(start, end, Mapping(start, end, start, code))
-            return
-        process = self._state.process(pid)
-        if name.startswith(_STACK):
-            process.stack_end = end - (end >> 63 << 64)
-        if misc & Misc.MMAP_DATA or (prot and not prot & _PROT_EXEC):
-            process.map(start, end, None)
-        else:
-            module = self._module(c_string(name), misc, start, end, offset, file)
-            process.map(start, end, Mapping(start, end, offset if module else start, module))
-
-    def _module(self, path: str, misc: int, start: int, end: int, offset: int, file: bytes) -> Module | None:
-        if not path or path.startswith(_ANONYMOUS):
-            return None
-        inode = None
-        if file and not misc & Misc.MMAP_BUILD_ID:
-            inode = struct.unpack_from(self._header.order + "IIQQ", file)
-        # A 64-bit kernel has a second vdso for 32-bit processes, which only their low addresses tell apart.
-        narrow = path == "[vdso]" and end <= 1 << 32 and ("[vdso32]" in self._header.build_ids or self._wide)
-        build_id = self._recorded_id("[vdso32]" if narrow else path, misc, file)
-        return self._files.module(path, start=start, end=end, offset=offset, build_id=build_id, inode=inode)
-
-    @property
-    def _wide(self) -> bool:
-        return self._state.kernel.mappings.end > 1 << 32
-
-    def _recorded_id(self, path: str, misc: int, file: bytes) -> str:
-        if file and misc & Misc.MMAP_BUILD_ID and file[0]:
-            return file[4 : 4 + file[0]].hex()
-        return self._header.build_ids.get(path, "")
-
-    def _kernel_symbol(self, name: bytes, start: int, size: int, flags: int) -> None:
+    def _kernel_symbol(self, name: bytes, start: int, size: int, flags: int) -> Mapping | None:
         # A batch has one set of kernel mappings, so code that is unloaded stays until it is replaced.
         end = min(start + size, _ADDRESS_LIMIT)
-        if start < end and not flags & _UNREGISTER:
-            code = _GeneratedFunction(Symbol(c_string(name), start, end))
-            self._state.kernel.map(start, end, Mapping(start, end, start, code))
+        if start == end or flags & _UNREGISTER:
+            return None
+        return Mapping(start, end, start, _GeneratedFunction(Symbol(c_string(name), start, end)))
 
     def _comm(self, name: bytes, misc: int, pid: int, tid: int) -> None:
         self._state.rename(pid, tid, c_string(name), is_exec=bool(misc & Misc.COMM_EXEC))
@@ -222,6 +171,3 @@ class Sideband:
     def _count_lost(self, _: bytes, kind: int, misc: int, count: int) -> None:
         if not misc & Misc.LOST_BY_FILTER:
             self._lost[kind] += count
-
-    def _build_id(self, record: bytes) -> None:
-        self._header.add_build_ids(record)

@@ -15,8 +15,8 @@ from pyunwind.backends.python import apply
 from pyunwind.rule import TABLE_METHODS, Place, Rule, StackEnds, Stop
 from pyunwind.tables.expression import evaluate
 from pyunwind.walk import tableless
-from pyunwind.walk.locator import locate
 from pyunwind.walk.plan import EXACT, UNMAPPED, Plan, Planner, arrival_after, least_rise, refusal
+from pyunwind.walk.regions import locate
 from pyunwind.walk.sites import HOW, HOW_SHIFT, NOWHERE, SITE_SHIFT, Sites
 
 if TYPE_CHECKING:

@@ -192,7 +192,7 @@ def walk_in_a_batch(path, samples, backend):
     arch, files, start = samples[0][0].arch, FileFinder(None, None, ()), BIAS + START
     mappings = Mappings(files.jit(-1))
     module = files.module(str(path), start=start, end=start + w.SIZE, offset=START, build_id="")
-    mappings.replace(start, start + w.SIZE, Mapping(start, start + w.SIZE, START, module))
+    mappings = mappings.after([Mapping(start, start + w.SIZE, START, module)])
     layout, data, columns = register_layout(arch, perf_mask(arch)), b"", []
     for frame, pc in samples:
         values = perf_values(frame, pc)

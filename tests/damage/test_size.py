@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pyunwind
-from pyunwind.binary.mappings import Mapping, Mappings
+from pyunwind.binary.mappings import NO_CODE, Mapping, Mappings
 from pyunwind.binary.module import Module
 from support.capped import BASE, binary, capped, map_binary, sample, writer
 
@@ -38,12 +38,12 @@ def test_a_sample_does_not_see_a_file_that_is_loaded_after_it(tmp_path, replay):
 
 
 @given(st.lists(st.tuples(st.integers(0, 99), st.integers(0, 12), st.integers(1, 3), st.booleans())))
-def test_copies_of_mappings_do_not_change_each_other(changes):
+def test_states_of_mappings_do_not_change_each_other(changes):
     copies = [(Mappings(Module("jit")), {})]
     for parent, start, size, is_code in changes:
         mappings, model = copies[-1 if parent > 30 else parent % len(copies)]
-        mappings, module = mappings.copy(), Module("code") if is_code else None
-        mappings.replace(start, start + size, module and Mapping(start, start + size, 0, module))
+        module = Module("code") if is_code else None
+        mappings = mappings.after([Mapping(start, start + size, 0, module or NO_CODE)])
         copies.append((mappings, model | dict.fromkeys(range(start, start + size), module)))
     for mappings, model in copies:
         mapped = {address: module for address, module in model.items() if module}

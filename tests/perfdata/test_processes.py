@@ -7,6 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pyunwind.binary.finder import FileFinder
+from pyunwind.binary.mappings import Mapping
+from pyunwind.binary.module import Module
 from pyunwind.perfdata import processes
 from support.perfwriter import PerfWriter
 from support.reading import open_data, rows_of, samples
@@ -19,7 +22,7 @@ steps = st.one_of(
         pids,
         st.integers(0, 8),
         st.integers(1, 4),
-        st.sampled_from(["/a", "/b", "//anon", None]),
+        st.sampled_from(["/a", "/b", "//anon", "/data", "[stack]"]),
     ),
     st.tuples(st.just("fork"), pids, pids),
     st.tuples(st.sampled_from(["exec", "comm", "sample", "sample"]), pids),
@@ -35,33 +38,49 @@ def pages_of(space):
     }
 
 
-@given(st.lists(steps, min_size=20, max_size=80), st.randoms(use_true_random=True))
-def test_random_histories_match_a_model_of_pages(small_batches, history, random):
-    perf, expected = PerfWriter(), []
-    memory, names = {pid: {} for pid in range(1, 5)}, {}
+@given(st.lists(steps, min_size=20, max_size=80), st.randoms(use_true_random=True), st.integers(0, 4))
+def test_random_histories_match_a_model_of_pages(small_batches, monkeypatch, history, random, most_pending):
+    monkeypatch.setattr(processes, "MOST_PENDING", most_pending)
+    perf, expected, in_rounds = PerfWriter(), {}, random.random() < 0.5
+    memory, names, stacks = {pid: {} for pid in range(1, 5)}, {}, {}
     for time, (step, pid, *details) in enumerate(history, 1):
         if step == "mmap":
             first, count, path = details
             where = {"start": first * PAGE, "size": count * PAGE, "offset": time % 2 * PAGE}
-            perf.mmap(pid=pid, time=time, path=path or "/data", executable=bool(path), **where)
+            is_code = path not in ("/data", "[stack]")
+            perf.mmap(pid=pid, time=time, path=path, executable=is_code, **where)
+            if path == "[stack]":
+                stacks[pid] = (first + count) * PAGE
             for i in range(count):
                 memory[pid].pop(first + i, None)
-                if path:
+                if is_code:
                     memory[pid][first + i] = (
                         "code" if path == "//anon" else (path, where["offset"] + i * PAGE)
                     )
         elif step == "fork" and details[0] != pid:
             perf.fork(pid=pid, parent=details[0], time=time)
             memory[pid], names[pid] = dict(memory[details[0]]), names.get(details[0])
+            stacks[pid] = stacks.get(details[0], 0) if memory[pid] else 0
         elif step in ("exec", "comm"):
             names[pid] = f"name{time}"
             perf.comm(pid=pid, name=names[pid], is_exec=step == "exec", time=time)
-            memory[pid] = {} if step == "exec" else memory[pid]
+            if step == "exec":
+                memory[pid], stacks[pid] = {}, 0
         elif step == "sample":
             perf.sample(pid=pid, time=time)
-            expected.append((names.get(pid) or f":{pid}", dict(memory[pid])))
-    random.shuffle(perf.records)
-    assert [(row.comm, pages_of(row.space)) for row in samples(perf.bytes())] == expected
+            expected[time] = (names.get(pid) or f":{pid}", dict(memory[pid]), stacks.get(pid, 0))
+        if in_rounds:
+            perf.round()
+    if not in_rounds:
+        random.shuffle(perf.records)
+    # Each of three workers skips the batches of the others.
+    shares, rows = [random.randrange(3) for _ in history], []
+    for worker in range(3):
+        with open_data(perf.bytes()) as data:
+            batches = data.batches(lambda number, worker=worker: shares[number] == worker)
+            rows += [row for batch in batches for row in rows_of(data, batch)]
+    assert len(rows) == len(expected)
+    assert {row.time: (row.comm, pages_of(row.space), row.stack_end) for row in rows} == expected
 
 
 def test_data_replaces_code_that_was_inherited_from_an_earlier_batch(small_batches):
@@ -73,6 +92,32 @@ def test_data_replaces_code_that_was_inherited_from_an_earlier_batch(small_batch
     perf.mmap(time=101, pid=2, start=0, size=PAGE, path="/data", executable=False)
     perf.sample(time=102, pid=2)
     assert pages_of(samples(perf.bytes())[-1].space) == {1: ("/a", PAGE)}
+
+
+def test_mappings_that_differ_only_in_their_file_get_different_modules():
+    perf = PerfWriter()
+    files = [
+        {"path": "/a"},
+        {"path": "/b"},
+        {"path": "/a", "build_id": "01"},
+        {"path": "/a", "inode": (1, 1, 7, 0)},
+    ]
+    for number, file in enumerate(files * 2):
+        perf.mmap(start=number * PAGE, size=PAGE, **file)
+    perf.sample(time=1)
+    modules = [item.module for item in samples(perf.bytes())[0].space.items]
+    assert len(set(modules)) == 4
+    assert modules[:4] == modules[4:]
+
+
+def test_a_process_that_is_never_sampled_gathers_no_changes():
+    state, module = processes.Processes(FileFinder()), Module("first")
+    state.map(1, Mapping(0, PAGE, 0, module))
+    first = weakref.ref(module)
+    del module
+    for _ in range(processes.MOST_PENDING):
+        state.map(1, Mapping(0, PAGE, 0, None))
+    assert first() is None
 
 
 def test_records_with_time_zero_keep_their_order():

@@ -1,0 +1,127 @@
+"""Decoding the records of what processes map, a batch at a time: a parallel build has 60 per process."""
+
+from __future__ import annotations
+
+import struct
+from itertools import count
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pyunwind.binary.mappings import NO_CODE, Mapping
+from pyunwind.perfdata.constants import Misc, Record
+from pyunwind.perfdata.header import c_string
+
+if TYPE_CHECKING:
+    from pyunwind.arrays import Flags, Ints
+    from pyunwind.binary.finder import FileFinder
+    from pyunwind.binary.module import Module
+    from pyunwind.perfdata.header import Header
+    from pyunwind.perfdata.layout import Words
+    from pyunwind.perfdata.records import Records
+
+# Where the fields of a record lie. Only MMAP2 has FILE, an inode or a build id, and PROT.
+MISC, PID, START, SIZE, OFFSET, FILE, PROT = 4, 8, 16, 24, 32, 40, 64
+NAME = {Record.MMAP: 40, Record.MMAP2: 72}
+
+_ANONYMOUS = ("//anon", "[heap]", "[stack", "[anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV")
+_STACK = b"[stack]\0"
+_PROT_EXEC = 4
+
+
+def recorded_id(header: Header, path: str, misc: int, file: bytes) -> str:
+    """Return a mapped file's build id, from its record or else from the header."""
+    if file and misc & Misc.MMAP_BUILD_ID and file[0]:
+        return file[4 : 4 + file[0]].hex()
+    return header.build_ids.get(path, "")
+
+
+class Mmaps:
+    """Columns with an item per record. Those that map the kernel's code are only listed, in `kernel_rows`."""
+
+    def __init__(self, header: Header, words: Words, records: Records) -> None:
+        self._header, self._words = header, words
+        is_mmap2 = records.kind == Record.MMAP2
+        rows = np.flatnonzero(is_mmap2 | (records.kind == Record.MMAP))
+        at, is_mmap2 = records.at.take(rows), is_mmap2.take(rows)
+        self._rows, self._at, self._record_end = rows, at, at + records.size.take(rows)
+        self._name_at = at + np.where(is_mmap2, NAME[Record.MMAP2], NAME[Record.MMAP])
+        self._misc = words(at + MISC, "u2")
+        self._pid = words(at + PID, "i4")
+        self._start = words(at + START).view(np.uint64)
+        self._end = self._start + np.minimum(words(at + SIZE).view(np.uint64), ~self._start)
+        prot = words(at + PROT, "u4") * is_mmap2
+        self._is_data = (self._misc & Misc.MMAP_DATA != 0) | ((prot != 0) & (prot & _PROT_EXEC == 0))
+        sound = (self._name_at <= self._record_end) & (self._start < self._end)
+        mode = self._misc & Misc.CPUMODE
+        in_kernel = mode == Misc.KERNEL
+        self._in_process = sound & ~in_kernel & (mode != Misc.GUEST_KERNEL) & (mode != Misc.GUEST_USER)
+        self.kernel_rows = rows[sound & in_kernel]
+
+    def pids_with_data(self) -> set[int]:
+        """Return the processes that map something other than code."""
+        return set(self._pid[self._is_data].tolist())
+
+    def stacks(self) -> tuple[Ints, list[int], list[int]]:
+        """Return the row, the pid and the end of each main thread's stack."""
+        is_stack = self._words(self._name_at) == int.from_bytes(_STACK, self._header.byte_order)
+        chosen = np.flatnonzero(is_stack & self._in_process)
+        return self._rows[chosen], self._pid[chosen].tolist(), self._end[chosen].view(np.int64).tolist()
+
+    def changes(
+        self, files: FileFinder, earlier: list[Mapping], *, wide: bool
+    ) -> tuple[Ints, list[int], list[Mapping]]:
+        """Return the row, the pid and the change of each record that may bear on code.
+
+        `earlier` has all code from before the batch that its data could replace. The kernel may be `wide`.
+        """
+        is_code = self._in_process & ~self._is_data
+        modules = np.full(len(is_code), NO_CODE)
+        modules[is_code] = self._modules(files, np.flatnonzero(is_code), wide)
+        chosen = np.flatnonzero(self._in_process & self._touches_code(is_code, earlier))
+        offset = self._words(self._at[chosen] + OFFSET).view(np.uint64)
+        columns = (self._start[chosen], self._end[chosen], offset, modules[chosen])
+        changes = map(Mapping._make, zip(*(column.tolist() for column in columns), strict=True))
+        return self._rows[chosen], self._pid[chosen].tolist(), list(changes)
+
+    def _touches_code(self, is_code: Flags, earlier: list[Mapping]) -> Flags:
+        """Most data lies where no process has code, and can be ignored without a look at its own."""
+        before = np.array([(0, 0), *(item[:2] for item in earlier)], np.uint64)
+        starts = np.concatenate([before[:, 0], self._start[is_code]])
+        order = starts.argsort()
+        reach = np.maximum.accumulate(np.concatenate([before[:, 1], self._end[is_code]]).take(order))
+        touches: Flags = reach.take(starts.take(order).searchsorted(self._end) - 1) > self._start
+        return touches
+
+    def _modules(self, files: FileFinder, chosen: Ints, wide: bool) -> Ints:
+        """Look for the module of the first among records that differ only in their process and address."""
+        data = self._words.data
+        columns = (self._at + SIZE, self._name_at, self._record_end, self._misc, self._end <= 1 << 32)
+        keys = [
+            (data[size_at:name_at], bytes(data[name_at:end]).partition(b"\0")[0], misc, is_low)
+            for size_at, name_at, end, misc, is_low in zip(
+                *(column[chosen].tolist() for column in columns), strict=True
+            )
+        ]
+        firsts: dict[object, int] = {}
+        first = list(map(firsts.setdefault, keys, count()))
+        modules = np.empty(len(keys), object)
+        for index in firsts.values():
+            modules[index] = self._module(files, chosen[index], wide)
+        return modules.take(first)
+
+    def _module(self, files: FileFinder, index: int, wide: bool) -> Module | None:
+        header, data, misc = self._header, self._words.data, self._misc.item(index)
+        at, name_at = self._at.item(index), self._name_at.item(index)
+        path = c_string(data[name_at : self._record_end.item(index)])
+        if not path or path.startswith(_ANONYMOUS):
+            return None
+        start, end, file = self._start.item(index), self._end.item(index), bytes(data[at + FILE : name_at])
+        [offset] = struct.unpack_from(header.order + "Q", data, at + OFFSET)
+        inode = None
+        if file and not misc & Misc.MMAP_BUILD_ID:
+            inode = struct.unpack_from(header.order + "IIQQ", file)
+        # A 64-bit kernel has a second vdso for 32-bit processes, which only their low addresses tell apart.
+        narrow = path == "[vdso]" and end <= 1 << 32 and ("[vdso32]" in header.build_ids or wide)
+        build_id = recorded_id(header, "[vdso32]" if narrow else path, misc, file[: PROT - FILE])
+        return files.module(path, start=start, end=end, offset=offset, build_id=build_id, inode=inode)
