@@ -6,8 +6,9 @@ import warnings
 import atheris
 
 with atheris.instrument_imports(include=["pyunwind"]):
+    from pyunwind.arrays import unsigned
     from pyunwind.binary.jit import PerfMap
-    from pyunwind.binary.kallsyms import Kallsyms
+    from pyunwind.binary.kallsyms import Kallsyms, Listed
 
 WORDS = [
     *(b"%016x " % address for address in (0, 0x1000, 0x1010, 2**63, 2**64 - 16, 2**64 - 1)),
@@ -22,11 +23,11 @@ def test_one_input(data):
     kallsyms = Kallsyms(text)
     kallsyms.address_of("_text")
     kallsyms.start_of("m")
-    answers = [
-        kallsyms.symbols(ADDRESSES, shift, owner) for shift in (0, 4096, -4096) for owner in (None, "m")
-    ]
-    for symbols in (*answers, PerfMap(text).symbols(ADDRESSES)):
-        for address, symbol in zip(ADDRESSES, symbols, strict=True):
+    tables = [Listed(kallsyms, shift, owner) for shift in (0, 4096, -4096) for owner in (None, "m")]
+    for table in (PerfMap(text), *(() if kallsyms.is_hidden else tables)):
+        for address in ADDRESSES:
+            row = table.find(unsigned([address]))
+            symbol = table.describe(row)[0] if row[0] >= 0 else None
             assert not symbol or symbol.start <= address < symbol.end
 
 

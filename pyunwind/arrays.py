@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections import defaultdict
 from itertools import count, islice, pairwise
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     Flags = NDArray[np.bool_]
 
 T = TypeVar("T")
+ADDRESS_MASK = (1 << 64) - 1
 ByteOrder = Literal["little", "big"]
 STRUCT_ORDER = {"little": "<", "big": ">"}
 
@@ -141,3 +143,11 @@ def distinct(values: Ints) -> Ints:
 def pick(items: Sequence[T], indices: Ints) -> list[T]:
     """Like `take`, for a list."""
     return list(map(items.__getitem__, indices.tolist()))
+
+
+def unsigned(offsets: Sequence[int]) -> Ints:
+    """Make an array of offsets. A negative one stands for its two's complement."""
+    try:
+        return np.frombuffer(array("Q", offsets), np.uint64)
+    except OverflowError:
+        return np.array([int(offset) & ADDRESS_MASK for offset in offsets], np.uint64)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -50,7 +51,7 @@ class Names:
     def __init__(self, sites: Sites, *, inline: bool) -> None:
         self.sites = sites
         self._inline = inline
-        self._symbols = Numbering()
+        self._numbers: defaultdict[Module, Column] = defaultdict(lambda: Column(np.int64, [0]))
         self.symbols: list[Symbol | None] = [None]
         """No two modules share one."""
         self._chains, self._functions, self._files = Numbering(()), Numbering(None), Numbering(None)
@@ -97,16 +98,23 @@ class Names:
         new = np.arange(len(self._symbol), len(self.sites))
         symbol, chain = np.zeros((2, len(new)), np.int64)
         for module, rows, offsets in self._by_module(new):
-            own = offsets.tolist()
-            symbol[rows] = self._symbols.of([None, *(s and (module, s) for s in module.symbols(own))])[1:]
+            own = module.symbol_numbers(offsets)
+            symbol[rows] = self._renumbered(module).take(own)
             if self._inline:
-                chain[rows] = self._chains.of(module.inlined(own))
-        self.symbols += [symbol for _, symbol in self._symbols.items_seen[len(self.symbols) :]]
+                chain[rows] = self._chains.of(module.inlined(offsets.tolist()))
         self._symbol.extend(symbol)
         self._chain.extend(chain)
         _add_rows(self._chain_bounds, list(map(len, self.chains[len(self._chain_bounds) - 1 :])))
         bounds = self._chain_bounds.values
         _add_rows(self._first_scope, bounds.take(chain + 1) - bounds.take(chain) + 1)
+
+    def _renumbered(self, module: Module) -> Ints:
+        """Return the index into `symbols` of each that the module knows."""
+        numbers = self._numbers[module]
+        if new := module.known_symbols[len(numbers) :]:
+            numbers.extend(np.arange(len(self.symbols), len(self.symbols) + len(new)))
+            self.symbols += new
+        return numbers.values
 
     def _by_module(self, sites: Ints) -> Iterator[tuple[Module, Ints, Ints]]:
         """Yield each module, which of the sites are its own, and their instructions."""

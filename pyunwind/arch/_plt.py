@@ -6,7 +6,6 @@ and end relative to the section. Going by the instructions suits every linker; c
 
 from __future__ import annotations
 
-import re
 import struct
 from collections.abc import Iterator
 from itertools import pairwise
@@ -14,10 +13,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.arrays import STRUCT_ORDER
+from pyunwind.arrays import STRUCT_ORDER, word_view
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import ByteOrder
+    from pyunwind.arrays import ByteOrder, Ints
 
 Stubs = Iterator[tuple[int, int, int]]
 
@@ -26,30 +25,35 @@ def _signed(value: int, bits: int) -> int:
     return (value + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
 
 
-def _x86_jumps(code: memoryview) -> Iterator[tuple[int, int, re.Match[bytes]]]:
-    """An entry is [endbr] [mold's load of an index] [bnd] jmp *slot. Two-byte padding ends one of 8 bytes."""
-    entry = re.compile(rb"(?s)(?:\xf3\x0f\x1e.)?(?:\x41\xbb....|\xb9....)?\xf2?\xff([\x25\xa3])(....)")
-    start = 0
-    while start < len(code):
-        jump = entry.match(code, start)
-        size = (
-            8 if jump and bytes(code[jump.end() : start + 8]) in (b"\x66\x90", b"\x90", b"\xcc\xcc") else 16
-        )
-        if jump:
-            yield start, start + size, jump
-        start += size
+def _x86_jumps(code: memoryview) -> tuple[Ints, Ints, Ints, Ints]:
+    """An entry is [endbr] [mold's load of an index] [bnd] jmp *slot. Padding ends one of 8 bytes, not 16.
+
+    Return where each starts and ends, where its jump is, and the jump's operand.
+    """
+    words = word_view(bytes(code) + bytes(32), "i4", "little")
+    starts = np.arange(0, len(code), 8)
+    at = starts + 4 * (words[starts] & 0xFFFFFF == 0x1E0FF3)
+    at += 6 * (words[at] & 0xFFFF == 0xBB41) + 5 * (words[at] & 0xFF == 0xB9)
+    at += words[at] & 0xFF == 0xF2
+    opcode, padding = words[at] & 0xFFFF, words[starts + 6] & 0xFFFF
+    is_jump = ((opcode == 0x25FF) | (opcode == 0xA3FF)) & (at + 6 <= len(code))
+    is_short = (at == starts) & ((padding == 0x9066) | (padding == 0xCCCC))
+    is_short |= (at == starts + 1) & (padding >> 8 == 0x90)
+    is_jump[1::2] &= (is_jump & is_short)[:-1:2]
+    starts, at = starts[is_jump], at[is_jump]
+    return starts, starts + np.where(is_short[is_jump], 8, 16), at, words[at + 2]
 
 
 def x86_64(code: memoryview, address: int, got: int) -> Stubs:
-    for start, end, jump in _x86_jumps(code):
-        yield start, end, address + jump.end() + int.from_bytes(jump[2], "little", signed=True)
+    starts, ends, jumps, operands = _x86_jumps(code)
+    slots = (jumps + 6 + operands).view(np.uint64) + np.uint64(address)
+    return zip(starts.tolist(), ends.tolist(), slots.tolist(), strict=True)
 
 
 def x86(code: memoryview, address: int, got: int) -> Stubs:
     """Position-independent code has the GOT's address in ebx."""
-    for start, end, jump in _x86_jumps(code):
-        base = got if jump[1] == b"\xa3" else 0
-        yield start, end, base + int.from_bytes(jump[2], "little") & 0xFFFFFFFF
+    for start, end, jump, operand in zip(*(column.tolist() for column in _x86_jumps(code)), strict=True):
+        yield start, end, (got if code[jump + 1] == 0xA3 else 0) + operand & 0xFFFFFFFF
 
 
 def _words(code: memoryview) -> list[int]:

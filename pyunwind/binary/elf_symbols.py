@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyunwind.arrays import STRUCT_ORDER, word_view
+from pyunwind.arrays import ADDRESS_MASK, STRUCT_ORDER, unsigned, word_view
 from pyunwind.binary.demangle import demangle
 from pyunwind.binary.dynamic import dynamic_tables
 from pyunwind.binary.elf import PT_GNU_EH_FRAME, SHF_EXECINSTR, Elf, Section
 from pyunwind.binary.module import Function
-from pyunwind.binary.symbols import ADDRESS_MASK, SymbolTable, unsigned
+from pyunwind.binary.symbols import GLOBAL, SymbolTable
 from pyunwind.errors import FormatError
 
 if TYPE_CHECKING:
@@ -48,6 +49,14 @@ def code_offsets(elf: Elf, addresses: Ints) -> tuple[Ints, Ints]:
     return offsets, room
 
 
+def code_table(elf: Elf, addresses: Ints, sizes: Ints, names: Callable[[Ints], list[str]]) -> SymbolTable:
+    """Make a table of functions that are known otherwise than by symbols."""
+    starts, room = code_offsets(elf, addresses)
+    return SymbolTable(
+        starts, starts + np.minimum(sizes, room), lambda rows: (names(rows), [GLOBAL] * len(rows))
+    )
+
+
 class SymbolSection:
     """A .symtab or .dynsym, with its strings."""
 
@@ -57,7 +66,7 @@ class SymbolSection:
         self.strings = Strings(elf, strings)
 
     def names(self, rows: Ints) -> list[str]:
-        return self.strings.at(self.entries["name"][rows].tolist())
+        return self.strings.at(self.entries["name"][rows])
 
     def first_named(self, name: str, rows: Ints | slice = slice(None)) -> int | None:
         """Return the index into `rows` of a symbol of that name."""
@@ -117,12 +126,14 @@ class Strings:
     def __len__(self) -> int:
         return self._end - self._start
 
-    def at(self, positions: Sequence[int]) -> list[str]:
+    def at(self, positions: Ints) -> list[str]:
         """Decode the strings that start at `positions`. One that does not end in time is empty."""
-        data, find = self._data, self._data.find
-        starts = [position + self._start for position in positions]
-        texts = (data[start : max(find(b"\0", start, start + MAX_NAME_BYTES), start)] for start in starts)
-        return [text.decode(errors="backslashreplace") for text in texts]
+        data, starts = self._data, positions.astype(np.int64) + self._start
+        ends = map(data.find, repeat(b"\0"), starts.tolist(), (starts + MAX_NAME_BYTES).tolist())
+        return [
+            data[start:end].decode(errors="backslashreplace") if end > 0 else ""
+            for start, end in zip(starts.tolist(), ends, strict=True)
+        ]
 
     def positions(self, text: str) -> Iterator[int]:
         position = self._start - 1
@@ -201,7 +212,7 @@ class ElfSymbols:
 
     def function(self, offset: int) -> Function | None:
         table = self.table
-        if (index := table.find_one(offset)) < 0:
+        if (index := table.find_one(offset & ADDRESS_MASK)) < 0:
             return None
         mode = self._mode_bits and self._values.item(table.row(index)) & self._mode_bits
         return Function(table.starts.item(index), table.ends.item(index), mode)

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pyunwind.binary.compression import decompress
 from pyunwind.binary.elf import Elf
-from pyunwind.binary.elf_symbols import ElfSymbols, code_offsets, symbol_section
+from pyunwind.binary.elf_symbols import ElfSymbols, code_table, symbol_section
 from pyunwind.binary.gopclntab import GoFunctions
-from pyunwind.binary.module import Function, Line, Module, Symbol
-from pyunwind.binary.plt import plt_table
+from pyunwind.binary.module import Function, Functions, Line, Module
+from pyunwind.binary.plt import plt_tables
 from pyunwind.binary.search import Search, Wanted
-from pyunwind.binary.symbols import GLOBAL, SymbolTable, name_the_rest, unsigned
+from pyunwind.binary.symbols import SymbolTable
 from pyunwind.errors import FormatError, RecordingWarning
 from pyunwind.rule import Stop
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
     from pyunwind.binary.dwarf.scopes import DebugInfo
 
 
@@ -63,11 +62,8 @@ class FileModule(Module):
         return ElfSymbols(elf, full + symbol_section(elf, ".dynsym"))
 
     @cached_property
-    def _stubs(self) -> SymbolTable | None:
-        try:
-            return plt_table(self.elf, self._symbols.table) if self.elf and self._symbols else None
-        except FormatError:
-            return None
+    def _stubs(self) -> list[SymbolTable]:
+        return plt_tables(self.elf, self._symbols.table) if self.elf and self._symbols else []
 
     @cached_property
     def _go_table(self) -> SymbolTable | None:
@@ -80,22 +76,18 @@ class FileModule(Module):
             return None
         if not functions:
             return None
-        starts, room = code_offsets(self.elf, functions.starts.astype(np.uint64))
-        sizes = np.minimum((functions.ends - functions.starts).astype(np.uint64), room)
-        return SymbolTable(starts, starts + sizes, partial(_go_names, functions))
+        starts, sizes = (
+            functions.starts.astype(np.uint64),
+            (functions.ends - functions.starts).astype(np.uint64),
+        )
+        return code_table(self.elf, starts, sizes, lambda rows: list(map(functions.name, rows.tolist())))
 
-    def symbols(self, offsets: Sequence[int]) -> list[Symbol | None]:
-        if not self._symbols:
-            return super().symbols(offsets)
-        found = self._symbols.table.symbols(offsets)
-        if not all(found) and self._go_table:
-            name_the_rest(found, offsets, self._go_table.symbols)
-        if not all(found) and self._stubs:
-            # In a stripped file most offsets have no name, and few of those are stubs.
-            hits = np.flatnonzero(self._stubs.find(unsigned(offsets)) >= 0).tolist()
-            for index, stub in zip(hits, self._stubs.symbols([offsets[hit] for hit in hits]), strict=True):
-                found[index] = found[index] or stub
-        return found
+    def symbol_tables(self) -> Iterator[Functions]:
+        if self._symbols:
+            yield self._symbols.table
+            if self._go_table:
+                yield self._go_table
+            yield from self._stubs
 
     def function(self, offset: int) -> Function | None:
         return self._symbols.function(offset) if self._symbols else None
@@ -129,10 +121,6 @@ class FileModule(Module):
         if not (info := self._debug_info):
             return super().lines(offsets)
         return [() if address is None else info.lines(address) for address in self._addresses(offsets)]
-
-
-def _go_names(functions: GoFunctions, rows: Ints) -> tuple[list[str], list[int]]:
-    return [functions.name(row) for row in rows.tolist()], [GLOBAL] * len(rows)
 
 
 def _mini_debug(elf: Elf) -> Elf | None:

@@ -5,25 +5,28 @@ from __future__ import annotations
 import re
 import warnings
 from array import array
-from collections.abc import Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pyunwind.binary.files import read_file
-from pyunwind.binary.module import Attempt, Function, Kind, Module, Symbol
+from pyunwind.binary.module import Attempt, Function, Functions, Kind, Module, Symbol
 from pyunwind.binary.places import Place, explain
 from pyunwind.binary.search import USED, Search
 from pyunwind.binary.spans import flatten
-from pyunwind.binary.symbols import GLOBAL, name_the_rest, unsigned
+from pyunwind.binary.symbols import GLOBAL
 from pyunwind.errors import RecordingWarning
+
+if TYPE_CHECKING:
+    from pyunwind.arrays import Ints
 
 MAX_MAP_BYTES = 1 << 30
 PIECE_BYTES = 1 << 20
 LINE = rb"(?m)^[ \t]*(?:0[xX])?([0-9a-fA-F]{1,16})[ \t]+(?:0[xX])?([0-9a-fA-F]{1,16})[ \t]+([^\r\n]+)"
 
 
-class PerfMap:
+class PerfMap(Functions):
     """Lines of "START SIZE name", in hexadecimal. Runtimes reuse memory, so a later line wins."""
 
     def __init__(self, text: bytes) -> None:
@@ -40,17 +43,22 @@ class PerfMap:
         self._starts = np.array(starts, np.uint64)
         self._ends = self._starts + np.minimum(np.array(sizes, np.uint64), ~self._starts)
         self._edges, self._owners = flatten(self._starts, self._ends)
-        self._symbols: dict[int, Symbol | None] = {-1: None}
 
     def __len__(self) -> int:
         return len(self._names)
 
-    def symbols(self, addresses: Sequence[int]) -> list[Symbol | None]:
-        lines = self._owners[self._edges.searchsorted(unsigned(addresses), "right") - 1].tolist()
-        for line in set(lines).difference(self._symbols):
-            name = self._names[line].decode(errors="backslashreplace")
-            self._symbols[line] = Symbol(name, self._starts.item(line), self._ends.item(line), GLOBAL)
-        return [self._symbols[line] for line in lines]
+    def find(self, offsets: Ints) -> Ints:
+        return self._owners.take(self._edges.searchsorted(offsets, "right") - 1)
+
+    def find_one(self, offset: int) -> int:
+        return int(self._owners[self._edges.searchsorted(np.uint64(offset), "right") - 1])
+
+    def describe(self, rows: Ints) -> list[Symbol | None]:
+        names, starts, ends = self._names, self._starts, self._ends
+        return [
+            Symbol(names[row].decode(errors="backslashreplace"), starts.item(row), ends.item(row), GLOBAL)
+            for row in rows.tolist()
+        ]
 
 
 class JitModule(Module):
@@ -101,12 +109,9 @@ class JitModule(Module):
             )
         return [own, *inherited]
 
-    def symbols(self, offsets: Sequence[int]) -> list[Symbol | None]:
-        found = super().symbols(offsets)
-        for names in self._maps:
-            found = name_the_rest(found, offsets, names.symbols)
-        return found
+    def symbol_tables(self) -> list[PerfMap]:
+        return self._maps
 
     def function(self, offset: int) -> Function | None:
-        symbol = self.symbols([offset])[0]
+        symbol = self.symbol(offset)
         return Function(symbol.start, symbol.end) if symbol else None

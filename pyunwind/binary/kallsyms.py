@@ -6,16 +6,15 @@ There are some 200,000 lines and nearly every recording needs a few, so no Pytho
 from __future__ import annotations
 
 import binascii
-from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.arrays import word_view
+from pyunwind.arrays import ADDRESS_MASK, groups, word_view
 from pyunwind.binary.demangle import demangle
-from pyunwind.binary.module import Symbol
-from pyunwind.binary.symbols import ADDRESS_MASK, GLOBAL, LOCAL, MAX_ALIASES, WEAK, unsigned
+from pyunwind.binary.module import Functions, Symbol
+from pyunwind.binary.symbols import GLOBAL, LOCAL, MAX_ALIASES, WEAK
 
 if TYPE_CHECKING:
     from mmap import mmap
@@ -61,15 +60,15 @@ class Kallsyms:
         if (addresses[1:] < addresses[:-1]).any():
             order = np.argsort(addresses, kind="stable")
             addresses, lines = addresses[order], lines[order]
-        self._addresses, self._lines = addresses, lines
-        self._symbols: dict[tuple[int, str | None], dict[int, Symbol | None]] = {}
+        self.addresses, self.lines = addresses, lines
+        """The addresses in order, and where each one's line is in the text."""
 
     @property
     def is_hidden(self) -> bool:
         """Whether it has no addresses: the kernel shows zeros to those who may not know them."""
-        return not self._addresses[-1:].any()
+        return not self.addresses[-1:].any()
 
-    def _fields(self, line: int) -> list[bytes]:
+    def fields(self, line: int) -> list[bytes]:
         """Return a line's type, its name and its module, if any."""
         return self._text[line + self._width : line + MAX_LINE_BYTES].partition(b"\n")[0].split()
 
@@ -78,63 +77,78 @@ class Kallsyms:
         position, needle = -1, f" {name}".encode()
         while (position := self._text.find(needle, position + 1)) >= 0:
             line = position - self._width - 2
-            if self._fields(line)[1:] == [needle[1:]]:
-                return next(iter(self._addresses[self._lines == line].tolist()), None)
+            if self.fields(line)[1:] == [needle[1:]]:
+                return next(iter(self.addresses[self.lines == line].tolist()), None)
         return None
 
     def start_of(self, module: str) -> int | None:
         """Return the lowest address of a module's code."""
         tag = f"\t[{module}]".encode()
         first, last = self._text.find(tag, self._modules_at), self._text.rfind(tag, self._modules_at)
-        rows = np.flatnonzero(
-            (self._lines > self._text.rfind(b"\n", 0, max(first, 0))) & (self._lines < last)
-        )
+        rows = np.flatnonzero((self.lines > self._text.rfind(b"\n", 0, max(first, 0))) & (self.lines < last))
         for row in rows.tolist():
-            fields = self._fields(self._lines.item(row))
+            fields = self.fields(self.lines.item(row))
             if fields[2:] == [tag[1:]] and fields[0] in BINDINGS:
-                return int(self._addresses[row])
+                return int(self.addresses[row])
         return None
 
     @cached_property
     def _modules_at(self) -> int:
         return max(self._text.find(b"\t"), 0)
 
-    def symbols(self, addresses: Sequence[int], shift: int, owner: str | None) -> list[Symbol | None]:
-        """Name addresses that were `shift` higher when recorded than they are in the text.
 
-        With an `owner`, only that module's symbols count; "" is the kernel itself.
-        """
-        wanted = unsigned(addresses) - np.uint64(shift & ADDRESS_MASK)
+class Listed(Functions):
+    """A text's functions, at addresses that were `shift` higher when recorded.
+
+    With an `owner`, only that module's symbols count; "" is the kernel itself.
+    """
+
+    def __init__(self, kallsyms: Kallsyms, shift: int, owner: str | None) -> None:
+        self._addresses, self._lines, self._fields = kallsyms.addresses, kallsyms.lines, kallsyms.fields
+        self._shift = shift
+        self._owner = None if owner is None else owner.encode()
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def find(self, offsets: Ints) -> Ints:
+        wanted = offsets - np.uint64(self._shift & ADDRESS_MASK)
         # Of several names for one address perf prints the last.
-        rows = (self._addresses.searchsorted(wanted, "right") - 1).tolist()
-        known = self._symbols.setdefault((shift, owner), {-1: None})
-        for row in set(rows).difference(known):
-            known[row] = self._symbol(row, shift, owner)
-        found = map(known.__getitem__, rows)
-        return [
-            s if s and s.start <= at & ADDRESS_MASK < s.end else None
-            for s, at in zip(found, addresses, strict=True)
-        ]
+        rows = self._addresses.searchsorted(wanted, "right") - 1
+        distances = wanted - self._addresses.take(rows)
+        rows[distances > offsets] = -1  # The function would wrap around the end of memory.
+        far = ((rows >= 0) & (distances >= PAGE)).nonzero()[0]
+        for row, indices in groups(rows.take(far)):
+            own = far.take(indices)
+            rows[own[wanted.take(own) > np.uint64(min(self._end(row) - 1, ADDRESS_MASK))]] = -1
+        return rows
 
-    def _symbol(self, row: int, shift: int, owner: str | None) -> Symbol | None:
-        start = self._addresses.item(row)
-        following = row + 1
-        fields = self._fields(self._lines.item(row))
+    def _end(self, row: int) -> int:
+        """The last function of the kernel or of a module has no successor to end it."""
+        limit: int = (self._addresses.item(row) + 2 * PAGE - 1) & -PAGE
+        if row + 1 == len(self._lines):
+            return limit
+        following: int = self._addresses.item(row + 1)
+        if following > limit:
+            own, other = (self._fields(line)[2:] for line in self._lines[row : row + 2].tolist())
+            return following if own == other else limit
+        return following
+
+    def describe(self, rows: Ints) -> list[Symbol | None]:
+        return list(map(self._symbol, rows.tolist()))
+
+    def _symbol(self, last: int) -> Symbol | None:
+        row, start, fields = last, self._addresses.item(last), self._fields(self._lines.item(last))
         # ARM's mapping symbols, such as $x, are no functions; nor is data that shares an address with one.
         while len(fields) < 2 or fields[0] not in BINDINGS or fields[1].startswith(b"$"):
             row -= 1
-            if row < 0 or following - row > MAX_ALIASES:
+            if row < 0 or last - row >= MAX_ALIASES:
                 return None
             if self._addresses.item(row) != start and not b"".join(fields[1:]).startswith(b"$"):
                 return None
             start, fields = self._addresses.item(row), self._fields(self._lines.item(row))
-        if owner is not None and b"".join(fields[2:]).strip(b"[]") != owner.encode():
+        if self._owner is not None and b"".join(fields[2:]).strip(b"[]") != self._owner:
             return None
-        # The last function of the kernel or of a module has no successor to end it.
-        end = (start + 2 * PAGE - 1) & -PAGE
-        if following < len(self._lines):
-            is_last = self._fields(self._lines.item(following))[2:] != fields[2:]
-            end = min(end, self._addresses.item(following)) if is_last else self._addresses.item(following)
         name = demangle(fields[1].decode(errors="backslashreplace"))
-        moved = (start + shift) & ADDRESS_MASK
-        return Symbol(name, moved, moved + end - start, BINDINGS[fields[0]])
+        moved, size = (start + self._shift) & ADDRESS_MASK, self._end(last) - start
+        return Symbol(name, moved, moved + size, BINDINGS[fields[0]])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain
 
@@ -12,11 +12,11 @@ from pyunwind.binary import host
 from pyunwind.binary.elf import Elf
 from pyunwind.binary.elf_symbols import ET_REL, ElfSymbols, symbol_section
 from pyunwind.binary.files import map_file, read_file
-from pyunwind.binary.kallsyms import PAGE, Kallsyms
-from pyunwind.binary.module import Attempt, Kind, Module, Symbol
+from pyunwind.binary.kallsyms import PAGE, Kallsyms, Listed
+from pyunwind.binary.module import Attempt, Functions, Kind, Module
 from pyunwind.binary.places import Place, explain
 from pyunwind.binary.search import USED, Search, first_right, other_build
-from pyunwind.binary.symbols import SymbolTable, name_the_rest
+from pyunwind.binary.symbols import SymbolTable
 from pyunwind.errors import RecordingWarning
 
 KERNEL = "[kernel.kallsyms]"
@@ -84,24 +84,23 @@ class KernelModule(Module):
         self._start = start
         self._source = source
 
-    def symbols(self, offsets: Sequence[int]) -> list[Symbol | None]:
-        found = name_the_rest(super().symbols(offsets), offsets, self._listed)
-        if self._source.named or (self.path == KERNEL and self._source.kallsyms):
-            return found
-        return name_the_rest(found, offsets, self._from_file)
+    def symbol_tables(self) -> Iterator[Functions]:
+        if self._listed:
+            yield self._listed
+        is_settled = self._source.named or (self.path == KERNEL and self._source.kallsyms)
+        if not is_settled and self._file_symbols:
+            yield self._file_symbols
 
-    def _listed(self, offsets: Sequence[int]) -> list[Symbol | None]:
+    @cached_property
+    def _listed(self) -> Listed | None:
         kallsyms, shift = self._source.kallsyms, self._source.shift
         self.attempts = self.attempts or self._source.attempts.copy()
         if not kallsyms:
-            return super().symbols(offsets)
+            return None
         if self.path == KERNEL:
             # The kernel's mapping can span modules too, which a text from another boot has elsewhere.
-            return kallsyms.symbols(offsets, shift, "" if shift else None)
-        return kallsyms.symbols(offsets, self._shift, self._name)
-
-    def _from_file(self, offsets: Sequence[int]) -> list[Symbol | None]:
-        return self._file_symbols.symbols(offsets) if self._file_symbols else super().symbols(offsets)
+            return Listed(kallsyms, shift, "" if shift else None)
+        return Listed(kallsyms, self._shift, self._name)
 
     @cached_property
     def _file_symbols(self) -> SymbolTable | None:

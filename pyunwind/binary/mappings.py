@@ -115,7 +115,7 @@ class Mappings:
         if mapping and mapping.module:
             return mapping.module, address - mapping.start + mapping.offset
         # Every walk ends at address 0, which is no reason to look for each process's map file.
-        return (self.jit, address) if mapping or (address and self.jit.symbols([address])[0]) else None
+        return (self.jit, address) if mapping or (address and self.jit.symbol(address)) else None
 
 
 def _repeats(new: Mapping, covered: list[Mapping]) -> bool:

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from itertools import count
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+import numpy as np
+
+from pyunwind.arrays import ADDRESS_MASK, distinct, pick, unsigned
 from pyunwind.rule import Label, Stop
 
 if TYPE_CHECKING:
+    from pyunwind.arrays import Ints
     from pyunwind.binary.elf import Elf
+
+
+UNKNOWN_NAME = "[unknown]"
+"""What perf calls a function or a file that it does not know."""
 
 
 class Kind(Label):
@@ -51,6 +60,22 @@ class Attempt(NamedTuple):
     outcome: str
 
 
+class Functions(Protocol):
+    """A table with a row per function."""
+
+    def __len__(self) -> int: ...
+
+    def find(self, offsets: Ints) -> Ints:
+        """Return the row that covers each offset, or -1."""
+
+    def find_one(self, offset: int) -> int:
+        """Like `find`, without the cost of arrays."""
+        return int(self.find(unsigned([offset]))[0])
+
+    def describe(self, rows: Ints) -> list[Symbol | None]:
+        """Decode some rows. None stands for one that turns out to be no function."""
+
+
 class Module:
     """A module of which only the name is known; subclasses know more.
 
@@ -67,6 +92,8 @@ class Module:
         self.build_id = build_id
         """As recorded, in hexadecimal; empty if the recording has none."""
         self.attempts: list[Attempt] = []
+        self.known_symbols: list[Symbol | None] = [None]
+        """The functions that have been hit."""
 
     @property
     def elf(self) -> Elf | None:
@@ -83,9 +110,53 @@ class Module:
         """Why `elf` is None."""
         return Stop.BINARY_MISSING
 
+    def symbol_tables(self) -> Iterable[Functions]:
+        """List the tables that name its code, best first. The list is read no further than is needed."""
+        return ()
+
+    def symbol_numbers(self, offsets: Ints) -> Ints:
+        """Return the index into `known_symbols` of the function that covers each offset."""
+        numbers = np.zeros(len(offsets), np.int64)
+        unnamed = np.arange(len(offsets))
+        for table in self.symbol_tables():
+            rows = table.find(offsets.take(unnamed))
+            if len(hits := (rows >= 0).nonzero()[0]):
+                rows, known = rows.take(hits), self._rows_known(table)
+                if len(new := rows[known.take(rows) == 0]):
+                    self._learn(table, distinct(new))
+                numbers[unnamed.take(hits)] = known.take(rows) - 1
+                if not len(unnamed := (numbers == 0).nonzero()[0]):
+                    break
+        return numbers
+
+    def symbol(self, offset: int) -> Symbol | None:
+        """Return the function that covers one offset, without the cost of arrays."""
+        for table in self.symbol_tables():
+            if (row := table.find_one(offset & ADDRESS_MASK)) >= 0:
+                if not (known := self._rows_known(table)).item(row):
+                    self._learn(table, np.array([row]))
+                if symbol := self.known_symbols[int(known[row]) - 1]:
+                    return symbol
+        return None
+
     def symbols(self, offsets: Sequence[int]) -> list[Symbol | None]:
         """Return the function that covers each offset. Offsets in one function get the same object."""
-        return [None] * len(offsets)
+        return pick(self.known_symbols, self.symbol_numbers(unsigned(offsets)))
+
+    @cached_property
+    def _known_by_table(self) -> dict[Functions, Ints]:
+        return {}
+
+    def _rows_known(self, table: Functions) -> Ints:
+        """Return for each row 1 + its index into `known_symbols`, or 0 if it has not been hit."""
+        if table not in self._known_by_table:
+            self._known_by_table[table] = np.zeros(len(table), np.int32)
+        return self._known_by_table[table]
+
+    def _learn(self, table: Functions, rows: Ints) -> None:
+        symbols, numbers = table.describe(rows), count(len(self.known_symbols) + 1)
+        self._rows_known(table)[rows] = [next(numbers) if symbol else 1 for symbol in symbols]
+        self.known_symbols += filter(None, symbols)
 
     def function(self, offset: int) -> Function | None:
         """Return the bounds of the function that covers an offset, without decoding its name."""

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pyunwind.arrays import unsigned
+from pyunwind.binary.kernel import KERNEL
 from pyunwind.binary.mappings import Mapping, Mappings
-from pyunwind.binary.module import Kind, Module, Symbol
+from pyunwind.binary.module import UNKNOWN_NAME, Kind, Module, Symbol
+from pyunwind.binary.symbols import SymbolTable
 from pyunwind.perfdata.constants import Misc, Read, Record
 from pyunwind.perfdata.header import Header, c_string
 from pyunwind.perfdata.mmaps import Mmaps, recorded_id
@@ -25,7 +29,6 @@ if TYPE_CHECKING:
     Steps = tuple[Ints, Callable[..., Any], Iterable[tuple[Any, ...]]]
     """Rows of a batch, and a function with the arguments to call it with at each."""
 
-_KERNEL = "[kernel.kallsyms]"
 _UNREGISTER = 1
 _ADDRESS_LIMIT = (1 << 64) - 1
 
@@ -39,8 +42,13 @@ class _GeneratedFunction(Module):
         super().__init__(symbol.name)
         self._symbol = symbol
 
-    def symbols(self, offsets: Sequence[int]) -> list[Symbol | None]:
-        return [self._symbol] * len(offsets)
+    @cached_property
+    def _table(self) -> SymbolTable:
+        name, start, end, binding = self._symbol
+        return SymbolTable(unsigned([start]), unsigned([end]), lambda _: ([name], [binding]))
+
+    def symbol_tables(self) -> list[SymbolTable]:
+        return [self._table]
 
 
 def _in_order(kinds: list[Steps]) -> list[Any]:
@@ -56,7 +64,7 @@ class Sideband:
     def __init__(self, header: Header, files: FileFinder, words: Words) -> None:
         self._header, self._files, self._words = header, files, words
         self._state = Processes(files)
-        self._kernel = Mappings(Module("[unknown]"))
+        self._kernel = Mappings(Module(UNKNOWN_NAME))
         self._lost = {Record.LOST: 0, Record.LOST_SAMPLES: 0}
 
     @property
@@ -147,7 +155,7 @@ class Sideband:
         self, name: bytes, misc: int, start: int, size: int, offset: int, file: bytes = b""
     ) -> Mapping:
         path, end = c_string(name), min(start + size, _ADDRESS_LIMIT)
-        build_id = recorded_id(self._header, _KERNEL if path.startswith(_KERNEL) else path, misc, file)
+        build_id = recorded_id(self._header, KERNEL if path.startswith(KERNEL) else path, misc, file)
         code = self._files.kernel_module(path, start=start, end=end, offset=offset, build_id=build_id)
         return Mapping(start, end, start, code)
 

@@ -21,7 +21,7 @@ V8_PREFIXES = (*V8_FUNCTIONS, "Builtin:", "BytecodeHandler:", "RegExp")
 
 def jit_rule(arch: Arch, module: Module, address: int, exact: bool) -> Rule | Chooser | None:
     """Return the rule at a runtime address: a pc, if `exact`, or else a return address."""
-    (symbol,) = module.symbols([address - (not exact)])
+    symbol = module.symbol(address - (not exact))
     if symbol is None or arch.jit_frame_pointer is None:
         return None
     phases = phases_of(arch, arch.jit_frame_pointer)

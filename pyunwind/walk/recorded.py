@@ -33,11 +33,12 @@ class RecordedFrames:
     def nodes(self, module: Module, offsets: Ints, arrival: int) -> tuple[Ints, Ints]:
         after_call = np.zeros(len(offsets), np.bool_)
         if arrival != EXACT:
-            own = offsets.view(np.uint64).tolist()
-            after_call[:] = [
-                offset and (symbol is None or symbol.start != offset or _follows_call(module, offset))
-                for offset, symbol in zip(own, module.symbols(own), strict=True)
-            ]
+            own = offsets.view(np.uint64)
+            before, at = np.split(module.symbol_numbers(np.append(own - np.uint64(1), own)), 2)
+            after_call = own != 0
+            for index in (after_call & (before != at)).nonzero()[0].tolist():
+                symbol, offset = module.known_symbols[at[index]], own.item(index)
+                after_call[index] = not symbol or symbol.start != offset or _follows_call(module, offset)
         return offsets, self._sites.add_many(module, offsets, after_call) << SITE_SHIFT
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from pyunwind.arrays import Column, Numbering, pick
 from pyunwind.backends import NAMES
-from pyunwind.binary.module import Module
+from pyunwind.binary.module import UNKNOWN_NAME, Module
 from pyunwind.rule import Method
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ BACK_MASK = 3
 
 NOWHERE = 0
 """The site, and the node, of every address outside executable memory."""
-UNKNOWN = Module("[unknown]")
+UNKNOWN = Module(UNKNOWN_NAME)
 """The module of that site."""
 
 HOWS = tuple((method, backend) for method in Method for backend in (None, *NAMES))

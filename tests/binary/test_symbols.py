@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from pyunwind.binary.demangle import demangle
 from pyunwind.binary.symbols import SymbolTable
-from support.modules import build, functions_of, mapped, names, offset_of, offsets_of
+from support.modules import build, functions_of, mapped, module_of, names, offset_of, offsets_of
 from support.tools import run
 
 TARGETS = ["x86_64", "i686", "aarch64", "arm", "powerpc", "powerpc64", "powerpc64le", "s390x", "riscv64"]
@@ -136,10 +136,11 @@ def test_an_offset_is_named_by_a_function_that_covers_it_if_any_does(sizes):
     starts = np.array(list(sizes), np.uint64)
     ends = starts + np.array(list(sizes.values()), np.uint64)
     table = SymbolTable(starts, ends, lambda rows: ([str(starts[row]) for row in rows], [0] * len(rows)))
-    for offset, symbol in enumerate(table.symbols(range(85))):
+    module = module_of(table)
+    for offset, symbol in enumerate(module.symbols(range(85))):
         covering = {str(start) for start, size in sizes.items() if start <= offset < start + size}
         assert symbol.name in covering if covering else symbol is None
-        assert table.symbols([offset]) == [symbol]
+        assert module_of(table).symbol(offset) == symbol
 
 
 def test_a_stripped_go_program_is_named_from_its_runtime_table(tmp_path):

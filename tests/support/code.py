@@ -31,7 +31,7 @@ class Generated(Module):
     """One function of a perf map."""
 
     def __init__(self, *, name, start, size):
-        self.symbol = Symbol(name, start, start + size)
+        self.function_symbol = Symbol(name, start, start + size)
 
-    def symbols(self, offsets):
-        return [self.symbol for _ in offsets]
+    def symbol(self, offset):
+        return self.function_symbol

@@ -7,6 +7,7 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 
 from pyunwind.binary.finder import FileFinder
+from pyunwind.binary.module import Module
 from support.tools import run
 
 INLINING = """
@@ -88,3 +89,8 @@ def offset_of(file, function):
 
 def names(module, offsets):
     return [symbol and symbol.name for symbol in module.symbols(offsets)]
+
+
+def module_of(table):
+    """Return a module that has nothing but a table of functions."""
+    return type("TableModule", (Module,), {"symbol_tables": lambda _: [table]})("table")

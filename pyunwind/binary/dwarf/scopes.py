@@ -11,6 +11,7 @@ from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
+from pyunwind.arrays import ADDRESS_MASK, unsigned
 from pyunwind.binary import libdw
 from pyunwind.binary.demangle import demangle
 from pyunwind.binary.dwarf.native import NativeReader
@@ -18,7 +19,6 @@ from pyunwind.binary.dwarf.reader import Reader, debug_section
 from pyunwind.binary.elf import SHF_EXECINSTR, Elf
 from pyunwind.binary.module import Line
 from pyunwind.binary.spans import flatten
-from pyunwind.binary.symbols import ADDRESS_MASK, unsigned
 from pyunwind.errors import BackendError, FormatError
 
 SUBPROGRAM, INLINED_CALL = 0x2E, 0x1D

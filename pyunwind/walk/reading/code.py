@@ -133,7 +133,7 @@ class Code:
         """Return the function around `address`, with addresses for its bounds."""
         address &= ~self.arch.mode_bits
         offset = self._offset(address)
-        if offset is None or (symbol := self.module.symbols([offset])[0]) is None:
+        if offset is None or (symbol := self.module.symbol(offset)) is None:
             return None
         return symbol._replace(start=symbol.start + address - offset, end=symbol.end + address - offset)
 
