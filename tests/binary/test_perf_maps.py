@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pyunwind.binary.finder import FileFinder, Origin
 from pyunwind.binary.jit import PerfMap
 from pyunwind.errors import RecordingWarning
-from support.modules import names
+from support.modules import module_of, names
 
 PID = 1 << 23
 """Above any real one."""
@@ -38,7 +38,7 @@ def test_maps_as_runtimes_write_them(text, tmp_path):
 def test_the_last_line_that_covers_an_address_wins(spans):
     text = "".join(f"{start:x} {size:x} f{line}\n" for line, (start, size) in enumerate(spans))
     memory = {at: f"f{line}" for line, (start, size) in enumerate(spans) for at in range(start, start + size)}
-    assert names(PerfMap(text.encode()), range(64)) == [memory.get(at) for at in range(64)]
+    assert names(module_of(PerfMap(text.encode())), range(64)) == [memory.get(at) for at in range(64)]
 
 
 def test_a_long_line_of_forks_keeps_the_ancestors_names(tmp_path):
