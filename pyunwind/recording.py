@@ -136,6 +136,7 @@ class Recording:
         """
         from pyunwind.aggregate import Aggregator
         from pyunwind.outputs.profile import Profile
+        from pyunwind.outputs.rows import totals
 
         events = self._data.header.events
 
@@ -157,7 +158,7 @@ class Recording:
         profile = Profile.merge(
             [Profile.empty(first, events[0].unit), *(p for _, p in parts if p.event == first)]
         )
-        self._passes.stop_counts = np.bincount(profile.stop, profile.samples, len(STOPS)).astype(np.int64)
+        self._passes.stop_counts = totals(profile.row_stops, profile.rows.samples, len(STOPS))
         return profile
 
     def columns(self, *, lines: bool = False) -> Columns:

@@ -24,8 +24,7 @@ _MESSAGES = {
         "default_sample_type": (14, "int64"),
     },
     "ValueType": {"type": (1, "int64"), "unit": (2, "int64")},
-    # A message and its serialised bytes are the same on the wire, so a thread's labels are made once.
-    "Sample": {"location_id": (1, "[uint64]"), "value": (2, "[int64]"), "label": (3, "[bytes]")},
+    "Sample": {"location_id": (1, "[uint64]"), "value": (2, "[int64]"), "label": (3, "[Label]")},
     "Label": {"key": (1, "int64"), "str": (2, "int64")},
     "Mapping": {
         "id": (1, "uint64"),
@@ -47,6 +46,10 @@ _MESSAGES = {
     "Line": {"function_id": (1, "uint64"), "line": (2, "int64")},
     "Function": {"id": (1, "uint64"), "name": (2, "int64"), "filename": (4, "int64")},
 }
+
+
+def field_number(message: str, field: str) -> int:
+    return _MESSAGES[message][field][0]
 
 
 @cache

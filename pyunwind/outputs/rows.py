@@ -1,65 +1,98 @@
-"""Putting stacks in one order, whatever order they were collected in."""
+"""Weighted stacks, as columns of numbers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from itertools import compress, pairwise
-from operator import ne
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pyunwind.arrays import row_bounds
+from pyunwind.arrays import row_bounds, runs
+from pyunwind.outputs.sorting import narrowed, rank_paths
 from pyunwind.rule import STOPS, UNFINISHED
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Ints
-    from pyunwind.outputs.profile import Location, Profile
 
-Item = TypeVar("Item", bound=Hashable)
+LOOSE_FRAMES = 4_000_000
+"""Rows are only strung together until they have this many frames, or twice the distinct ones."""
 
 REASON_FRAMES = [f"[{stop}]" if stop in UNFINISHED else None for stop in STOPS]
 """For each of `STOPS`, the frame that an unfinished stack hangs under."""
 
 
-def ranked(items: Sequence[Item]) -> tuple[list[Item], Ints]:
-    """Return the distinct items in sorted order, and each item's index among them."""
-    item_at: Callable[[int], Any] = items.__getitem__
-    order = sorted(range(len(items)), key=item_at)
-    ordered = list(map(item_at, order))
-    is_new = list(map(ne, ordered, [None, *ordered]))
-    ranks = np.empty(len(items), np.int32)
-    ranks[np.fromiter(order, np.intp, len(order))] = np.fromiter(is_new, np.bool_, len(order)).cumsum() - 1
-    return list(compress(ordered, is_new)), ranks
+class Rows(NamedTuple):
+    """Row i has the next `lengths[i]` of `frames`, leaf first. Its head stands for all else about it."""
+
+    frames: Ints
+    lengths: Ints
+    heads: Ints
+    samples: Ints
+    periods: Ints
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Rows]) -> Rows:
+        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @property
+    def starts(self) -> Ints:
+        return row_bounds(self.lengths)[:-1]
+
+    @property
+    def size(self) -> int:
+        """What counts towards `LOOSE_FRAMES`."""
+        return len(self.frames) + len(self.lengths)
+
+    @property
+    def weights(self) -> Ints:
+        """What shares go by: periods, as in `perf report`, unless none were recorded."""
+        return self.periods if self.periods.any() else self.samples
+
+    def take(self, chosen: Ints) -> Rows:
+        lengths, *rest = (column.take(chosen) for column in self[1:])
+        return Rows(self.frames.take(runs(self.starts.take(chosen), lengths)), lengths, *rest)
+
+    def relabelled(self, labels: Ints, bounds: Ints | None = None) -> Rows:
+        """Replace frame i by `labels[i]`, or with `bounds` by `labels[bounds[i] : bounds[i + 1]]`."""
+        labels = narrowed(labels)
+        if bounds is None or len(labels) == len(bounds) - 1:
+            return self._replace(frames=labels.take(self.frames))
+        frames = self.frames.astype(np.intp)
+        counts = np.diff(bounds).take(frames)
+        lengths = np.diff(row_bounds(counts).take(row_bounds(self.lengths)))
+        return self._replace(frames=labels.take(runs(bounds.take(frames), counts)), lengths=lengths)
+
+    def tree(self) -> Tree:
+        """Add up equal rows, and sort them by head and then by stack from the root."""
+        starts = self.starts
+        (examples, ranks), shared = rank_paths(self.heads, self.frames, starts, self.lengths)
+        starts, lengths, heads = (column.take(examples) for column in (starts, self.lengths, self.heads))
+        samples, periods = (totals(ranks, column, len(examples)) for column in (self.samples, self.periods))
+        return Tree(self.frames, starts, lengths, heads, samples, periods, shared)
+
+    def distinct(self) -> Rows:
+        """Return the rows of `tree`."""
+        tree = self.tree()
+        frames = self.frames.take(runs(tree.starts, tree.lengths))
+        return Rows(frames, tree.lengths, tree.heads, tree.samples, tree.periods)
 
 
-def ranked_in_use(
-    items: Sequence[Item], used: Ints, key: Callable[[Item], Any] | None = None
-) -> tuple[list[Item], Ints]:
-    """Like `ranked` for the items at the indices `used`; the others get an arbitrary index.
+class Tree(NamedTuple):
+    """Distinct rows in order. Row i has `frames[starts[i] : starts[i] + lengths[i]]`, leaf first."""
 
-    Items with the same `key` count as one, and any of them may stand for it.
-    """
-    wanted = np.zeros(len(items), bool)
-    wanted[used] = True
-    kept = list(compress(items, wanted.tolist()))
-    distinct, kept_ranks = ranked(kept if key is None else list(map(key, kept)))
-    examples = np.zeros(len(distinct), np.intp)
-    examples[kept_ranks] = np.arange(len(kept))
-    ranks = np.zeros(len(items), np.int32)
-    ranks[wanted] = kept_ranks
-    return [kept[index] for index in examples.tolist()], ranks
+    frames: Ints
+    starts: Ints
+    lengths: Ints
+    heads: Ints
+    samples: Ints
+    periods: Ints
+    shared: Ints
+    """How many frames from the root repeat the row before, under the same head. That is most of them."""
 
-
-def location_order(location: Location) -> str:
-    """A sort key that tells locations apart. One string sorts several times faster than the fields."""
-    name, module, kind, inlined, offset, build_id, file, line = location
-    return f"{offset:x}\0{inlined}\0{line}\0{name}\0{module}\0{kind[0]}\0{build_id}\0{file or ''}"
-
-
-def shares_by(profile: Profile) -> Ints:
-    """Return the rows' weights for shares: periods, as in `perf report`, unless none were recorded."""
-    return profile.periods if profile.periods.any() else profile.samples
+    def own_frames(self) -> Ints:
+        """Return the rest of each row's frames, towards the leaf."""
+        counts = self.lengths - self.shared
+        return self.frames.take(runs(self.starts + counts - 1, counts, -1))
 
 
 def totals(groups: Ints, weights: Ints, size: int) -> Ints:
@@ -67,34 +100,3 @@ def totals(groups: Ints, weights: Ints, size: int) -> Ints:
     sums = np.zeros(size, np.int64)
     np.add.at(sums, groups, weights)
     return sums
-
-
-class Rows(NamedTuple):
-    """Distinct pairs of a head and a stack, sorted by head and then by stack from the root."""
-
-    head: Ints
-    frames: Ints
-    """Root first."""
-    bounds: Ints
-    samples: Ints
-    periods: Ints
-
-
-def distinct_rows(profile: Profile, heads: Ints, labels: Ints) -> Rows:
-    """Add up the rows that have the same head, and the same stack once each location is its label."""
-    # Big-endian numbers sort as their bytes do, and Python sorts Latin-1 strings with a bare memcmp.
-    width = np.min_scalar_type(labels.max(initial=0)).newbyteorder(">")
-    items = labels.astype(width).take(profile.frames)[::-1].copy()
-    text = str(items.data, "latin-1")
-    cuts = ((len(items) - profile.bounds.astype(np.int64)) * width.itemsize).tolist()
-    stacks, stack_ranks = ranked([text[start:end] for end, start in pairwise(cuts)])
-    keys, groups = np.unique(heads.astype(np.int64) * len(stacks) + stack_ranks, return_inverse=True)
-    head, stack = np.divmod(keys, max(len(stacks), 1))
-    chosen = list(map(stacks.__getitem__, stack.tolist()))
-    return Rows(
-        head,
-        np.frombuffer("".join(chosen).encode("latin-1"), width).astype(np.int32),
-        row_bounds(np.fromiter(map(len, chosen), np.int64, len(chosen)) // width.itemsize),
-        totals(groups, profile.samples, len(keys)),
-        totals(groups, profile.periods, len(keys)),
-    )

@@ -56,16 +56,16 @@ def test_adding_something_else_is_a_type_error():
 
 def test_compact_keeps_each_thing_once():
     compacted = profile(row("main", "f"), row("main", "g"), row("main", "f", samples=4)).compact()
-    assert sorted(location.name for location in compacted.locations) == ["f", "g", "main"]
+    assert compacted.locations.names.items() == ["f", "g", "main"]
     assert len(compacted.threads) == 1
-    assert sorted(compacted.samples) == [1, 5]
+    assert sorted(compacted.rows.samples) == [1, 5]
 
 
 @pytest.mark.parametrize("add_up", [sum, Profile.merge])
 def test_many_additions_do_not_pile_up_rows(add_up, monkeypatch):
     monkeypatch.setattr(profile_module, "LOOSE_FRAMES", 30)
     total = add_up(profile(row("main", "f"), row("main", "g")) for _ in range(200))
-    assert len(total.frames) <= 30
+    assert len(total.rows.frames) <= 30
     assert total.folded() == {"app;main;f": 200, "app;main;g": 200}
 
 

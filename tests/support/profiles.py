@@ -7,8 +7,23 @@ import numpy as np
 from hypothesis import strategies as st
 
 from pyunwind.binary.module import Kind
-from pyunwind.outputs.profile import Location, Profile, Thread
+from pyunwind.outputs.locations import Locations, ModuleName
+from pyunwind.outputs.profile import Profile, Thread
+from pyunwind.outputs.rows import Rows
+from pyunwind.outputs.sorting import Coded
 from pyunwind.rule import STOPS, Stop
+
+
+class Location(NamedTuple):
+    name: str
+    module: str
+    kind: Kind
+    inlined: bool = False
+    """Into the next frame towards the root, whose module and offset it takes. The root never is."""
+    offset: int = 0
+    build_id: str = ""
+    file: str | None = None
+    line: int | None = None
 
 
 class Row(NamedTuple):
@@ -31,19 +46,30 @@ def row(*frames, comm="app", pid=1, tid=1, stop=Stop.COMPLETE, samples=1, period
 
 def profile(*rows, event="cycles", unit="count"):
     """Nothing is shared: each frame has its own location and each row its own thread."""
-    locations = [each for row in rows for each in reversed(row.locations)]
-    return Profile(
-        event,
-        unit,
-        locations,
-        [row.thread for row in rows],
-        frames=np.arange(len(locations)),
-        bounds=np.cumsum([0, *(len(row.locations) for row in rows)]),
-        thread=np.arange(len(rows)),
-        stop=np.array([STOPS.index(row.stop) for row in rows], int),
+    scopes = [each for row in rows for each in reversed(row.locations)]
+    is_host = [[not (depth and each.inlined) for depth, each in enumerate(row.locations)] for row in rows]
+    places = np.flatnonzero([flag for flags in is_host for flag in reversed(flags)])
+    hosts = [scopes[place] for place in places]
+    locations = Locations(
+        _coded([ModuleName(each.module, each.kind, each.build_id) for each in hosts]),
+        np.array([each.offset % 2**64 for each in hosts], np.uint64),
+        np.diff(places, prepend=-1),
+        _coded([each.name for each in scopes]),
+        _coded([each.file or "" for each in scopes]),
+        np.array([each.line or 0 for each in scopes], int),
+    )
+    columns = Rows(
+        frames=np.arange(len(hosts), dtype=np.uint32),
+        lengths=np.array(list(map(sum, is_host)), int),
+        heads=np.array([index * len(STOPS) + STOPS.index(row.stop) for index, row in enumerate(rows)], int),
         samples=np.array([row.samples for row in rows], int),
         periods=np.array([row.period for row in rows], int),
     )
+    return Profile(event, unit, locations, [row.thread for row in rows], columns)
+
+
+def _coded(items):
+    return Coded(items, np.arange(len(items)))
 
 
 def written(write, **options):

@@ -6,14 +6,13 @@ import html
 import json
 import os
 from binascii import b2a_base64
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyunwind.arrays import runs
-from pyunwind.outputs.rows import REASON_FRAMES, Rows, distinct_rows, ranked, ranked_in_use
-from pyunwind.outputs.text import printable
+from pyunwind.outputs.rows import REASON_FRAMES
+from pyunwind.outputs.sorting import Coded, rank_columns
+from pyunwind.outputs.text import all_printable, printable
 from pyunwind.rule import STOPS
 
 if TYPE_CHECKING:
@@ -47,55 +46,40 @@ def _part(name: str) -> str:
 
 
 def _data(profile: Profile) -> dict[str, Any]:
-    functions, function_ranks = ranked_in_use(
-        profile.locations, profile.frames, attrgetter("name", "module", "kind", "inlined")
-    )
-    threads, thread_ranks = ranked_in_use(profile.threads, profile.thread)
-    rows = distinct_rows(profile, thread_ranks[profile.thread] * len(STOPS) + profile.stop, function_ranks)
-    modules, module_ranks = ranked([function.module for function in functions])
-    shared = _shared_with_previous(rows)
-    own = np.diff(rows.bounds) - shared
+    locations = profile.locations
+    names, inlined = locations.names.ranked(), locations.inlined
+    paths = locations.scope_modules.map(lambda module: module.path).ranked()
+    kinds = locations.scope_modules.map(lambda module: module.kind).ranked()
+    functions, ranks = rank_columns(names.codes, paths.codes, kinds.codes, inlined)
+    threads, rows = profile.by_thread()
+    tree = rows.relabelled(ranks, locations.bounds).tree()
     return {
         "event": printable(profile.event),
         "unit": profile.unit,
-        "names": [printable(function.name) for function in functions],
-        "kinds": [function.kind for function in functions],
-        "inlined": _packed(np.array([function.inlined for function in functions], np.uint8)),
-        "modules": list(map(printable, modules)),
-        "module": _packed(module_ranks),
-        "sources": _sources(profile, function_ranks, len(functions)),
+        "names": all_printable(names.take(functions).items()),
+        "kinds": kinds.take(functions).items(),
+        "inlined": _packed(inlined.take(functions).view(np.uint8)),
+        "modules": all_printable(paths.values),
+        "module": _packed(paths.codes.take(functions)),
+        "sources": all_printable(_sources(locations.files.ranked(), ranks, len(functions))),
         "threads": [(printable(comm), pid, tid) for comm, pid, tid in threads],
         "reasons": REASON_FRAMES,
-        "thread": _packed(rows.head // len(STOPS)),
-        "stop": _packed(rows.head % len(STOPS)),
-        "samples": _packed(rows.samples),
-        "periods": _packed(rows.periods.clip(0)),
-        "shared": _packed(shared),
-        "own": _packed(own),
-        "frames": _packed(rows.frames[runs(rows.bounds[:-1] + shared, own)]),
+        "thread": _packed(tree.heads // len(STOPS)),
+        "stop": _packed(tree.heads % len(STOPS)),
+        "samples": _packed(tree.samples),
+        "periods": _packed(tree.periods.clip(0)),
+        "shared": _packed(tree.shared),
+        "own": _packed(tree.lengths - tree.shared),
+        "frames": _packed(tree.own_frames()),
     }
 
 
-def _sources(profile: Profile, function_ranks: Ints, size: int) -> list[str]:
+def _sources(files: Coded[str], functions: Ints, size: int) -> list[str]:
     """Return a source file for each function; the first by name, where its code comes from several."""
-    sources = [""] * size
-    if any(location.file for location in profile.locations):
-        used = np.flatnonzero(np.bincount(profile.frames))
-        for index, rank in zip(used.tolist(), function_ranks[used].tolist(), strict=True):
-            if file := profile.locations[index].file:
-                sources[rank] = min(file, sources[rank] or file)
-    return list(map(printable, sources))
-
-
-def _shared_with_previous(rows: Rows) -> Ints:
-    """Count the frames from the root that each row repeats from the one before: most, as they are sorted."""
-    starts, lengths = rows.bounds[:-1], np.diff(rows.bounds)
-    previous_lengths = np.diff(starts, prepend=0)
-    above = rows.frames[runs(starts - previous_lengths, lengths)]
-    differences = np.append(np.flatnonzero(rows.frames != above), len(above))
-    first_difference = differences[np.searchsorted(differences, starts)] - starts
-    shared: Ints = np.minimum(first_difference, np.minimum(lengths, previous_lengths))
-    return shared
+    is_known = np.array(list(map(bool, files.values)), np.bool_).take(files.codes)
+    first = np.full(size, len(files.values))
+    np.minimum.at(first, functions[is_known], files.codes[is_known])
+    return Coded([*files.values, ""], first).items()
 
 
 def _packed(numbers: Ints) -> tuple[int, str]:
