@@ -81,17 +81,24 @@ def _parallel_build(folder):
 
 def scale_up(source, target, samples):
     """Write a recording that repeats all samples of `source`, each time later, up to about `samples`."""
-    data = source.read_bytes()
-    order = "<" if data.startswith(b"PERFILE2") else ">"
-    start, size = struct.unpack_from(order + "QQ", data, 40)
+    # Imported only in the process that makes the file: see `workload`.
+    from pyunwind.binary.finder import FileFinder
+    from pyunwind.perfdata.constants import Sample
+    from pyunwind.perfdata.layout import fixed_offsets
+    from pyunwind.perfdata.reader import PerfData
+
+    with PerfData(source, FileFinder()) as recording:
+        header = recording.header
+    data, order = source.read_bytes(), header.order
+    start, size = header.data_start, header.data_end - header.data_start
+    [time_at] = {fixed_offsets(event, Sample.TIME)[0] for event in header.events}
     records, at = [], start
     while at < start + size:
         kind, length = struct.unpack_from(order + "I2xH", data, at)
         records.append((kind, data[at : at + length]))
         at += length
-    # With one event, a sample is its header, ip, pid and tid, and then its time.
     own = [record for kind, record in records if kind == SAMPLE]
-    times = [struct.unpack_from(order + "Q", record, 24)[0] for record in own]
+    times = [struct.unpack_from(order + "Q", record, time_at)[0] for record in own]
     duration = max(times) - min(times) + 1
     with target.open("wb") as out:
         out.write(data[:start])
@@ -99,7 +106,7 @@ def scale_up(source, target, samples):
         for copy in range(samples // len(own)):
             for record, when in zip(own, times, strict=True):
                 later = when + copy * duration
-                out.write(record[:24] + struct.pack(order + "Q", later) + record[32:])
+                out.write(record[:time_at] + struct.pack(order + "Q", later) + record[time_at + 8 :])
             out.write(struct.pack(order + "IHH", FINISHED_ROUND, 0, 8))
         growth = out.tell() - start - size
         features = sum(byte.bit_count() for byte in data[72:104])

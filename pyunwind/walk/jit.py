@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from pyunwind.arch import Arch
     from pyunwind.binary.module import Module, Symbol
 
-__all__ = ["Chooser", "jit_rule"]
-
 V8_FUNCTIONS = ("JS:", "LazyCompile:", "Function:", "Script:", "Eval:")
 V8_PREFIXES = (*V8_FUNCTIONS, "Builtin:", "BytecodeHandler:", "RegExp")
 

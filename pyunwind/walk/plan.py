@@ -13,7 +13,8 @@ from pyunwind.tables.cfi import CfiTable, Interpreters
 from pyunwind.tables.cfi_batch import RowFinder
 from pyunwind.tables.search import Tables
 from pyunwind.walk import tableless
-from pyunwind.walk.jit import Chooser
+from pyunwind.walk.jit import jit_rule
+from pyunwind.walk.phases import Chooser
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
@@ -94,7 +95,7 @@ class Planner:
         mode, back = offset & arch.mode_bits, step_back(arch, offset, exact)
         if elf is None:
             if module.kind is Kind.JIT:
-                return Plan(back, tableless.jit_rule(arch, module, offset, exact) or Stop.NO_UNWIND_INFO)
+                return Plan(back, jit_rule(arch, module, offset, exact) or Stop.NO_UNWIND_INFO)
             return Plan(back, module.problem)
         address = elf.code_address(offset - back)
         if address is None and (first := elf.code_address(offset)) is not None:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pyunwind.binary.mappings import Mappings
     from pyunwind.binary.module import Module
     from pyunwind.tables.cfi_program import Row
-    from pyunwind.walk.jit import Chooser
+    from pyunwind.walk.phases import Chooser
 
 # The kinds of shape. `top` is the caller's sp.
 ON_SP = 0  # top = sp + offset, return address at top + offset

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from pyunwind.arch import Arch
     from pyunwind.binary.mappings import Mappings
     from pyunwind.binary.module import Module
-    from pyunwind.walk.jit import Chooser
+    from pyunwind.walk.phases import Chooser
 
 
 class Trace(NamedTuple):

@@ -9,29 +9,17 @@ from __future__ import annotations
 from functools import cache
 from itertools import accumulate, groupby
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary, proxy
 
 from pyunwind.arch.base import INTERRUPTED_PC
 from pyunwind.rule import Method, Place, Rule
 from pyunwind.tables.cfi import CfiEntry
-from pyunwind.walk.jit import Chooser, jit_rule
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
     from pyunwind.binary.module import Module
     from pyunwind.tables.entry import Entry
     from pyunwind.walk.reading.reader import FrameReader
-
-__all__ = [
-    "Chooser",
-    "correct_cfi",
-    "correct_exidx",
-    "follows_call",
-    "is_outermost",
-    "jit_rule",
-    "rule_without_table",
-    "signal_trampoline",
-    "trusts_cfi",
-]
 
 STARTS = frozenset(
     {"_start", "_start_c", "_dl_start_user", "__libc_start_main", "__libc_start_main_impl", "__libc_init"}
@@ -43,20 +31,20 @@ LOADERS = ("ld-", "ld.so", "ld64.so")
 CLONES = frozenset({"clone", "__clone", "clone3", "__clone3", "__GI___clone", "__GI___clone3"})
 """These return in the parent, and make a call only in the new thread."""
 
+_readers: WeakKeyDictionary[Module, FrameReader | None] = WeakKeyDictionary()
+"""Each goes with its module, to which it therefore has only a proxy."""
+
 
 def _reader(arch: Arch, module: Module) -> FrameReader | None:
-    # It refers to the module, so it has to live on the module for both to be freed.
-    kept = vars(module)
-    if "frame_reader" not in kept:
+    if module not in _readers:
         from pyunwind.arch.code import decoder_for
         from pyunwind.walk.reading.code import Code
         from pyunwind.walk.reading.reader import FrameReader
 
         elf = module.elf
         decoder = elf and decoder_for(arch, elf.read)
-        kept["frame_reader"] = FrameReader(Code(module, elf, decoder)) if elf and decoder else None
-    reader: FrameReader | None = kept["frame_reader"]
-    return reader
+        _readers[module] = FrameReader(Code(proxy(module), elf, decoder)) if elf and decoder else None
+    return _readers[module]
 
 
 @cache

@@ -80,7 +80,7 @@ def test_x86_instructions_have_the_lengths_that_objdump_finds(arch):
         for address, size, text in by_shape.values()
         # objdump joins a wait to the instruction after it, and leaves out runs of zeros.
         if module.elf.read(address, 1) != b"\x9b" and size <= 15
-        if parse(module.elf.read(address, 15), module.elf.word_size).size != size
+        if parse(bytes(module.elf.read(address, 15)), module.elf.word_size).size != size
     ]
     assert len(by_shape) > 10_000
     assert not wrong

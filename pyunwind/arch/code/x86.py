@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pyunwind.arch import x86, x86_64
 from pyunwind.arch.code.steps import (
     COMPUTED,
     COMPUTED_JUMP,
+    GO,
     POPPED,
     SCRATCH,
     TARGET,
@@ -44,6 +46,7 @@ WRITES_RM |= {0x1A4, 0x1A5, 0x1AB, 0x1AC, 0x1AD, 0x1B3, 0x1BB, 0x314, 0x316}
 BYTE_SIZED = {0x80, 0x86, 0x88, 0x8A, 0xC0, 0xC6, 0xD0, 0xD2, 0xF6, 0xFE, *range(0x190, 0x1A0)}
 BYTE_SIZED |= {*range(0, 0x40, 2), *range(0xB0, 0xB8)}
 CPUID = 0x1A2
+REMEMBERED_INSTRUCTIONS = 50_000
 
 
 class X86Decoder(Decoder):
@@ -62,6 +65,9 @@ class X86Decoder(Decoder):
             self.preserved = (x86.EBX, x86.EBP, x86.ESI, x86.EDI)
         # The index of the relocation, and the link map.
         self.resolver_arguments = (move(arch.sp, arch.sp, 2 * self.word),)
+        self._straight: dict[bytes, Sequence[Effect]] = {}
+        """What the instructions do that lead on to the next. Most of them recur."""
+        self._size_guesses: dict[bytes, int] = {}
 
     def call_sites(self, start: int, size: int) -> CallSites:
         return CallSites(self.read(start, size), pushes_arguments=self.word == 4)
@@ -70,7 +76,12 @@ class X86Decoder(Decoder):
         return return_to(SCRATCH, *self._pop(SCRATCH))
 
     def decode(self, address: int) -> Steps:
-        instruction = parse(self.read(address, 15), self.word)
+        code = bytes(self.read(address, 15))
+        # No instruction is the start of another, so a wrong guess of the size finds nothing.
+        size = self._size_guesses.get(code[:3], 0)
+        if (known := self._straight.get(code[:size])) is not None and size <= len(code):
+            return (Step(known, GO, address + size),)
+        instruction = parse(code, self.word)
         if instruction is None or instruction.opcode in TRAPS:
             return ()
         opcode, following = instruction.opcode, address + instruction.size
@@ -94,7 +105,11 @@ class X86Decoder(Decoder):
             # A jump through one fixed pointer is no switch.
             return self.returning() if instruction.base == RIP else COMPUTED_JUMP
         effects = self._stack(instruction) or (instruction.whole and self._whole_word(instruction))
-        return go(following, *(effects or self._overwritten(instruction)))
+        steps = go(following, *(effects or self._overwritten(instruction)))
+        if len(self._straight) < REMEMBERED_INSTRUCTIONS:
+            self._size_guesses[code[:3]] = instruction.size
+            self._straight[code[: instruction.size]] = steps[0].effects
+        return steps
 
     def _push(self, register: int) -> list[Effect]:
         return [store(register, self.arch.sp, -self.word), move(self.arch.sp, self.arch.sp, -self.word)]

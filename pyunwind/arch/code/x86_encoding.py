@@ -43,7 +43,7 @@ class Instruction(NamedTuple):
     immediate: int
 
 
-def parse(code: memoryview, word_size: int) -> Instruction | None:
+def parse(code: bytes, word_size: int) -> Instruction | None:
     """Return the first instruction in `code`, if it is there whole."""
     try:
         instruction = _parse(code, word_size == 8)
@@ -52,11 +52,11 @@ def parse(code: memoryview, word_size: int) -> Instruction | None:
     return instruction if instruction.size <= len(code) else None
 
 
-def _parse(code: memoryview, long_mode: bool) -> Instruction:
+def _parse(code: bytes, long_mode: bool) -> Instruction:
     at = rex = 0
     while code[at] in PREFIXES:
         at += 1
-    prefixes = bytes(code[:at])
+    prefixes = code[:at]
     if long_mode and code[at] >> 4 == 4:
         rex = code[at]
         at += 1
@@ -100,7 +100,7 @@ def _parse(code: memoryview, long_mode: bool) -> Instruction:
     )
 
 
-def _memory_operand(code: memoryview, at: int, rex: int, long_mode: bool) -> tuple[int | None, int, int]:
+def _memory_operand(code: bytes, at: int, rex: int, long_mode: bool) -> tuple[int | None, int, int]:
     """Return the base, the displacement, and where the operand ends."""
     mod, low = code[at] >> 6, code[at] & 7
     has_sib, indexed = low == 4, False

@@ -142,6 +142,10 @@ class Code:
         symbol = self.symbol(address) if self.arch.v8 else None
         return symbol is not None and symbol.name.startswith("Builtins_")
 
+    def goes_on(self, step: Step) -> bool:
+        """Whether a step leads to the instruction at its `next`."""
+        return step.flow == GO or (step.flow == CALL and self.callees.may_return(step))
+
     def return_from(self, call: Step, state: State) -> None:
         """Forget what a call may have changed."""
         state.keep(self.decoder.preserved)

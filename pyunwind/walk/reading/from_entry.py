@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING
 
-from pyunwind.arch.code.steps import CALL, GO, RETURN, TARGET
+from pyunwind.arch.code.steps import CALL, RETURN, TARGET
+from pyunwind.walk.reading.blocks import Block, blocks_of
 from pyunwind.walk.reading.state import Caller, State, Term, distance
 
 if TYPE_CHECKING:
@@ -18,6 +20,8 @@ RECORD_SIZE = 16
 
 
 class FunctionFrames:
+    """Keeps the state at the top of each block, and reads on from there when asked."""
+
     def __init__(self, code: Code, entry: int, end: int) -> None:
         self._moves_arguments = code.moves_arguments(entry)
         self.code = code
@@ -29,45 +33,70 @@ class FunctionFrames:
         self.callers_sp, self.target = returned.registers[arch.sp], returned.registers[TARGET]
         if len(self.target) > 2:
             start.memory[self.target[:-1]] = self.target
-        self.states = {entry: start}
+        self._states = {entry: start}
+        self._tops: dict[int, int] = {}
+        """For each instruction, the address of its block."""
         self.calls: dict[int, tuple[State, int | None]] = {}
         """By return address: the state in which it returns, and the callee."""
-        if not self._read(entry, end) or not (self._moves_arguments or self._is_function()):
-            self.states, self.calls = {}, {}
+        blocks = blocks_of(code, entry, end, MAX_VISITS)
+        if blocks and self._read(blocks) and (self._moves_arguments or self._is_function(blocks)):
+            self._tops = {at: top for top, block in blocks.items() for at, _ in block.instructions}
+        else:
+            self._states, self.calls = {}, {}
 
-    def _is_function(self) -> bool:
+    def __len__(self) -> int:
+        return len(self._tops)
+
+    def _is_function(self, blocks: dict[int, Block]) -> bool:
         """A symbol may name a piece of one (f.cold), which is entered with the frame already built."""
         calls = self.calls.values()
         if any(self._record(state) is not None for state, _ in calls):
             return True
         # Where paths disagree on sp, a callee may have popped its arguments, or may never return.
-        if self.arch.link is None and any(state.registers[state.sp][0] < 0 for state in self.states.values()):
+        states = (
+            state for top, block in blocks.items() for state in self._through(top, block.instructions[-1][0])
+        )
+        if self.arch.link is None and any(state.registers[state.sp][0] < 0 for state in states):
             return False
         return all(self._is_aligned(state) or self.code.callees.is_plain(callee) for state, callee in calls)
 
-    def _read(self, entry: int, end: int) -> bool:
-        waiting, queued = [entry], {entry}
-        for _ in range(MAX_VISITS):
-            if not waiting:
-                return True
-            address = heappop(waiting)
-            queued.remove(address)
-            for step in self.code.steps(address):
-                state = self.states[address].copy()
-                state.apply(step.effects, address)
+    def _read(self, blocks: dict[int, Block]) -> bool:
+        tops = list(blocks)
+        ranks = {top: rank for rank, top in enumerate(tops)}
+        waiting, queued, visits = [0], {tops[0]}, 0
+        while waiting and visits < MAX_VISITS:
+            top = tops[heappop(waiting)]
+            queued.remove(top)
+            (*straight, (last, steps)), successors = blocks[top]
+            visits += len(straight) + 1
+            before = self._states[top].copy()
+            for address, (step,) in straight:
+                before.apply(step.effects, address)
+            for step in steps:
+                state = before if step is steps[-1] else before.copy()
+                state.apply(step.effects, last)
                 if step.flow == RETURN and not self._can_return(state):
                     return False
                 if step.flow == CALL:
                     state.keep(self.preserved)
                     self.calls[step.next] = state.copy(), step.callee
                     self.code.return_from(step, state)
-                goes_on = step.flow == GO or (step.flow == CALL and self.code.callees.may_return(step))
-                if goes_on and entry <= step.next < end:
-                    known = self.states.setdefault(step.next, state)
+                if step.next in successors and self.code.goes_on(step):
+                    known = self._states.setdefault(step.next, state)
                     if (known is state or known.merge(state, step.next)) and step.next not in queued:
                         queued.add(step.next)
-                        heappush(waiting, step.next)
-        return False
+                        heappush(waiting, ranks[step.next])
+        return not waiting
+
+    def _through(self, address: int, last: int) -> Iterator[State]:
+        """Yield one state as it changes, from the top of a block to its instruction at `last`."""
+        state = self._states[address].copy()
+        yield state
+        while address != last:
+            (step,) = self.code.steps(address)
+            state.apply(step.effects, address)
+            address = step.next
+            yield state
 
     def _can_return(self, state: State) -> bool:
         if self._moves_arguments:  # Some are jumped to, to take down the frame of a function.
@@ -84,8 +113,10 @@ class FunctionFrames:
         ) % self.code.decoder.call_alignment == 0
 
     def at_pc(self, pc: int) -> Caller | None:
-        state = self.states.get(pc)
-        return self._caller(state) if state else None
+        if pc not in self._tops:
+            return None
+        *_, state = self._through(self._tops[pc], pc)
+        return self._caller(state)
 
     def at_return_address(self, address: int) -> Caller | None:
         if address in self.calls:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from pyunwind.walk.reading.code import Code
     from pyunwind.walk.reading.state import Caller
 
-CACHED_FUNCTIONS = 16
+MAX_KEPT_INSTRUCTIONS = 400_000
+"""Of functions that were read from their entry. V8's builtins have 350,000 in all."""
 LONG_FUNCTION = 16384
 LONGEST_PROLOGUE = 32
 MAX_QUIET_INSTRUCTIONS = 200
@@ -36,7 +37,8 @@ class FrameReader:
         self.code = code
         self.arch = code.arch
         self._returns = ReturnFinder(code)
-        self._function = lru_cache(CACHED_FUNCTIONS)(self._read_function)
+        self._functions: dict[tuple[int, int], FunctionFrames] = {}
+        self._kept_instructions = 0
 
     def at_pc(self, pc: int) -> Rule | None:
         """Find the rule of a frame that was interrupted at `pc`."""
@@ -100,8 +102,13 @@ class FrameReader:
         caller = next(filter(None, (way() for way in ways)), None)
         return caller.rule(self.arch) if caller else None
 
-    def _read_function(self, entry: int, end: int) -> FunctionFrames:
-        return FunctionFrames(self.code, entry, end)
+    def _function(self, entry: int, end: int) -> FunctionFrames:
+        if (entry, end) not in self._functions:
+            if self._kept_instructions > MAX_KEPT_INSTRUCTIONS:
+                self._functions, self._kept_instructions = {}, 0
+            self._functions[entry, end] = FunctionFrames(self.code, entry, end)
+            self._kept_instructions += len(self._functions[entry, end])
+        return self._functions[entry, end]
 
     def is_in_body(self, pc: int, rule: Rule) -> bool:
         """Whether a call is reached from `pc` with nothing done to the frame that `rule` describes."""

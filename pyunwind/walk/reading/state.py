@@ -22,7 +22,7 @@ DW_OP_DEREF, DW_OP_CONSTS, DW_OP_PLUS, DW_OP_BREGX = 0x06, 0x11, 0x22, 0x92
 
 
 def shifted(term: Term, offset: int) -> Term:
-    return (*term[:-1], term[-1] + offset)
+    return (term[0], term[1] + offset) if len(term) == 2 else (*term[:-1], term[-1] + offset)
 
 
 def distance(term: Term | None, origin: Term | None) -> int | None:

@@ -82,6 +82,13 @@ class ReturnFinder:
             address, state, calls = paths.popleft()
             seen.add(address)
             steps = self.code.steps(address)
+            # Most instructions lead to just one other, which need not queue.
+            while len(steps) == 1 and (step := steps[0]).flow == GO and step.next not in seen:
+                state.apply(step.effects, address)
+                seen.add(address := step.next)
+                if len(seen) >= MAX_INSTRUCTIONS:
+                    return None
+                steps = self.code.steps(address)
         return None
 
     def _checked(self, state: State, calls: Calls, address: int) -> Caller | None:
