@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from pyunwind.arrays import row_bounds, runs
 from pyunwind.binary.module import UNKNOWN_NAME
-from pyunwind.outputs.rows import REASON_FRAMES, Tree
-from pyunwind.outputs.sorting import Coded
+from pyunwind.outputs.rows import FRAMES_AT_ONCE, REASON_FRAMES, Tree, portions
+from pyunwind.outputs.sorting import Coded, differs_from_previous, rank_columns
 from pyunwind.outputs.text import all_printable
 
 if TYPE_CHECKING:
@@ -20,73 +21,73 @@ if TYPE_CHECKING:
 
 Weight = Literal["samples", "period"]
 
-_CHUNK_BYTES = 256 << 10
-"""Few enough to stay in the CPU's cache."""
+_PIECES_PER_CHUNK = 2048
+"""Few enough that a chunk's text stays in the CPU's cache."""
+_LINES_PER_STEM = 16
 
 
 def _frame_texts(names: Coded[str]) -> Coded[bytes]:
-    """Return the names as they are written, ranked."""
+    """Return the names as they are written, each after a ";", and ranked."""
+    names = names.ranked()
     # One pass over all the names as lines is several times faster than one over each.
-    text = "\n".join(all_printable(names.values)).replace(";", ":")
+    printable = all_printable([name or UNKNOWN_NAME for name in names.values])
+    text = "\n".join(printable)
     # flamegraph.pl would take the number at the end of "worker 2" for a second weight.
-    text = re.sub(r" (?=[.\d]+$)", "_", text, flags=re.MULTILINE)
-    return Coded([line or UNKNOWN_NAME.encode() for line in text.encode().split(b"\n")], names.codes).ranked()
+    safe = re.sub(r" (?=[.\d]+$)", "_", text.replace(";", ":"), flags=re.MULTILINE)
+    texts = Coded((";" + safe.replace("\n", "\n;")).encode().split(b"\n"), names.codes)
+    return texts if safe == text and printable == names.values else texts.ranked()
 
 
-def folded_chunks(profile: Profile, weight: Weight) -> Iterator[bytearray]:
-    """Yield the folded text, some whole lines at a time. A chunk is valid until the next is asked for."""
+def folded_chunks(profile: Profile, weight: Weight) -> Iterator[bytes]:
+    """Yield the folded text, some whole lines at a time."""
     if weight not in ("samples", "period"):
         raise ValueError(f"weight is 'samples' or 'period', not {weight!r}")
     comms = _frame_texts(profile.row_threads.map(lambda thread: thread.comm))
-    reasons = Coded(
-        [f";{frame}".encode() if frame else b"" for frame in REASON_FRAMES], profile.row_stops
-    ).ranked()
-    heads = [comm + reason for comm in comms.values for reason in reasons.values]
+    reasons = Coded([f";{frame}" if frame else "" for frame in REASON_FRAMES], profile.row_stops).ranked()
+    heads = [comm[1:] + reason.encode() for comm in comms.values for reason in reasons.values]
     names = _frame_texts(profile.locations.names)
     rows = profile.rows.relabelled(names.codes, profile.locations.bounds)
     tree = rows._replace(heads=comms.codes * len(reasons.values) + reasons.codes).tree()
-    values, value_ranks = np.unique(tree.periods if weight == "period" else tree.samples, return_inverse=True)
-    endings = [b" %d\n" % value for value in values.tolist()]
-
-    # A line is the one before with another end. Its new pieces, joined by ";", are the head, or b"" to go
-    # on from a shared beginning, and then its own frames.
-    is_first = np.diff(tree.heads, prepend=-1) != 0
-    counts = tree.lengths - tree.shared
-    bounds = row_bounds(counts + 1)
-    chosen = np.empty(bounds[-1], np.int64)
-    chosen[bounds[:-1]] = np.where(is_first, len(names.values) + tree.heads, -1)
-    chosen[runs(bounds[:-1] + 1, counts)] = tree.own_frames()
-    pieces = np.array([*names.values, *heads, b""], object).take(chosen).tolist()
-    cuts = np.where(
-        is_first,
-        0,
-        -_unshared_bytes(tree, _sizes(names.values) + 1) - np.roll(_sizes(endings).take(value_ranks), 1),
-    )
-
-    line, chunk = bytearray(), bytearray()
-    start = 0
-    for cut, end, ending in zip(
-        cuts.tolist(), bounds[1:].tolist(), map(endings.__getitem__, value_ranks.tolist()), strict=True
-    ):
-        line[cut:] = b";".join(pieces[start:end])
-        line += ending
-        chunk += line
-        start = end
-        if len(chunk) > _CHUNK_BYTES:
-            yield chunk
-            chunk = bytearray()
-    yield chunk
+    weights = tree.periods if weight == "period" else tree.samples
+    examples, weight_ranks = rank_columns(weights.view(np.uint64))
+    endings = [b" %d\n" % value for value in weights.take(examples).tolist()]
+    pieces = _Pieces(tree, [*names.values, *heads, *endings])
+    first, last = len(names.values) + tree.heads, len(names.values) + len(heads) + weight_ranks
+    columns = (first, tree.starts + tree.lengths, tree.lengths, tree.shared, last)
+    for lines, _ in portions(tree.lengths, FRAMES_AT_ONCE):
+        yield from pieces.lines(*(column[lines] for column in columns))
 
 
-def _sizes(texts: list[bytes]) -> Ints:
-    return np.fromiter(map(len, texts), np.int64, len(texts))
+class _Pieces:
+    """Joins texts that are given by number. A line is its first piece, its frames, and its last piece."""
 
+    def __init__(self, tree: Tree, texts: list[bytes]) -> None:
+        self._frames = np.append(tree.frames, tree.frames.dtype.type(0))
+        self._first_stem = len(texts)
+        self._texts = np.array([*texts, *[b""] * (len(tree.heads) + 1)], object)
+        """With room for stems, and an empty one at the end."""
 
-def _unshared_bytes(tree: Tree, frame_sizes: Ints) -> Ints:
-    """For each row, measure the frames of the row before that it does not share."""
-    counts = np.roll(tree.lengths, 1) - tree.shared
-    sizes = frame_sizes.take(tree.frames.take(runs(np.roll(tree.starts, 1), counts)))
-    return np.diff(row_bounds(sizes).take(row_bounds(counts)))
+    def lines(self, first: Ints, roots: Ints, lengths: Ints, shared: Ints, last: Ints) -> Iterator[bytes]:
+        """Neighbours mostly begin alike, so that stem is joined once for several, and then is one piece."""
+        is_new = differs_from_previous(first)
+        is_new[::_LINES_PER_STEM] = True
+        leaders, stem = is_new.nonzero()[0], is_new.cumsum() - 1
+        common = np.minimum.reduceat(np.where(is_new, lengths, shared), leaders)
+        texts, bounds = self._choose(first.take(leaders), roots.take(leaders), common, -1)
+        stems = [b"".join(texts[start:end]) for start, end in pairwise(bounds.tolist())]
+        self._texts[self._first_stem :][: len(stems)] = np.array(stems, object)
+
+        common = common.take(stem)
+        texts, bounds = self._choose(self._first_stem + stem, roots - common, lengths - common, last)
+        for _, pieces in portions(np.diff(bounds), _PIECES_PER_CHUNK):
+            yield b"".join(texts[pieces])
+
+    def _choose(self, first: Ints, roots: Ints, counts: Ints, last: Ints | int) -> tuple[list[bytes], Ints]:
+        """Return the pieces of lines that have the `counts` frames below `roots`, and their bounds."""
+        bounds = row_bounds(counts + 2)
+        chosen = self._frames.take(runs(roots, counts + 2, -1)).astype(np.intp)
+        chosen[bounds[:-1]], chosen[bounds[1:] - 1] = first, last
+        return self._texts.take(chosen).tolist(), bounds
 
 
 def folded_stacks(profile: Profile, weight: Weight) -> dict[str, int]:

@@ -5,16 +5,15 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyunwind.arrays import Numbering, groups, row_bounds
+from pyunwind.arrays import Numbering, groups
 from pyunwind.binary.module import Kind
 from pyunwind.outputs.pprof_columns import Part, joined, number_fields, sized_field, varints
 from pyunwind.outputs.pprof_schema import message_classes
-from pyunwind.outputs.rows import REASON_FRAMES
+from pyunwind.outputs.rows import FRAMES_AT_ONCE, REASON_FRAMES, portions
 from pyunwind.outputs.sorting import in_use, rank_columns
 from pyunwind.outputs.text import all_printable
 from pyunwind.rule import STOPS
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
 _LAST_ADDRESS = (1 << 64) - 1
 _FILE_SPACING = 1 << 40
 """A profile spans many processes, so each file is placed at a made-up multiple of this."""
-_FRAMES_PER_CHUNK = 100_000
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 
 
@@ -138,11 +136,8 @@ class _Encoder:
 
     def _samples(self, ids: Part, reasons: Part, labels: Part) -> Iterator[Ints]:
         rows, threads, stops = self._profile.rows, self._profile.row_threads.codes, self._profile.row_stops
-        bounds = row_bounds(rows.lengths)
-        cuts = bounds.searchsorted(np.arange(0, bounds[-1] + 1, _FRAMES_PER_CHUNK)).tolist()
-        for start, end in pairwise([*cuts, len(rows.lengths)]):
-            some = slice(start, end)
-            frames = ids.take(rows.frames[bounds[start] : bounds[end]]).grouped(rows.lengths[some])
+        for some, own in portions(rows.lengths, FRAMES_AT_ONCE):
+            frames = ids.take(rows.frames[own]).grouped(rows.lengths[some])
             stacks = sized_field("Sample", "location_id", [frames, reasons.take(stops[some])])
             values = sized_field(
                 "Sample", "value", [varints(rows.samples[some]), varints(rows.periods[some])]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, starmap
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pyunwind.arrays import row_bounds, runs
+from pyunwind.arrays import distinct, row_bounds, runs
 from pyunwind.outputs.sorting import narrowed, rank_paths
 from pyunwind.rule import STOPS, UNFINISHED
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 LOOSE_FRAMES = 4_000_000
 """Rows are only strung together until they have this many frames, or twice the distinct ones."""
+FRAMES_AT_ONCE = 100_000
+"""How many a writer takes on, so that its temporary arrays stay small."""
 
 REASON_FRAMES = [f"[{stop}]" if stop in UNFINISHED else None for stop in STOPS]
 """For each of `STOPS`, the frame that an unfinished stack hangs under."""
@@ -93,6 +96,13 @@ class Tree(NamedTuple):
         """Return the rest of each row's frames, towards the leaf."""
         counts = self.lengths - self.shared
         return self.frames.take(runs(self.starts + counts - 1, counts, -1))
+
+
+def portions(lengths: Ints, size: int) -> Iterator[tuple[slice, slice]]:
+    """Yield the rows, and their items, of portions that have whole rows and about `size` items."""
+    bounds = row_bounds(lengths)
+    rows = distinct(np.append(bounds.searchsorted(np.arange(0, bounds[-1], size)), [0, len(lengths)]))
+    return zip(*(starmap(slice, pairwise(cuts.tolist())) for cuts in (rows, bounds.take(rows))), strict=True)
 
 
 def totals(groups: Ints, weights: Ints, size: int) -> Ints:

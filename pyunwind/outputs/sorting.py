@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import compress
-from operator import ne
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,7 +10,7 @@ import numpy as np
 from pyunwind.arrays import pick
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
+    from pyunwind.arrays import Flags, Ints
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -44,14 +42,20 @@ class Coded(Generic[T]):
 
     def ranked(self) -> Coded[T]:
         """Return the same column over the values in use, each once and sorted."""
-        used = in_use(self.codes, len(self.values))
         value_at: Callable[[int], Any] = self.values.__getitem__
-        order = sorted(used.tolist(), key=value_at)
-        ordered = list(map(value_at, order))
-        is_new = bytes(map(ne, ordered, [None, *ordered]))
+        order = np.array(sorted(in_use(self.codes, len(self.values)).tolist(), key=value_at), np.intp)
+        ordered = np.fromiter(self.values, object, len(self.values)).take(order)
+        is_new = differs_from_previous(ordered)
         ranks = np.empty(len(self.values), np.int64)
-        ranks[np.fromiter(order, np.intp, len(order))] = np.frombuffer(is_new, np.bool_).cumsum() - 1
-        return Coded(list(compress(ordered, is_new)), ranks.take(self.codes))
+        ranks[order] = is_new.cumsum() - 1
+        return Coded(ordered[is_new].tolist(), ranks.take(self.codes))
+
+
+def differs_from_previous(items: Ints) -> Flags:
+    """The first item does too."""
+    differs = np.ones(len(items), np.bool_)
+    differs[1:] = items[1:] != items[:-1]
+    return differs
 
 
 def in_use(numbers: Ints, size: int) -> Ints:
@@ -85,8 +89,8 @@ def rank_columns(*columns: Ints) -> Ranking:
             keys, column = (np.unique(each, return_inverse=True)[1] for each in (keys, column))
             size, base = int(keys.max()) + 1, int(column.max()) + 1
         keys, size = keys * base + column.astype(np.int64), size * base
-    order = keys.argsort(kind="stable")
-    return _ranking(order, np.diff(keys.take(order), prepend=-1) != 0)
+    order = narrowed(keys).argsort(kind="stable")
+    return _ranking(order, differs_from_previous(keys.take(order)))
 
 
 def rank_paths(heads: Ints, steps: Ints, starts: Ints, lengths: Ints) -> tuple[Ranking, Ints]:
@@ -99,7 +103,7 @@ def rank_paths(heads: Ints, steps: Ints, starts: Ints, lengths: Ints) -> tuple[R
     """
     bits = (int(steps.max(initial=0)) + 1).bit_length()
     order = narrowed(heads).argsort(kind="stable")
-    is_new = np.diff(heads.take(order), prepend=-1) != 0
+    is_new = differs_from_previous(heads.take(order))
     shared = np.zeros(len(order), np.int64)
     ends = starts + lengths
     paths, places, tie = order.copy(), np.arange(len(order)), is_new.cumsum().view(np.uint64)

@@ -10,4 +10,4 @@ def printable(text: str) -> str:
 
 def all_printable(texts: list[str]) -> list[str]:
     """Apply `printable` to each, at the cost of one check where none needs it."""
-    return texts if "".join(set(texts)).isprintable() else list(map(printable, texts))
+    return texts if "".join(texts).isprintable() else list(map(printable, texts))
