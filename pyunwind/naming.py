@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,8 +16,6 @@ from pyunwind.binary.module import Line, Module, Symbol
 if TYPE_CHECKING:
     from pyunwind.arrays import Flags, Ints
     from pyunwind.walk.sites import Sites
-
-NO_LINE = Line(None, None)
 
 
 class Scopes(NamedTuple):
@@ -100,7 +99,7 @@ class Names:
         for module, rows, offsets in self._by_module(new):
             own = module.symbol_numbers(offsets)
             symbol[rows] = self._renumbered(module).take(own)
-            if self._inline:
+            if self._inline and module.has_debug_info:
                 chain[rows] = self._chains.of(module.inlined(offsets.tolist()))
         self._symbol.extend(symbol)
         self._chain.extend(chain)
@@ -165,9 +164,14 @@ class Names:
         new = distinct(sites[~self._has_lines.values.take(sites)])
         file, line = self._file.values, self._line.values
         for module, rows, offsets in self._by_module(new):
-            for site, found in zip(new.take(rows).tolist(), module.lines(offsets.tolist()), strict=True):
-                for scope, one in zip(range(first[site], first[site + 1]), found, strict=False):
-                    file[scope], line[scope] = self._files[one.file], one.line or 0
+            if module.has_debug_info:
+                found = module.lines(offsets.tolist())
+                if not self._inline:
+                    found = [lines[:1] for lines in found]
+                own = runs(first.take(new.take(rows)), np.fromiter(map(len, found), np.int64, len(found)))
+                lines = list(itertools.chain.from_iterable(found))
+                file[own] = self._files.of(map(itemgetter(0), lines))
+                line[own] = [number or 0 for _, number in lines]
         self._has_lines.values[new] = True
         return file.take(scopes), line.take(scopes)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from importlib import import_module
 from io import BytesIO
 from typing import Any, Literal
 
@@ -24,10 +25,14 @@ def decompress(codec: Codec, data: memoryview, size: int | None = None) -> bytes
         raise FormatError(f"a section claims to decompress to {size} bytes, past the limit of {limit}")
     wanted = (limit if size is None else size) + 1
     damage: Any = ()
+    result: bytes
     try:
         if codec == "zlib":
-            import zlib
-
+            # ISA-L is over twice as fast, where there is a wheel of it.
+            try:
+                zlib = import_module("isal.isal_zlib")
+            except ImportError:
+                zlib = import_module("zlib")
             damage = zlib.error
             result = zlib.decompressobj().decompress(data, wanted)
         elif codec == "zstd":

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from pyunwind.arrays import pick, unsigned
 from pyunwind.binary.compression import decompress
 from pyunwind.binary.elf import Elf
 from pyunwind.binary.elf_symbols import ElfSymbols, code_table, symbol_section
@@ -23,6 +24,8 @@ from pyunwind.rule import Stop
 
 if TYPE_CHECKING:
     from pyunwind.binary.dwarf.scopes import DebugInfo
+
+T = TypeVar("T")
 
 
 class FileModule(Module):
@@ -109,18 +112,29 @@ class FileModule(Module):
             warnings.warn(message, RecordingWarning, stacklevel=2)
             return None
 
-    def _addresses(self, offsets: Sequence[int]) -> Iterable[int | None]:
-        return map(self.elf.code_address, map(int, offsets)) if self.elf else ()
+    @property
+    def has_debug_info(self) -> bool:
+        return self._debug_info is not None
+
+    def _ask(
+        self, question: Callable[[list[int]], list[tuple[T, ...]]], offsets: Sequence[int]
+    ) -> list[tuple[T, ...]]:
+        """Put a question about addresses. An offset outside the code gets no answer."""
+        answers: list[tuple[T, ...]] = []
+        wanted = unsigned(offsets)
+        places = np.full(len(wanted), -1)
+        for segment in self.elf.code_segments if self.elf else ():
+            into = wanted - np.uint64(segment.offset)
+            rows = ((into < np.uint64(segment.size)) & (places < 0)).nonzero()[0]
+            places[rows] = np.arange(len(answers), len(answers) + len(rows))
+            answers += question((into.take(rows) + np.uint64(segment.address)).tolist())
+        return pick([*answers, ()], places)
 
     def inlined(self, offsets: Sequence[int]) -> list[tuple[str, ...]]:
-        if not (info := self._debug_info):
-            return super().inlined(offsets)
-        return [() if address is None else info.inlined(address) for address in self._addresses(offsets)]
+        return self._ask(self._debug_info.inlined, offsets) if self._debug_info else super().inlined(offsets)
 
     def lines(self, offsets: Sequence[int]) -> list[tuple[Line, ...]]:
-        if not (info := self._debug_info):
-            return super().lines(offsets)
-        return [() if address is None else info.lines(address) for address in self._addresses(offsets)]
+        return self._ask(self._debug_info.lines, offsets) if self._debug_info else super().lines(offsets)
 
 
 def _mini_debug(elf: Elf) -> Elf | None:

@@ -9,6 +9,7 @@ import os
 from ctypes import (
     CDLL,
     POINTER,
+    PyDLL,
     Structure,
     c_bool,
     c_char,
@@ -49,27 +50,28 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "dwarf_begin_elf": (c_void_p, c_void_p, c_int, c_void_p),
     "dwarf_end": (c_int, c_void_p),
     "dwarf_offdie": (c_void_p, c_void_p, c_uint64, c_void_p),
-    "dwarf_formstring": (c_char_p, c_void_p),
     "elf_getscn": (c_void_p, c_void_p, c_size_t),
     "elf_rawdata": (POINTER(ElfData), c_void_p, c_void_p),
     "elf_getdata": (POINTER(ElfData), c_void_p, c_void_p),
     "dwarf_setalt": (None, c_void_p, c_void_p),
     "dwarf_next_unit": (c_int, c_void_p, c_uint64, *[c_void_p] * 8),
-    # These two take one and two DieBytes. They run once per entry, and declared arguments double their cost.
-    "dwarf_tag": (c_int,),
-    "dwarf_siblingof": (c_int,),
-    "dwarf_child": (c_int, c_void_p, c_void_p),
-    "dwarf_ranges": (c_ssize_t, c_void_p, c_ssize_t, c_void_p, c_void_p, c_void_p),
-    "dwarf_hasattr": (c_int, c_void_p, c_uint),
-    "dwarf_attr": (c_void_p, c_void_p, c_uint, c_void_p),
-    "dwarf_attr_integrate": (c_void_p, c_void_p, c_uint, c_void_p),
-    "dwarf_formudata": (c_int, c_void_p, c_void_p),
-    "dwarf_formref_die": (c_void_p, c_void_p, c_void_p),
     "dwarf_getsrcfiles": (c_int, c_void_p, c_void_p, c_void_p),
     "dwarf_filesrc": (c_char_p, c_void_p, c_size_t, c_void_p, c_void_p),
-    "dwarf_getsrc_die": (c_void_p, c_void_p, c_uint64),
-    "dwarf_lineno": (c_int, c_void_p, c_void_p),
-    "dwarf_linesrc": (c_char_p, c_void_p, c_void_p, c_void_p),
+    # These run per entry or address, and declared arguments double their cost. Pass each as bytes or as a
+    # ctypes object, unless it is a C int.
+    "dwarf_tag": (c_int,),  # die
+    "dwarf_siblingof": (c_int,),  # die, result
+    "dwarf_child": (c_int,),  # die, result
+    "dwarf_ranges": (c_ssize_t,),  # die, ptrdiff_t position, &base, &start, &end
+    "dwarf_hasattr": (c_int,),  # die, name
+    "dwarf_attr": (c_void_p,),  # die, name, result
+    "dwarf_attr_integrate": (c_void_p,),  # die, name, result
+    "dwarf_formstring": (c_char_p,),  # attribute
+    "dwarf_formudata": (c_int,),  # attribute, &uint64_t
+    "dwarf_formref_die": (c_void_p,),  # attribute, result
+    "dwarf_getsrc_die": (c_void_p,),  # unit, uint64_t address
+    "dwarf_lineno": (c_int,),  # row, &int
+    "dwarf_linesrc": (c_char_p,),  # row, NULL, NULL
     "dwarf_getcfi_elf": (c_void_p, c_void_p),
     "dwarf_cfi_end": (c_int, c_void_p),
     "dwarf_cfi_addrframe": (c_int, c_void_p, c_uint64, c_void_p),
@@ -120,7 +122,7 @@ class Library:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._handle = CDLL(path)
+        self._handle = PyDLL(path)  # Its calls are too short to let go of the GIL for.
         self.elf_version(EV_CURRENT)
         self.free = CDLL(None).free  # The process's own, which may not be the C library's.
         self.free.restype, self.free.argtypes = None, [c_void_p]
@@ -129,7 +131,9 @@ class Library:
         if name not in PROTOTYPES:
             raise AttributeError(name)
         function = self._handle[name]
-        function.restype, *function.argtypes = PROTOTYPES[name]
+        function.restype, *arguments = PROTOTYPES[name]
+        if arguments:
+            function.argtypes = arguments
         setattr(self, name, function)
         return function
 

@@ -53,6 +53,9 @@ class Line(NamedTuple):
     line: int | None
 
 
+NO_LINE = Line(None, None)
+
+
 class Attempt(NamedTuple):
     """A place where a module's file was looked for."""
 
@@ -165,6 +168,11 @@ class Module:
     def offset_of(self, name: str) -> int | None:
         """Return where the function starts that the symbol table calls `name`."""
         return None
+
+    @property
+    def has_debug_info(self) -> bool:
+        """Whether `inlined` and `lines` are worth asking."""
+        return False
 
     def inlined(self, offsets: Sequence[int]) -> list[tuple[str, ...]]:
         """Return the names of the functions inlined at each offset, innermost first."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pyunwind.naming import NO_LINE
+from pyunwind.binary.module import NO_LINE
 
 
 class Context:

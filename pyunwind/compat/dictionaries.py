@@ -10,12 +10,11 @@ import numpy as np
 
 from pyunwind import arch as architectures
 from pyunwind.arrays import pick
-from pyunwind.binary.module import Line
+from pyunwind.binary.module import NO_LINE, Line
 from pyunwind.compat import data_source
 from pyunwind.compat.callchains import Callchains, Chains, frame_rows
 from pyunwind.compat.places import Place, Places, dso_name, innermost_lines
 from pyunwind.compat.rare_fields import data_sources, rare_fields, shows_registers
-from pyunwind.naming import NO_LINE
 from pyunwind.perfdata.constants import Read, Sample
 from pyunwind.perfdata.event import SOFTWARE
 from pyunwind.perfdata.fields import SampledRegisters, SampleFields

@@ -12,8 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from pyunwind.binary.module import Kind
-from pyunwind.naming import NO_LINE
+from pyunwind.binary.module import NO_LINE, Kind
 from pyunwind.perfdata.constants import Misc
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.arrays import Column, Numbering, pick
+from pyunwind.arrays import ADDRESS_MASK, Column, Numbering, pick
 from pyunwind.backends import NAMES
 from pyunwind.binary.module import UNKNOWN_NAME, Module
 from pyunwind.rule import Method
@@ -73,7 +73,7 @@ class Sites:
 
     def add(self, module: Module, offset: int) -> int:
         self._module.append(self._modules[module])
-        self._offset.append(offset)
+        self._offset.append(offset & ADDRESS_MASK)
         self._after_call.append(False)
         return len(self) - 1
 

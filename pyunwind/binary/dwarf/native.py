@@ -5,11 +5,20 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Iterator
-from ctypes import addressof, byref, c_int, c_size_t, c_uint16, c_uint64, c_void_p, create_string_buffer
+from ctypes import (
+    byref,
+    c_int,
+    c_size_t,
+    c_ssize_t,
+    c_uint16,
+    c_uint64,
+    c_void_p,
+    create_string_buffer,
+)
 from functools import cached_property
 
 from pyunwind.binary import libdw
-from pyunwind.binary.dwarf.reader import ENTRY_SECTIONS, MAX_RANGES, Ranges, debug_section
+from pyunwind.binary.dwarf.reader import ENTRY_SECTIONS, MAX_RANGES, Place, Ranges, debug_section
 from pyunwind.binary.elf import SECTION_HEADER, Elf
 from pyunwind.binary.files import address_of
 from pyunwind.errors import FormatError
@@ -65,12 +74,19 @@ class NativeReader:
             self._buffers.append(shared)
             library.dwarf_setalt(self.dwarf, shared.dwarf)
         self._die, self._attribute = libdw.DieBytes(), libdw.DieBytes()
-        self._words = (c_uint64 * 3)()
-        self._word_addresses = [addressof(self._words) + 8 * index for index in range(3)]
+        self._base, self._start, self._end, self._value = (c_uint64() for _ in range(4))
+        self._position, self._row, self._number = c_ssize_t(), c_void_p(), c_int()
+        # Of all arguments, ctypes converts references fastest.
+        self._die_at, self._attribute_at, self._value_at = map(
+            byref, (self._die, self._attribute, self._value)
+        )
+        self._range_at = byref(self._base), byref(self._start), byref(self._end)
+        self._number_at = byref(self._number)
         self._versions: dict[bytes, int] = {}
         self._has_code: dict[bytes, bool] = {}
         self._callees: dict[bytes, str] = {}
-        self._paths: dict[tuple[bytes, bytes], str] = {}
+        self._paths: dict[tuple[bytes, bytes | int | None], str | None] = {}
+        """By unit, and a file's name or number in its line table."""
 
     def _attach(self, name: str) -> None:
         contents = debug_section(self._elf, name)
@@ -110,47 +126,52 @@ class NativeReader:
 
     def children(self, parent: bytes, tags: frozenset[int]) -> list[tuple[bytes, int]]:
         # dwarf_getfuncs and dwarf_getscopes would save calls, but recurse as deep as a damaged file says.
-        die, tag_of, sibling = self._die, self._lib.dwarf_tag, self._lib.dwarf_siblingof
+        die, at, tag_of, sibling = self._die, self._die_at, self._lib.dwarf_tag, self._lib.dwarf_siblingof
         found = []
-        ended = self._lib.dwarf_child(parent, die)
+        ended = self._lib.dwarf_child(parent, at)
         while not ended:
-            if (tag := tag_of(die)) in tags:
+            if (tag := tag_of(at)) in tags:
                 found.append((die.raw, tag))
-            ended = sibling(die, die)
+            ended = sibling(at, at)
         return found
 
     def ranges(self, die: bytes) -> Ranges:
         # Most functions are only declared or inlined. An entry's abbreviation says which attributes it has.
         has_code = self._has_code.get(abbreviation := die[libdw.DIE_ABBREVIATION])
         if has_code is None:
-            has_code = any(self._lib.dwarf_hasattr(die, attribute) for attribute in (AT_LOW_PC, AT_RANGES))
-            self._has_code[abbreviation] = has_code
-        if not has_code:
-            return []
-        words, (base, start, end), next_range = self._words, self._word_addresses, self._lib.dwarf_ranges
+            has = self._lib.dwarf_hasattr
+            has_code = self._has_code[abbreviation] = bool(has(die, AT_LOW_PC) or has(die, AT_RANGES))
         found: Ranges = []
-        position = 0
-        while (position := next_range(die, position, base, start, end)) > 0 and len(found) < MAX_RANGES:
-            found.append((words[1], words[2]))
-            if position == 1:  # It was a pair of low and high addresses, not a list.
-                break
+        if has_code:
+            position, (base, start, end), next_range = self._position, self._range_at, self._lib.dwarf_ranges
+            position.value = 0
+            while (following := next_range(die, position, base, start, end)) > 0 and len(found) < MAX_RANGES:
+                found.append((self._start.value, self._end.value))
+                if following == 1:  # It was a pair of low and high addresses, not a list.
+                    break
+                position.value = following
         return found
 
     def _text(self, die: object, attribute: int) -> bytes | None:
-        found = self._lib.dwarf_attr_integrate(die, attribute, self._attribute)
-        return self._lib.dwarf_formstring(found) if found else None
+        library, at = self._lib, self._attribute_at
+        return library.dwarf_formstring(at) if library.dwarf_attr_integrate(die, attribute, at) else None
 
-    def _number(self, die: bytes, attribute: int) -> int | None:
-        found = self._lib.dwarf_attr(die, attribute, self._attribute)
-        return None if self._lib.dwarf_formudata(found, self._words) else int(self._words[0])
+    def _constant(self, die: bytes, attribute: int) -> int | None:
+        library, at = self._lib, self._attribute_at
+        if library.dwarf_attr(die, attribute, at) and not library.dwarf_formudata(at, self._value_at):
+            return self._value.value
+        return None
 
     def callee(self, call: bytes) -> str:
-        reference = self._lib.dwarf_attr(call, AT_ABSTRACT_ORIGIN, self._attribute)
-        origin = self._die.raw if self._lib.dwarf_formref_die(reference, self._die) else call
+        library, at, origin = self._lib, self._attribute_at, call
+        if library.dwarf_attr(call, AT_ABSTRACT_ORIGIN, at) and library.dwarf_formref_die(at, self._die_at):
+            origin = self._die.raw
         if origin not in self._callees:
-            self._die.raw = origin
-            names = (self._text(self._die, at) for at in (AT_LINKAGE_NAME, AT_MIPS_LINKAGE_NAME, AT_NAME))
-            self._callees[origin] = next(filter(None, names), b"").decode(errors="backslashreplace")
+            self._die.raw, die = origin, self._die_at  # libdw writes to it.
+            name = self._text(die, AT_LINKAGE_NAME) or self._text(die, AT_MIPS_LINKAGE_NAME)
+            self._callees[origin] = (name or self._text(die, AT_NAME) or b"").decode(
+                errors="backslashreplace"
+            )
         return self._callees[origin]
 
     @cached_property
@@ -160,24 +181,29 @@ class NativeReader:
         return self._lib
 
     def _path(self, unit: bytes, name: bytes | None) -> str | None:
-        if name and (unit, name) not in self._paths:
-            folder = self._text(unit, AT_COMP_DIR) or b""
-            # Before DWARF 5 the unit's folder is not listed, and libdw has put it before its files already.
-            is_whole = self._versions[unit] < 5 and name.startswith(folder + b"/")
-            path = name if is_whole else os.path.join(folder, name)
-            self._paths[unit, name] = path.decode(errors="backslashreplace")
-        return self._paths[unit, name] if name else None
+        if not name:
+            return None
+        folder = self._text(unit, AT_COMP_DIR) or b""
+        # Before DWARF 5 the unit's folder is not listed, and libdw has put it before its files already.
+        is_whole = self._versions[unit] < 5 and name.startswith(folder + b"/")
+        return (name if is_whole else os.path.join(folder, name)).decode(errors="backslashreplace")
 
-    def call_site(self, unit: bytes, call: bytes) -> tuple[str | None, int]:
-        library, files, name = self._line_library, c_void_p(), None
-        index = self._number(call, AT_CALL_FILE)
-        if index is not None and not library.dwarf_getsrcfiles(unit, byref(files), None):
-            name = library.dwarf_filesrc(files, index, None, None)
-        return self._path(unit, name), self._number(call, AT_CALL_LINE) or 0
+    def call_site(self, unit: bytes, call: bytes) -> Place:
+        key = unit, self._constant(call, AT_CALL_FILE)
+        if key not in self._paths:
+            library, files, name = self._line_library, c_void_p(), None
+            if key[1] is not None and not library.dwarf_getsrcfiles(unit, byref(files), None):
+                name = library.dwarf_filesrc(files, key[1], None, None)
+            self._paths[key] = self._path(unit, name)
+        return self._paths[key], self._constant(call, AT_CALL_LINE) or None
 
-    def line(self, unit: bytes, address: int) -> tuple[str | None, int]:
-        library, number = self._line_library, c_int()
-        row = library.dwarf_getsrc_die(unit, address)
-        if not row or library.dwarf_lineno(row, byref(number)):
-            return None, 0
-        return self._path(unit, library.dwarf_linesrc(row, None, None)), number.value
+    def line(self, unit: bytes, address: int) -> Place:
+        library, row = self._line_library, self._row
+        self._value.value = address
+        row.value = library.dwarf_getsrc_die(unit, self._value)
+        if library.dwarf_lineno(row, self._number_at):
+            return None, None
+        key = unit, library.dwarf_linesrc(row, None, None)
+        if key not in self._paths:
+            self._paths[key] = self._path(*key)
+        return self._paths[key], self._number.value or None

@@ -13,14 +13,12 @@ from typing import Any
 from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
 from elftools.dwarf.enums import ENUM_DW_TAG
 
-from pyunwind.binary.dwarf.reader import ENTRY_SECTIONS, Ranges, debug_section
+from pyunwind.binary.dwarf.reader import ENTRY_SECTIONS, Place, Ranges, debug_section
 from pyunwind.binary.elf import Elf
 from pyunwind.errors import FormatError
 
 MAX_REFERENCES = 16
 """From an inlined call to the entry that has its name."""
-
-Place = tuple[str | None, int]
 
 
 @contextmanager
@@ -70,8 +68,8 @@ class LineTable:
     def at(self, address: int) -> Place:
         index = bisect_right(self._addresses, address) - 1
         if index < 0 or (row := self._rows[index]).end_sequence:
-            return None, 0
-        return self.paths.get(row.file), row.line
+            return None, None
+        return self.paths.get(row.file), row.line or None
 
 
 class PythonReader:
@@ -139,7 +137,9 @@ class PythonReader:
 
     @_reading()
     def call_site(self, unit: Any, call: Any) -> Place:
-        return self._line_table(unit).paths.get(_value(call, "call_file")), int(_value(call, "call_line", 0))
+        return self._line_table(unit).paths.get(_value(call, "call_file")), int(
+            _value(call, "call_line", 0)
+        ) or None
 
     @_reading()
     def line(self, unit: Any, address: int) -> Place:

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 Die = TypeVar("Die")
 Ranges = list[tuple[int, int]]
+Place = tuple[str | None, int | None]
+"""A file and a line."""
 
 ENTRY_SECTIONS = ("info", "abbrev", "str", "str_offsets", "line_str", "addr", "ranges", "rnglists")
 """What names and address ranges take, each after ".debug_". Locations and macros are never unpacked."""
@@ -41,8 +43,8 @@ class Reader(Protocol[Die]):
     def callee(self, call: Die) -> str:
         """Return the linkage name, or else the name, of the function that an inlined call is to."""
 
-    def call_site(self, unit: Die, call: Die) -> tuple[str | None, int]:
+    def call_site(self, unit: Die, call: Die) -> Place:
         """Return the file and line of an inlined call."""
 
-    def line(self, unit: Die, address: int) -> tuple[str | None, int]:
+    def line(self, unit: Die, address: int) -> Place:
         """Return the file and line that the unit's line table has for an address."""

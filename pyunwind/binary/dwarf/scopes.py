@@ -5,20 +5,19 @@ Each level is read when an address first falls in it, and then kept as a sorted 
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from operator import itemgetter
+from functools import cached_property
 from typing import Any
 
-from pyunwind.arrays import ADDRESS_MASK, unsigned
+from pyunwind.arrays import ADDRESS_MASK
 from pyunwind.binary import libdw
 from pyunwind.binary.demangle import demangle
+from pyunwind.binary.dwarf.index import NOTHING, Index, Span, index_of, listed_units, split
 from pyunwind.binary.dwarf.native import NativeReader
-from pyunwind.binary.dwarf.reader import Reader, debug_section
+from pyunwind.binary.dwarf.reader import Place, Ranges, Reader
 from pyunwind.binary.elf import SHF_EXECINSTR, Elf
-from pyunwind.binary.module import Line
-from pyunwind.binary.spans import flatten
+from pyunwind.binary.module import NO_LINE, Line
 from pyunwind.errors import BackendError, FormatError
 
 SUBPROGRAM, INLINED_CALL = 0x2E, 0x1D
@@ -39,82 +38,35 @@ MAX_NESTING = 64
 UNKNOWN = "??"
 
 
-class Index:
-    """Scopes by address. Where they overlap, the shortest range counts, as in addr2line."""
-
-    __slots__ = ("edges", "owners")
-
-    def __init__(self, spans: list[Span]) -> None:
-        spans.sort(key=itemgetter(0))
-        self.edges = edges = [0]
-        self.owners: list[Scope | None] = [None]
-        """The scope from each edge up to the next."""
-        for start, end, scope in spans:
-            if start < edges[-1]:
-                self._overlay(spans)
-                break
-            edges += start, end
-            self.owners += scope, None
-
-    def _overlay(self, spans: list[Span]) -> None:
-        # Of the units that have a copy of one C++ function, the linker kept the first.
-        spans = sorted(spans, key=lambda span: span[1] - span[0])[::-1]
-        starts, ends, scopes = zip(*spans, strict=True)
-        edges, winners = flatten(unsigned(starts), unsigned(ends))
-        self.edges = edges.tolist()
-        self.owners = [scopes[winner] if winner >= 0 else None for winner in winners.tolist()]
-
-    def find(self, address: int) -> Scope | None:
-        return self.owners[bisect_right(self.edges, address) - 1]
-
-
-class Scope:
-    """A function, an inlined call or a block."""
-
-    __slots__ = ("calls", "die", "index", "is_call", "names", "sites")
-
-    def __init__(self, die: Any, is_call: bool = False) -> None:
-        self.die = die
-        self.is_call = is_call
-        self.index: Index | None = None
-        self.calls: tuple[Any, ...] = ()
-        """The inlined calls around its code, innermost first."""
-        self.names: tuple[str, ...] = ()
-        self.sites: tuple[Line, ...] | None = None
-
-
-class Unit(Scope):
+class Unit:
     """A compilation unit."""
 
-    __slots__ = ("has_lines", "offset", "searches")
+    __slots__ = ("die", "has_lines", "searches")
 
-    def __init__(self, offset: int) -> None:
-        super().__init__(None)
-        self.offset = offset
+    def __init__(self, die: Any) -> None:
+        self.die = die
         self.has_lines = True
         self.searches = 0
         """How many of FUNCTION_HOMES have been looked in."""
 
 
-Span = tuple[int, int, Scope]
-NOTHING = Index([])
+class Scope:
+    """A function, an inlined call or a block; or without a parent, the rest of a unit."""
 
+    __slots__ = ("call", "depth", "index", "names", "parent", "sites", "unit")
 
-def _listed_units(elf: Elf) -> Iterator[tuple[int, int, int]]:
-    """List the start, end and unit of each range in .debug_aranges, up to any that is unusual."""
-    data = debug_section(elf, "aranges")
-    header, pair = elf.layout("IHIBB"), elf.layout("WW")
-    position = 0
-    while position + header.size <= len(data):
-        length, version, unit, address_size, segment_size = header.unpack_from(data, position)
-        # The pairs are aligned to their own size.
-        first, position = position + 16, position + 4 + length
-        if (version, address_size, segment_size) != (2, elf.word_size, 0) or not first <= position <= len(
-            data
-        ):
-            return
-        for start, size in pair.iter_unpack(data[first : position - (position - first) % pair.size]):
-            yield start, start + size, unit
+    def __init__(self, unit: Unit, parent: Scope | None = None, index: Index = NOTHING) -> None:
+        self.unit = unit
+        self.parent = parent
+        self.index = index
+        """Of the entries directly inside it."""
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.names: tuple[str, ...] = parent.names if parent else ()
+        """Of the inlined calls around its code, innermost first."""
+        self.sites: tuple[Line, ...] | None = None if self.names else ()
+        """Their lines, once those have been asked for."""
+        self.call: Any = None
+        """Its entry, if it is such a call."""
 
 
 def _open_reader(elf: Elf, supplement: Elf | None) -> Reader[Any]:
@@ -133,122 +85,122 @@ class DebugInfo:
         self._reader = _open_reader(elf, supplement)
         # Linkers leave the entries of discarded functions at or near address 0, over the code of others.
         self._lowest = min((s.address for s in elf.sections if s.flags & SHF_EXECINSTR), default=1)
-        self._units: dict[int, Unit] = {}
-        spans: list[Span] = []
-        with suppress(FormatError):
-            for start, end, offset in _listed_units(elf):
-                if self._lowest <= start < end <= ADDRESS_MASK:
-                    if offset not in self._units:
-                        self._units[offset] = Unit(offset)
-                    spans.append((start, end, self._units[offset]))
-        self._listed = Index(spans)
-        self._unlisted: Index | None = None
+        self._listed, self._listed_offsets = listed_units(elf, self._lowest)
+        self._units: dict[int | None, Scope] = {None: Scope(Unit(None))}
+        self._scopes: dict[Any, Scope] = {}
+        self._innermost: dict[int, Scope] = {}
         self._demangled: dict[str, str] = {"": UNKNOWN}
 
-    def _index_unlisted(self) -> Index:
-        """Index the units that .debug_aranges lacks: clang and Go write none."""
+    def inlined(self, addresses: list[int]) -> list[tuple[str, ...]]:
+        """Return the functions inlined at each address, innermost first."""
+        return [scope.names for scope in self._locate(addresses)]
+
+    def lines(self, addresses: list[int]) -> list[tuple[Line, ...]]:
+        """Return the line of each address, then that of each inlined call around it."""
+        found, look_up = [], self._reader.line
+        for address, scope in zip(addresses, self._locate(addresses), strict=True):
+            own = _line(scope.unit, look_up, address)
+            found.append((own, *self._sites(scope)) if scope.names else (own,) if own.file else ())
+        return found
+
+    def _sites(self, scope: Scope) -> tuple[Line, ...]:
+        unread = []
+        while scope.sites is None and scope.parent:
+            unread.append(scope)
+            scope = scope.parent
+        sites = scope.sites or ()
+        for inner in reversed(unread):
+            if inner.call:
+                sites = (_line(inner.unit, self._reader.call_site, inner.call), *sites)
+            inner.sites = sites
+        return sites
+
+    def _locate(self, addresses: list[int]) -> Iterator[Scope]:
+        """Return the innermost scope around each address."""
+        for offset, listed in split(self._listed, sorted(set(addresses).difference(self._innermost))):
+            for found, own in split(self._unlisted, listed) if offset is None else [(offset, listed)]:
+                self._descend(self._units.get(found) or self._open(found), own)
+        return map(self._innermost.__getitem__, addresses)
+
+    @cached_property
+    def _unlisted(self) -> Index:
+        """The units that .debug_aranges lacks: clang and Go write none."""
         spans: list[Span] = []
         with suppress(FormatError):
             for offset in self._reader.unit_offsets():
-                if offset not in self._units:
+                if offset not in self._listed_offsets:
                     with suppress(FormatError):
                         if die := self._reader.unit(offset):
-                            spans += self._spans(self._reader.ranges(die), Unit(offset))
-        return Index(spans)
+                            spans += self._spans(self._reader.ranges(die), offset)
+        return index_of(spans)
 
-    def _spans(self, ranges: list[tuple[int, int]], scope: Scope) -> list[Span]:
-        return [(start, end, scope) for start, end in ranges if self._lowest <= start < end <= ADDRESS_MASK]
+    def _spans(self, ranges: Ranges, owner: object) -> list[Span]:
+        return [(start, end, owner) for start, end in ranges if self._lowest <= start < end <= ADDRESS_MASK]
 
-    def _unit(self, address: int) -> Unit | None:
-        unit = self._listed.find(address)
-        if not unit:
-            self._unlisted = self._unlisted or self._index_unlisted()
-            unit = self._unlisted.find(address)
-        return unit if isinstance(unit, Unit) else None
-
-    def _below(self, top: Any, wanted: frozenset[int], homes: frozenset[int]) -> list[Span]:
-        """Find the `wanted` entries that have code under `top`, looking inside `homes`.
-
-        A block that has code is not looked into: that waits until an address falls in it.
-        """
-        reader, tags, spans = self._reader, wanted | homes, []
-        level, seen = [top], set()
+    def _open(self, offset: int) -> Scope:
+        top = self._units[offset] = Scope(Unit(None))
         with suppress(FormatError):
-            for _ in range(MAX_NESTING):
-                parents, level = level, []
-                for parent in parents:
-                    for die, tag in reader.children(parent, tags):
-                        if ranges := tag in wanted and reader.ranges(die):
-                            spans += self._spans(ranges, Scope(die, tag == INLINED_CALL))
-                            if tag != SUBPROGRAM:
-                                continue
-                        if tag in homes and die not in seen:
-                            seen.add(die)
-                            level.append(die)
-                if not level:
-                    break
-        return spans
+            top.unit.die = self._reader.unit(offset)
+        return top
 
-    def _function(self, unit: Unit, address: int) -> Scope | None:
-        if unit.index is None:
-            unit.index = NOTHING
-            with suppress(FormatError):
-                unit.die = self._reader.unit(unit.offset)
-        while not (function := unit.index.find(address)) and unit.die and unit.searches < len(FUNCTION_HOMES):
-            unit.index = Index(self._below(unit.die, FUNCTIONS, FUNCTION_HOMES[unit.searches]))
+    def _descend(self, top: Scope, addresses: list[int]) -> None:
+        """Take sorted addresses down a unit's tree together."""
+        unit, innermost, scopes = top.unit, self._innermost, self._scopes
+        while unit.die and unit.searches < len(FUNCTION_HOMES):
+            if all(entry for entry, _ in split(top.index, addresses)):
+                break
+            top.index = self._below(unit.die, FUNCTIONS, FUNCTION_HOMES[unit.searches])
             unit.searches += 1
-        return function
+        pending = [(top, addresses)]
+        for scope, inside in pending:
+            for entry, own in split(scope.index, inside):
+                if entry and scope.depth < MAX_SCOPE_DEPTH:
+                    pending.append((scopes.get(entry) or self._enter(entry, scope), own))
+                else:
+                    for address in own:
+                        innermost[address] = scope
 
-    def _enter(self, scope: Scope, parent: Scope | None) -> Index:
+    def _enter(self, entry: tuple[Any, int], parent: Scope) -> Scope:
         """Name a scope, and index those directly inside it."""
-        if parent:
-            scope.calls, scope.names = parent.calls, parent.names
-        if scope.is_call:
+        die, tag = entry
+        scope = self._scopes[entry] = Scope(parent.unit, parent, self._below(die, SCOPES, BLOCKS))
+        if tag == INLINED_CALL:
             try:
-                name = self._reader.callee(scope.die)
+                name = self._reader.callee(die)
             except FormatError:
                 name = ""
             if name not in self._demangled:
                 self._demangled[name] = demangle(name)
-            scope.calls, scope.names = (scope.die, *scope.calls), (self._demangled[name], *scope.names)
-        spans = self._below(scope.die, SCOPES, BLOCKS)
-        scope.index = Index(spans) if spans else NOTHING
-        return scope.index
+            scope.call, scope.names, scope.sites = die, (self._demangled[name], *scope.names), None
+        return scope
 
-    def _innermost(self, unit: Unit, address: int) -> Scope | None:
-        parent, scope = None, self._function(unit, address)
-        for _ in range(MAX_SCOPE_DEPTH):
-            if not scope:
-                break
-            index = scope.index or self._enter(scope, parent)
-            parent, scope = scope, index.owners[bisect_right(index.edges, address) - 1]
-        return parent
+    def _below(self, top: Any, wanted: frozenset[int], homes: frozenset[int]) -> Index:
+        """Index the `wanted` entries that have code under `top`, looking inside `homes`.
 
-    def inlined(self, address: int) -> tuple[str, ...]:
-        """Return the functions inlined at an address, innermost first."""
-        unit = self._unit(address)
-        scope = unit and self._innermost(unit, address)
-        return scope.names if scope else ()
+        A block that has code is not looked into: that waits until an address falls in it.
+        """
+        reader, tags, spans = self._reader, wanted | homes, []
+        parents, seen = [(top, 1)], set()
+        try:
+            for parent, nesting in parents:
+                for entry in reader.children(parent, tags):
+                    die, tag = entry
+                    if ranges := tag in wanted and reader.ranges(die):
+                        spans += self._spans(ranges, entry)
+                        if tag != SUBPROGRAM:
+                            continue
+                    if tag in homes and nesting < MAX_NESTING and die not in seen:
+                        seen.add(die)
+                        parents.append((die, nesting + 1))
+        except FormatError:
+            pass
+        return index_of(spans) if spans else NOTHING
 
-    def lines(self, address: int) -> tuple[Line, ...]:
-        """Return the line of an address, then that of each inlined call around it."""
-        unit = self._unit(address)
-        scope = unit and self._innermost(unit, address)
-        if not unit or not unit.die:
-            return ()
-        own = self._line(unit, self._reader.line, address)
-        if not scope or not scope.calls:
-            return (own,) if own.file else ()
-        if scope.sites is None:
-            scope.sites = tuple(self._line(unit, self._reader.call_site, call) for call in scope.calls)
-        return (own, *scope.sites)
 
-    @staticmethod
-    def _line(unit: Unit, look_up: Callable[[Any, Any], tuple[str | None, int]], key: Any) -> Line:
-        if unit.has_lines:
-            try:
-                file, line = look_up(unit.die, key)
-                return Line(file, line or None)
-            except FormatError:
-                unit.has_lines = False
-        return Line(None, None)
+def _line(unit: Unit, look_up: Callable[[Any, Any], Place], key: Any) -> Line:
+    if unit.die and unit.has_lines:
+        try:
+            return tuple.__new__(Line, look_up(unit.die, key))
+        except FormatError:
+            unit.has_lines = False
+    return NO_LINE
