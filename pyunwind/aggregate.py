@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyunwind.arrays import Numbering, pick
+from pyunwind.arrays import Numbering, groups, pick
 from pyunwind.outputs.locations import Locations, ModuleName
 from pyunwind.outputs.profile import Profile, Thread
 from pyunwind.outputs.rows import LOOSE_FRAMES, Rows
@@ -99,12 +99,13 @@ class Aggregator:
     def _functions(self, scopes: Ints) -> Coded[str]:
         """Name each scope; one outside any symbol by its file and offset."""
         site, _, function = self._names.describe(scopes)
-        texts = [name or "" for name in self._names.functions]
-        nameless = (function == 0).nonzero()[0]
-        function[nameless] = np.arange(len(texts), len(texts) + len(nameless))
-        files = {module: module.path.rpartition("/")[2] for module in self._names.sites.modules}
-        texts += [
-            module.path if module is UNKNOWN else f"{files[module]}+{offset:#x}"
-            for module, offset in zip(*self._names.sites.listed(site.take(nameless)), strict=True)
-        ]
+        texts: list[Any] = [UNKNOWN.path, *self._names.functions[1:]]
+        sites, nameless = self._names.sites, (function == 0).nonzero()[0]
+        for number, own in groups(sites.module.take(site.take(nameless))):
+            module, scopes = sites.modules[number], nameless.take(own)
+            if module is not UNKNOWN:
+                offsets, places = np.unique(sites.offset.take(site.take(scopes)), return_inverse=True)
+                function[scopes] = len(texts) + places
+                file = module.path.rpartition("/")[2] + "+"
+                texts += [file + offset for offset in map(hex, offsets.tolist())]
         return Coded(texts, function)

@@ -101,45 +101,46 @@ def rank_paths(heads: Ints, steps: Ints, starts: Ints, lengths: Ints) -> tuple[R
 
     Each round sorts the paths that are still tied by as many more steps as fit in a word.
     """
+    # Each step is a digit of a key. It has 1 added, so that 0 can stand for all that is past a path's end.
     bits = (int(steps.max(initial=0)) + 1).bit_length()
+    units = np.array([1 << shift for shift in range(0, 64, bits)], np.uint64)
     order = narrowed(heads).argsort(kind="stable")
     is_new = differs_from_previous(heads.take(order))
     shared = np.zeros(len(order), np.int64)
     ends = starts + lengths
-    paths, places, tie = order.copy(), np.arange(len(order)), is_new.cumsum().view(np.uint64)
+    paths, places, keys = order.copy(), np.arange(len(order)), is_new.cumsum(dtype=np.uint64)
     depth = 0
     while len(paths) and len(steps):
-        count = (64 - int(tie[-1]).bit_length()) // bits
-        keys, at, left = tie, ends.take(paths) - depth, lengths.take(paths) - depth
-        for _ in range(count):
+        # The keys come in as the number of each path's tie, and the steps are appended to that.
+        digits = (64 - int(keys[-1]).bit_length()) // bits
+        at = ends.take(paths) - depth
+        for _ in range(digits):
             at -= 1
-            keys <<= np.uint64(bits)
+            keys *= units[1]
             keys |= steps.take(at, mode="clip")
-        # One is added to each step, so that 0 can stand for those past a path's end.
-        keys += np.uint64(sum(1 << bits * index for index in range(count)))
-        excess = ((count - left).clip(0) * bits).view(np.uint64)
-        keys >>= excess
-        keys <<= excess
+        keys += units[:digits].sum()
+        depth += digits
+        past_end = (np.maximum(depth - lengths.take(paths), 0) * bits).view(np.uint64)
+        keys >>= past_end
+        keys <<= past_end
         moves = keys.argsort(kind="stable")
         keys, paths = keys.take(moves), paths.take(moves)
         order[places] = paths
 
         changes = keys[1:] ^ keys[:-1]
-        parting = ((changes != 0) & (changes < 1 << count * bits)).nonzero()[0]
-        step_units = np.array([1 << bits * index for index in range(count)], np.uint64)
-        parted = places.take(parting + 1)
-        shared[parted] = depth + count - step_units.searchsorted(changes.take(parting), "right")
+        parting = ((changes != 0) & (changes < units[digits])).nonzero()[0]
+        parted = places[1:].take(parting)
+        shared[parted] = depth - units.searchsorted(changes.take(parting), "right")
         is_new[parted] = True
 
         follows = np.zeros(len(paths) + 1, np.bool_)
-        follows[1:-1] = (changes == 0) & (keys[1:] & np.uint64((1 << bits) - 1) != 0)
+        follows[1:-1] = (changes == 0) & (past_end.take(moves[1:]) == 0)
         tied = (follows[1:] | follows[:-1]).nonzero()[0]
-        paths, places, tie = (
+        paths, places, keys = (
             paths.take(tied),
             places.take(tied),
-            (~follows.take(tied)).cumsum().view(np.uint64),
+            (~follows.take(tied)).cumsum(dtype=np.uint64),
         )
-        depth += count
     return _ranking(order, is_new), shared[is_new]
 
 
