@@ -9,6 +9,8 @@ import signal
 from collections.abc import Callable
 from functools import cache
 
+from pyunwind.outputs.files import remove_scratch_files
+
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
 
 
@@ -54,6 +56,7 @@ def explain_bus_errors(say: Callable[[str], None]) -> object:
     @ctypes.CFUNCTYPE(None, ctypes.c_int)  # type: ignore[untyped-decorator]
     def handler(_: int) -> None:
         say("the recording or a binary was truncated, or its disk failed, while it was being read")
+        remove_scratch_files()
         os._exit(1)
 
     ctypes.CDLL(None).signal(signal.SIGBUS, handler)

@@ -3,14 +3,31 @@
 from __future__ import annotations
 
 import errno
-import io
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Any
+from typing import IO, Any, cast
+
+from pyunwind.errors import Error
 
 Destination = str | os.PathLike[str] | IO[Any]
+
+_scratch_files: set[str] = set()
+
+
+def write_text(file: Destination, chunks: Iterable[bytes]) -> None:
+    """Write UTF-8 as `open_output` would, or to a file that takes only text, such as a notebook's stdout."""
+    if _takes_only_text(file):
+        cast("IO[str]", file).writelines(chunk.decode() for chunk in chunks)
+    else:
+        with open_output(file) as stream:
+            for chunk in chunks:
+                stream.write(chunk)
+
+
+def _takes_only_text(file: Destination) -> bool:
+    return hasattr(file, "encoding") and not hasattr(file, "buffer")
 
 
 @contextmanager
@@ -21,10 +38,13 @@ def open_output(file: Destination, mode: int | None = None) -> Iterator[IO[bytes
     permissions `mode`, or else keeps its own. Devices, FIFOs and `/dev/stdout` are written in place.
     """
     if not isinstance(file, str | os.PathLike):
-        if isinstance(file, io.TextIOWrapper):  # Such as sys.stdout.
+        if _takes_only_text(file):
+            raise Error("this output is not text: give a path or a binary file")
+        if hasattr(file, "buffer"):  # Such as sys.stdout.
             file.flush()
-            file = file.buffer
-        yield file
+            yield file.buffer
+        else:
+            yield file
         return
     path = os.fspath(file)
     try:
@@ -63,6 +83,7 @@ def _descriptor_behind(path: str) -> int | None:
 def _replacement(path: str, mode: int | None) -> Iterator[IO[bytes]]:
     target = os.path.realpath(path)
     scratch = os.path.join(os.path.dirname(target), f".pyunwind-{os.urandom(8).hex()}")
+    _scratch_files.add(scratch)
     try:
         created = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if mode is None else mode)
         with open(created, "wb") as stream:
@@ -75,5 +96,13 @@ def _replacement(path: str, mode: int | None) -> Iterator[IO[bytes]]:
             raise OSError(error.errno, error.strerror, path) from None
         raise
     finally:
+        with suppress(OSError):
+            os.unlink(scratch)
+        _scratch_files.remove(scratch)
+
+
+def remove_scratch_files() -> None:
+    """Remove the outputs that are half written, before the process ends without unwinding its stack."""
+    for scratch in _scratch_files:
         with suppress(OSError):
             os.unlink(scratch)

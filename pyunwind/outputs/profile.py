@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from pyunwind.errors import Error
-from pyunwind.outputs.files import Destination, open_output
+from pyunwind.outputs.files import Destination, open_output, write_text
 from pyunwind.outputs.locations import Locations
 from pyunwind.outputs.rows import LOOSE_FRAMES, Rows
 from pyunwind.outputs.sorting import Coded, in_use
@@ -43,7 +43,7 @@ class Profile:
         Every location is in use. A stack, a location or a thread may be there more than once.
         """
         self._compact_size = 0
-        """What was left when the rows were last unified."""
+        """The size that it had, or its largest part, when it was last compacted."""
 
     @classmethod
     def empty(cls, event: str = "", unit: str = "count") -> Profile:
@@ -59,14 +59,14 @@ class Profile:
         fallback = cls.empty()
         size = compact_size = 0
         for profile in profiles:
-            if not profile.rows.size:
+            if not profile._size:
                 fallback = max(fallback, profile, key=lambda empty: (empty.event, empty.unit))
                 continue
             if parts and (profile.event, profile.unit) != (parts[0].event, parts[0].unit):
                 first, second = (f"{printable(part.event)} ({part.unit})" for part in (parts[0], profile))
                 raise Error(f"cannot merge profiles of different events: {first} and {second}")
             parts.append(profile)
-            size += profile.rows.size
+            size += profile._size
             compact_size = max(compact_size, profile._compact_size)
             if size > max(LOOSE_FRAMES, 2 * compact_size):
                 parts = [_concatenate(parts).compact()]
@@ -74,6 +74,11 @@ class Profile:
         merged = _concatenate(parts or [fallback])
         merged._compact_size = compact_size
         return merged
+
+    @property
+    def _size(self) -> int:
+        """Its memory, in frames. A name takes as much as some dozens."""
+        return self.rows.size + 24 * len(self.locations.names.values)
 
     @property
     def row_threads(self) -> Coded[Thread]:
@@ -99,12 +104,14 @@ class Profile:
 
     def compact(self) -> Profile:
         """Return the same profile with each location, thread and row once, in sorted order."""
+        if self._size == self._compact_size:
+            return self
         labels = np.zeros(len(self.locations.depths), np.int64)
         used = in_use(self.rows.frames, len(labels))
         locations, labels[used] = self.locations.take(used).distinct()
         threads, rows = self.by_thread()
         compacted = Profile(self.event, self.unit, locations, threads, rows.relabelled(labels).distinct())
-        compacted._compact_size = compacted.rows.size
+        compacted._compact_size = compacted._size
         return compacted
 
     def folded(self, weight: Weight = "samples") -> dict[str, int]:
@@ -114,18 +121,16 @@ class Profile:
         return folded_stacks(self, weight)
 
     def write_folded(self, file: Destination, weight: Weight = "samples") -> None:
-        """Write `folded` as lines for flamegraph.pl or speedscope, to a path or a binary file."""
+        """Write `folded` as lines for flamegraph.pl or speedscope, to a path or an open file."""
         from pyunwind.outputs.folded import folded_chunks
 
-        with open_output(file) as stream:
-            for chunk in folded_chunks(self, weight):
-                stream.write(chunk)
+        write_text(file, folded_chunks(self, weight))
 
     def write_flamegraph(self, file: Destination, title: str | None = None) -> None:
         """Write an interactive flame graph, as one HTML page that needs no network."""
         from pyunwind.outputs.flamegraph import flamegraph_page
 
-        _write(file, flamegraph_page(self, title).encode())
+        write_text(file, [flamegraph_page(self, title).encode()])
 
     def write_report(
         self, file: Destination, limit: int | None = 30, sort: Order = "self", width: int | None = None
@@ -133,13 +138,14 @@ class Profile:
         """Write the top `limit` functions by "self" or "total" share, in lines of at most `width`."""
         from pyunwind.outputs.report import report_text
 
-        _write(file, report_text(self, limit, sort, width).encode())
+        write_text(file, [report_text(self, limit, sort, width).encode()])
 
     def write_pprof(self, file: Destination) -> None:
         """Write a gzipped pprof profile. It has addresses and source lines if this profile has."""
         from pyunwind.outputs.pprof import pprof_bytes
 
-        _write(file, pprof_bytes(self))
+        with open_output(file) as stream:
+            stream.write(pprof_bytes(self))
 
     def _repr_html_(self) -> str:
         from pyunwind.outputs.flamegraph import flamegraph_iframe
@@ -148,11 +154,6 @@ class Profile:
 
     def __repr__(self) -> str:
         return f"<Profile of {self.event!r}: {int(self.rows.samples.sum())} samples>"
-
-
-def _write(file: Destination, content: bytes) -> None:
-    with open_output(file) as stream:
-        stream.write(content)
 
 
 def _concatenate(parts: list[Profile]) -> Profile:

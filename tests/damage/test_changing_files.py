@@ -1,6 +1,7 @@
 """Files that another process writes or truncates while they are read."""
 
 import os
+import signal
 import subprocess
 import time
 
@@ -62,3 +63,13 @@ def test_a_file_that_is_truncated_under_the_command_gets_one_line(folder, name):
         _, said = child.communicate()
     assert child.returncode == 1
     assert [b"truncated" in line for line in said.splitlines()] == [True]
+
+
+def test_a_bus_error_leaves_no_half_written_output(tmp_path):
+    command = [*PYUNWIND, "fold", "-i", "-", "-o", "out"]
+    with subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+        while child.poll() is None and not os.listdir(tmp_path):
+            time.sleep(0.01)
+        child.send_signal(signal.SIGBUS)
+        assert b"truncated" in child.stderr.read()
+    assert (child.returncode, os.listdir(tmp_path)) == (1, [])

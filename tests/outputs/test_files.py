@@ -6,7 +6,9 @@ import sys
 
 import pytest
 
+from pyunwind.errors import Error
 from pyunwind.outputs.files import open_output
+from support.profiles import profile, row, written
 
 
 def write(file, **options):
@@ -83,3 +85,15 @@ def test_an_open_file_is_left_open():
     file = io.BytesIO()
     write(file)
     assert file.getvalue() == b"new"
+
+
+@pytest.mark.parametrize("method", ["write_folded", "write_report", "write_flamegraph"])
+def test_a_file_that_takes_only_text_gets_the_same_text(method):
+    write_to, file = getattr(profile(row("größe")), method), io.StringIO()
+    write_to(file)
+    assert file.getvalue() == written(write_to).decode()
+
+
+def test_a_file_that_takes_only_text_is_refused_for_bytes():
+    with pytest.raises(Error, match="binary file"):
+        profile(row("f")).write_pprof(io.StringIO())
