@@ -1,9 +1,11 @@
+import random
 import re
 from collections import Counter
 
 import pytest
 from hypothesis import given
 
+from pyunwind.outputs import folded
 from pyunwind.outputs.text import printable
 from pyunwind.rule import Stop
 from support.profiles import any_rows, profile, row, written
@@ -36,6 +38,22 @@ def test_only_unfinished_stacks_hang_under_their_reason(stop):
 def test_lines_are_whole_across_chunks():
     rows = [row(*["deep"] * (index * 97), samples=index + 1) for index in range(40)]
     assert profile(*rows).folded() == {"app" + ";deep" * (index * 97): index + 1 for index in range(40)}
+
+
+def test_many_lines_that_begin_alike_come_out_whole_and_in_order(monkeypatch):
+    monkeypatch.setattr(folded, "FRAMES_AT_ONCE", 500)
+    rng = random.Random(1)
+    stacks = Counter(
+        (rng.choice(["app", "worker"]), *rng.choices("abc", [20, 2, 1], k=rng.randrange(12)))
+        for _ in range(3000)
+    )
+    made = profile(*(row(*frames, comm=comm, samples=count) for (comm, *frames), count in stacks.items()))
+    expected = [f"{';'.join(stack)} {count}" for stack, count in sorted(stacks.items())]
+    assert written(made.write_folded).decode().splitlines() == expected
+
+
+def test_a_name_that_is_empty_is_unknown():
+    assert profile(row("", comm=""), row("[unknown]", comm="")).folded() == {"[unknown];[unknown]": 2}
 
 
 def test_names_cannot_forge_frames_or_lines():

@@ -63,7 +63,7 @@ def test_compact_keeps_each_thing_once():
 
 @pytest.mark.parametrize("add_up", [sum, Profile.merge])
 def test_many_additions_do_not_pile_up_rows(add_up, monkeypatch):
-    monkeypatch.setattr(profile_module, "LOOSE_FRAMES", 30)
+    monkeypatch.setattr(profile_module, "LOOSE_FRAMES", 300)
     total = add_up(profile(row("main", "f"), row("main", "g")) for _ in range(200))
     assert len(total.rows.frames) <= 30
     assert total.folded() == {"app;main;f": 200, "app;main;g": 200}
