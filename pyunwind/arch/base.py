@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -122,7 +123,7 @@ class Arch:
     def __repr__(self) -> str:
         return self.name
 
-    @property
+    @cached_property
     def word_mask(self) -> int:
         return (1 << 8 * self.word_size) - 1
 
@@ -135,7 +136,9 @@ class Arch:
         """Return perf's index of the pc in a sample that has the registers of `mask`."""
         return self.perf_pc
 
-    def address_mask(self, highest_code_address: int) -> int:
-        """Return the bits of a return address that are not a signature."""
-        fitting = (width for width in self.address_widths if highest_code_address >> width == 0)
-        return (1 << next(fitting, 8 * self.word_size)) - 1
+    def address_mask(self, code_end: int) -> int:
+        """Return the bits of a return address that are not a signature, given where a process's code ends."""
+        for width in self.address_widths:
+            if code_end <= 1 << width:
+                return (1 << width) - 1
+        return self.word_mask

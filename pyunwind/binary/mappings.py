@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from itertools import count
 from typing import NamedTuple
 
+from pyunwind.arrays import ADDRESS_MASK
 from pyunwind.binary.module import Module
 
 NO_CODE = Module("")
@@ -113,7 +114,7 @@ class Mappings:
         """Return the module at a runtime address and the offset in it, or None outside executable memory."""
         mapping = self.find(address)
         if mapping and mapping.module:
-            return mapping.module, address - mapping.start + mapping.offset
+            return mapping.module, address - mapping.start + mapping.offset & ADDRESS_MASK
         # Every walk ends at address 0, which is no reason to look for each process's map file.
         return (self.jit, address) if mapping or (address and self.jit.symbol(address)) else None
 

@@ -15,7 +15,7 @@ from pyunwind.rule import Place, Rule
 
 if TYPE_CHECKING:
     from pyunwind.binary.module import Symbol
-    from pyunwind.walk.phases import Chooser, IsCode, Peek, Phases
+    from pyunwind.walk.phases import Chooser, Leaf, Phases
 
 ALIGNMENT = 16
 LOWERED, PUSHED, STORED, COPIED = 7, 8, 12, 15
@@ -39,21 +39,20 @@ def rule(phases: Phases, symbol: Symbol, pc: int) -> Chooser:
     return partial(_choose, phases, step, offset < ALIGNMENT or symbol.end - symbol.start <= SMALL_METHOD)
 
 
-def _choose(phases: Phases, step: int | None, is_sure: bool, peek: Peek, is_code: IsCode) -> Rule | None:
+def _choose(phases: Phases, step: int | None, is_sure: bool, leaf: Leaf) -> Rule | None:
     """`step` is the offset from the entry, if the pc is in the prologue."""
-    if (peek(Place(phases.sp)) or 0) % ALIGNMENT:
-        return phases.entered if is_code(phases.stack_word(peek, 0)) else phases.body
-    if step == PUSHED and phases.has_record_on_top(peek, is_code):
+    if leaf.sp % ALIGNMENT:
+        return phases.entered if leaf.is_code(leaf.stack_word(0)) else phases.body
+    if step == PUSHED and leaf.has_record_on_top():
         return phases.pushed
-    below = phases.words_below_frame(peek)
+    below = leaf.words_below_frame()
     if step not in (LOWERED, STORED, COPIED) or (step == COPIED and below):
         return phases.body
-    frame = peek(Place(phases.frame_pointer))
     for slot in RETURN_SLOTS:
         if step != COPIED and slot >= below:
             break
-        is_stored = step != STORED or phases.stack_word(peek, slot - 1) == frame
-        if is_stored and is_code(phases.stack_word(peek, slot)):
+        is_stored = step != STORED or leaf.stack_word(slot - 1) == leaf.frame_pointer
+        if is_stored and leaf.is_code(leaf.stack_word(slot)):
             found = phases.padded if step == LOWERED else phases.pushed
             return found._replace(cfa=Place(phases.sp, phases.word * (slot + 1))) if is_sure else None
     return phases.body

@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from pyunwind.rule import Place, Rule
+from pyunwind.rule import Rule
 from pyunwind.walk import hotspot, v8
-from pyunwind.walk.phases import Chooser, IsCode, Peek, Phases, phases_of
+from pyunwind.walk.phases import Chooser, Leaf, Phases, phases_of
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
@@ -41,39 +41,35 @@ def jit_rule(arch: Arch, module: Module, address: int, exact: bool) -> Rule | Ch
     return partial(_by_stack if arch.link is None else _by_link_register, arch, phases, symbol, address)
 
 
-def _by_stack(
-    arch: Arch, phases: Phases, symbol: Symbol, address: int, peek: Peek, is_code: IsCode
-) -> Rule | None:
+def _by_stack(arch: Arch, phases: Phases, symbol: Symbol, address: int, leaf: Leaf) -> Rule | None:
     """In a prologue or an epilogue the frame pointer is the caller's, and following it would skip a frame."""
-    top = peek(Place(arch.sp, 0, load=True))
+    top = leaf.word(leaf.sp, 0)
     if top is None:
         return None
-    if phases.has_record_on_top(peek, is_code):
+    if leaf.has_record_on_top():
         return phases.pushed
-    if not is_code(top):
+    if not leaf.is_code(top):
         return phases.body
     if address == symbol.start:
         return phases.entered
     # It is the return address, or an old one in a slot not yet written. Only alignment can tell.
-    could_be_entered = (peek(Place(arch.sp)) or 0) % 16 == 16 - arch.word_size
+    could_be_entered = leaf.sp % 16 == 16 - arch.word_size
     if symbol.name.startswith(V8_PREFIXES):  # Of V8's code only a regular expression is called aligned.
         return phases.body if symbol.name.startswith("RegExp") and not could_be_entered else None
     return phases.entered if could_be_entered else phases.body
 
 
-def _by_link_register(
-    arch: Arch, phases: Phases, symbol: Symbol, address: int, peek: Peek, is_code: IsCode
-) -> Rule | None:
+def _by_link_register(arch: Arch, phases: Phases, symbol: Symbol, address: int, leaf: Leaf) -> Rule | None:
     """In the body the link register is as the record has it, or is left from one of the function's calls."""
     assert arch.link is not None
-    link, frame = peek(Place(arch.link)), peek(Place(phases.frame_pointer))
+    link, frame = leaf.register(arch.link), leaf.frame_pointer
     if link is None:
         return None
-    if (frame, link) == (peek(Place(arch.sp, 0, True)), peek(Place(arch.sp, arch.word_size, True))):
+    if (frame, link) == (leaf.word(leaf.sp, 0), leaf.word(leaf.sp, 1)):
         return phases.pushed
-    is_recorded = link == peek(Place(phases.frame_pointer, arch.word_size, load=True))
+    is_recorded = link == leaf.word(leaf.frame_pointer, 1)
     return (
         phases.body
-        if is_recorded or symbol.start < link <= symbol.end or not is_code(link)
+        if is_recorded or symbol.start < link <= symbol.end or not leaf.is_code(link)
         else phases.entered
     )

@@ -14,9 +14,9 @@ from pyunwind.arrays import WordArray
 from pyunwind.backends.base import STACK_REACH
 from pyunwind.rule import CFA, STOPS, Place, Rule, StackEnds, Stop, Value
 from pyunwind.tables.expression import evaluate, locate
+from pyunwind.walk.phases import Leaf
 from pyunwind.walk.rulebook import CHOSEN, COMPUTED, IN_LINK, LOST, ON_REGISTER, UNDECIDED, WALK_AGAIN
 from pyunwind.walk.sites import NOWHERE, RULE_MASK, RULE_SHIFT
-from pyunwind.walk.stepper import address_mask
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Flags, Ints
@@ -64,7 +64,7 @@ class Lockstep:
                 state[row] = snapshots.register_at(snapshots.layout.slots[number])
         unsigned = None
         if arch.address_widths:
-            masks = np.array([address_mask(arch, space) for space in snapshots.spaces], np.uint64)
+            masks = np.array([arch.address_mask(space.end) for space in snapshots.spaces], np.uint64)
             unsigned = masks.view(np.int64).take(snapshots.space)
 
         pc = self.words[snapshots.register_at(snapshots.layout.pc or 0)]
@@ -156,7 +156,7 @@ class Lockstep:
         rule = node >> RULE_SHIFT & RULE_MASK
         for sample in (self._rulebook.columns().kind.take(rule) == CHOSEN).nonzero()[0].tolist():
             mappings, _, frame = self.snapshots.unpack(sample)
-            node[sample] = self._rulebook.settle(node.item(sample), frame, mappings)
+            node[sample] = self._rulebook.settle(node.item(sample), Leaf(frame, mappings))
 
     def _explain(self, endings: list[tuple[int, list[Ints]]]) -> None:
         sample, sp, last, overrun, pc, node = map(np.concatenate, zip(*(e[1] for e in endings), strict=True))

@@ -10,11 +10,11 @@ from pyunwind.rule import CFA, Method, Place, Rule
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
+    from pyunwind.backends.base import FrameState
+    from pyunwind.binary.mappings import Mappings
 
-Peek = Callable[[Place], int | None]
-IsCode = Callable[[int], bool]
-Chooser = Callable[[Peek, IsCode], Rule | None]
-"""Picks the rule for one sample, given the value at a place and whether an address is in code."""
+Chooser = Callable[["Leaf"], Rule | None]
+"""Picks the rule for one sample."""
 
 
 class Phases(NamedTuple):
@@ -22,7 +22,6 @@ class Phases(NamedTuple):
 
     sp: int
     word: int
-    frame_pointer: int
     entered: Rule
     """Before the record is pushed, and after it is popped."""
     pushed: Rule
@@ -31,26 +30,49 @@ class Phases(NamedTuple):
     """The same, but with padding in the place of the frame pointer."""
     body: Rule
 
-    def stack_word(self, peek: Peek, index: int) -> int:
+
+class Leaf:
+    """What a sample in generated code has to show. A register or word that was not recorded is None."""
+
+    __slots__ = ("_frame", "_mappings", "frame_pointer", "register", "sp")
+
+    def __init__(self, frame: FrameState, mappings: Mappings) -> None:
+        self._frame, self._mappings = frame, mappings
+        self.register = frame.registers.get
+        self.sp = frame.registers[frame.arch.sp]
+        self.frame_pointer = self.register(frame.arch.jit_frame_pointer or 0)
+
+    def word(self, base: int | None, index: int) -> int | None:
+        """Return the word that lies `index` words above an address."""
+        frame, size = self._frame, self._frame.arch.word_size
+        if base is None or not 0 <= (at := base + index * size - frame.dump_start) <= len(frame.dump) - size:
+            return None
+        return int.from_bytes(frame.dump[at : at + size], frame.arch.byte_order)
+
+    def stack_word(self, index: int) -> int:
         """Return a word above sp, or 0 if it was not recorded."""
-        return peek(Place(self.sp, self.word * index, load=True)) or 0
+        return self.word(self.sp, index) or 0
 
-    def frame_word(self, peek: Peek, index: int) -> int:
+    def frame_word(self, index: int) -> int:
         """The same, counting from the frame pointer."""
-        return peek(Place(self.frame_pointer, self.word * index, load=True)) or 0
+        return self.word(self.frame_pointer, index) or 0
 
-    def words_below_frame(self, peek: Peek) -> int:
+    def words_below_frame(self) -> int:
         """Return how many words lie between sp and the frame pointer."""
-        return ((peek(Place(self.frame_pointer)) or 0) - (peek(Place(self.sp)) or 0)) // self.word
+        return ((self.frame_pointer or 0) - self.sp) // self._frame.arch.word_size
 
-    def has_record_on_top(self, peek: Peek, is_code: IsCode) -> bool:
+    def is_code(self, address: int) -> bool:
+        """Whether an address, which may be signed, lies in executable memory."""
+        return self._mappings.locate(address & self._frame.arch.address_mask(self._mappings.end)) is not None
+
+    def has_record_on_top(self) -> bool:
         """Whether the stack looks as it does just after the frame pointer is pushed."""
-        is_pushed = self.stack_word(peek, 0) == peek(Place(self.frame_pointer))
-        return is_pushed and is_code(self.stack_word(peek, 1))
+        return self.stack_word(0) == self.frame_pointer and self.is_code(self.stack_word(1))
 
 
 @cache
 def phases_of(arch: Arch, frame_pointer: int) -> Phases:
+    """Return the rules of an architecture."""
     word = arch.word_size
     on_stack = Place(CFA, -word, load=True)
     saved = ((frame_pointer, Place(CFA, -2 * word, load=True)),)
@@ -60,4 +82,4 @@ def phases_of(arch: Arch, frame_pointer: int) -> Phases:
         entered = Rule(Place(arch.sp), Place(arch.link), method=Method.LINK_REGISTER)
     padded = Rule(Place(arch.sp, 2 * word), on_stack, method=Method.STUB)
     body = Rule(Place(frame_pointer, 2 * word), on_stack, saved, Method.FRAME_RECORD, keeps_others=False)
-    return Phases(arch.sp, word, frame_pointer, entered, padded._replace(saved=saved), padded, body)
+    return Phases(arch.sp, word, entered, padded._replace(saved=saved), padded, body)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pyunwind.arrays import ADDRESS_MASK
 from pyunwind.binary.mappings import AGE_BITS
 from pyunwind.walk.plan import EXACT
 
@@ -18,14 +19,13 @@ if TYPE_CHECKING:
 OUTSIDE = -1
 """As a table: the address is not in executable memory."""
 _FIBONACCI = 0x9E3779B97F4A7C15
-_WORD = (1 << 64) - 1
 
 
 def locate(mappings: Mappings, address: int, arrival: int) -> tuple[Module, int] | None:
     """Like `Mappings.locate`, but a call may be the last instruction of its mapping."""
     found = mappings.locate(address)
     if found is None and arrival != EXACT and address and (before := mappings.locate(address - 1)):
-        return before[0], before[1] + 1
+        return before[0], before[1] + 1 & ADDRESS_MASK
     return found
 
 
@@ -54,8 +54,8 @@ class Regions:
         fields = [0] * 5  # A row that matches nothing keeps the table from being empty.
         for layout, jit in layouts.items():
             for (start, end, offset, module), birth in zip(layout.items, layout.births, strict=True):
-                offset = offset & _WORD if module else start
-                fields += (start, end - start & _WORD, offset, first_table(module or jit), birth)
+                offset = offset & ADDRESS_MASK if module else start
+                fields += (start, end - start & ADDRESS_MASK, offset, first_table(module or jit), birth)
         rows = np.array(fields, np.uint64).reshape(-1, 5).T
         self._maps_zero = not rows[0, 1:].all()
         keys = _scattered(rows[4], rows[0])
@@ -79,5 +79,5 @@ class Regions:
         for index in missed.nonzero()[0].tolist():
             arrival = arrivals.item(index)
             if found := locate(self._spaces[space.item(index)], addresses.item(index), arrival):
-                tables[index], offsets[index] = self._first_table(found[0]) + arrival, found[1] & _WORD
+                tables[index], offsets[index] = self._first_table(found[0]) + arrival, found[1]
         return tables, offsets.view(np.int64)

@@ -7,19 +7,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pyunwind.backends.base import STACK_REACH, Backend, FrameState
+from pyunwind.backends.base import STACK_REACH, Backend
 from pyunwind.rule import CFA, STOPS, TABLE_METHODS, Place, Rule, Stop, Value
 from pyunwind.tables.expression import is_straight
 from pyunwind.walk.plan import ARRIVALS, EXACT, Plan, Planner, arrival_after, least_rise, refusal, step_back
 from pyunwind.walk.sites import BACK_MASK, HOW, HOW_SHIFT, NOWHERE, RULE_MASK, RULE_SHIFT, SITE_SHIFT, Sites
-from pyunwind.walk.stepper import choose
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Ints
-    from pyunwind.binary.mappings import Mappings
     from pyunwind.binary.module import Module
     from pyunwind.tables.cfi_program import Row
-    from pyunwind.walk.phases import Chooser
+    from pyunwind.walk.phases import Chooser, Leaf
 
 # The kinds of shape. `top` is the caller's sp.
 ON_SP = 0  # top = sp + offset, return address at top + offset
@@ -132,11 +130,11 @@ class Rulebook:
             self.ways.append(way)
         return bits
 
-    def settle(self, node: int, frame: FrameState, mappings: Mappings) -> int:
+    def settle(self, node: int, leaf: Leaf) -> int:
         """Replace a leaf's rule of the kind CHOSEN by the one that its stack calls for."""
         chooser = self.ways[node >> RULE_SHIFT & RULE_MASK]
         assert callable(chooser)
-        bits = self.bits(choose(chooser, frame, mappings) or Stop.NO_UNWIND_INFO, exact=True)
+        bits = self.bits(chooser(leaf) or Stop.NO_UNWIND_INFO, exact=True)
         return node & (-1 << SITE_SHIFT | BACK_MASK) | bits
 
     def columns(self) -> Columns:

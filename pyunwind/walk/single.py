@@ -9,10 +9,11 @@ from pyunwind.arrays import STRUCT_ORDER
 from pyunwind.backends.base import STACK_REACH, FrameState
 from pyunwind.backends.python import apply
 from pyunwind.rule import STOPS, Rule, StackEnds, Stop
+from pyunwind.walk.phases import Leaf
 from pyunwind.walk.plan import ARRIVALS, EXACT
 from pyunwind.walk.rulebook import CHOSEN, LOST, ON_REGISTER, ON_SP, UNCHANGED, UNDECIDED, WALK_AGAIN
 from pyunwind.walk.sites import NOWHERE, RULE_MASK, RULE_SHIFT
-from pyunwind.walk.stepper import Trace, address_mask
+from pyunwind.walk.stepper import Trace
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
@@ -32,11 +33,13 @@ class SingleReplay:
         self._read = struct.Struct(STRUCT_ORDER[arch.byte_order] + "IQ"[arch.word_size // 8]).unpack_from
         self._mappings: Mappings | None = None
 
-    def walk(self, mappings: Mappings, pc: int, leaf: FrameState) -> Trace | None:
-        """Return None if the sample needs a walk with all registers."""
+    def walk(
+        self, mappings: Mappings, pc: int, leaf: FrameState, arrival: int = EXACT, depth: int = 0
+    ) -> Trace | None:
+        """Return None if the sample needs a walk with all registers. `leaf` may be the frame at a `depth`."""
         arch, rulebook, read = self._arch, self._rulebook, self._read
         if mappings is not self._mappings:
-            self._mappings, self._mask = mappings, address_mask(arch, mappings)
+            self._mappings, self._mask = mappings, arch.address_mask(mappings.end)
             self._nodes: list[dict[int, int]] = [{} for _ in range(ARRIVALS)]
         known, shapes, followed, word_size = (
             self._nodes,
@@ -47,13 +50,15 @@ class SingleReplay:
         dump, start = leaf.dump, leaf.dump_start
         last_word = len(dump) - word_size
         sp = leaf.registers[arch.sp] - start
+        if sp < 0:  # A signal frame has led to another stack.
+            return None
         registers = {number: leaf.registers[number] for number in followed if number in leaf.registers}
-        interrupted: dict[int, int] | None = leaf.registers
+        interrupted: dict[int, int] | None = leaf.registers if arrival == EXACT else None
 
-        node = known[EXACT].get(pc) or self._learn(mappings, pc, EXACT)
+        node = known[arrival].get(pc) or self._learn(mappings, pc, arrival)
         if shapes[node >> RULE_SHIFT & RULE_MASK].kind == CHOSEN:
-            node = rulebook.settle(node, leaf, mappings)
-        pcs, nodes = [pc], [node]
+            node = rulebook.settle(node, Leaf(leaf, mappings))
+        pcs, nodes, room = [pc], [node], self._max_depth - depth
         while True:
             rule = node >> RULE_SHIFT & RULE_MASK
             kind, base, top, return_at, least_rise, arrival, stop, if_zero, if_refused, slots = shapes[rule]
@@ -93,7 +98,7 @@ class SingleReplay:
             if node == NOWHERE:
                 stop = if_refused if pc else if_zero
                 break
-            if len(pcs) == self._max_depth:
+            if len(pcs) == room:
                 stop = STOPS.index(Stop.DEPTH_LIMIT)
                 break
             pcs.append(pc)

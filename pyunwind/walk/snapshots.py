@@ -22,6 +22,8 @@ class RegisterLayout(NamedTuple):
     """Where a mask puts the registers: they are packed in the order of its bits."""
 
     size: int
+    fields: struct.Struct
+    """Unpacks every register as a word of the architecture's own size."""
     pc: int | None
     slots: dict[int, int]
     """DWARF number to index."""
@@ -32,7 +34,9 @@ def register_layout(arch: Arch, mask: int) -> RegisterLayout:
     indices = [index for index in range(mask.bit_length()) if mask >> index & 1]
     slots = {arch.perf_registers[i]: slot for slot, i in enumerate(indices) if i in arch.perf_registers}
     pc = arch.perf_pc_in(mask)
-    return RegisterLayout(len(indices), indices.index(pc) if pc in indices else None, slots)
+    word = "Q" if arch.word_size == SLOT_SIZE else "4xI" if arch.byte_order == "big" else "I4x"
+    fields = struct.Struct(STRUCT_ORDER[arch.byte_order] + word * len(indices))
+    return RegisterLayout(len(indices), fields, indices.index(pc) if pc in indices else None, slots)
 
 
 class Snapshots(NamedTuple):
@@ -54,12 +58,10 @@ class Snapshots(NamedTuple):
 
     def unpack(self, sample: int) -> tuple[Mappings, int, FrameState]:
         """Return one sample's mappings, its pc and its leaf frame."""
-        arch, layout, mask = self.arch, self.layout, self.arch.word_mask
-        values = struct.unpack_from(
-            f"{STRUCT_ORDER[arch.byte_order]}{layout.size}Q", self.data, self.registers_at[sample]
-        )
-        registers = {number: values[slot] & mask for number, slot in layout.slots.items()}
-        start = int(self.stack_at[sample])
-        dump = memoryview(self.data)[start : start + int(self.stack_size[sample])]
+        arch, layout = self.arch, self.layout
+        values = layout.fields.unpack_from(self.data, self.registers_at.item(sample))
+        registers = {number: values[slot] for number, slot in layout.slots.items()}
+        start = self.stack_at.item(sample)
+        dump = memoryview(self.data)[start : start + self.stack_size.item(sample)]
         frame = FrameState(arch, registers, dump, registers[arch.sp])
-        return self.spaces[self.space[sample]], values[layout.pc or 0] & mask, frame
+        return self.spaces[self.space.item(sample)], values[layout.pc or 0], frame

@@ -6,24 +6,22 @@ to this one whenever they meet something that they cannot decide.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.backends.base import Backend, Caller, FrameState, RegisterUnknown
 from pyunwind.backends.python import apply
-from pyunwind.rule import TABLE_METHODS, Place, Rule, StackEnds, Stop
-from pyunwind.tables.expression import evaluate
+from pyunwind.rule import TABLE_METHODS, Rule, StackEnds, Stop
 from pyunwind.walk import tableless
+from pyunwind.walk.phases import Leaf
 from pyunwind.walk.plan import EXACT, UNMAPPED, Plan, Planner, arrival_after, least_rise, refusal
 from pyunwind.walk.regions import locate
 from pyunwind.walk.sites import HOW, HOW_SHIFT, NOWHERE, SITE_SHIFT, Sites
 
 if TYPE_CHECKING:
-    from pyunwind.arch import Arch
     from pyunwind.binary.mappings import Mappings
     from pyunwind.binary.module import Module
-    from pyunwind.walk.phases import Chooser
 
 
 class Trace(NamedTuple):
@@ -36,21 +34,8 @@ class Trace(NamedTuple):
     last_sp: int
 
 
-def address_mask(arch: Arch, mappings: Mappings) -> int:
-    return arch.address_mask(mappings.end and mappings.end - 1)
-
-
-def choose(chooser: Chooser, frame: FrameState, mappings: Mappings) -> Rule | None:
-    """Let generated code's rule be picked by a look at the stack."""
-
-    def value(place: Place) -> int | None:
-        try:
-            return int(evaluate(place, frame))
-        except StackEnds:
-            return None
-
-    mask = address_mask(frame.arch, mappings)
-    return chooser(value, lambda address: mappings.locate(address & mask) is not None)
+Resume = Callable[["Mappings", int, FrameState, int, int], Trace | None]
+"""Goes on from a pc, its frame, its arrival and its depth to the end of the stack, if it can."""
 
 
 class _Visit(NamedTuple):
@@ -59,7 +44,7 @@ class _Visit(NamedTuple):
     pc: int
     plan: Plan
     site: int
-    exact: bool
+    arrival: int
     frame: FrameState
     switched_stacks: bool = False
     """Whether a signal frame has led to a lower sp, which an alternate stack explains only once."""
@@ -76,9 +61,12 @@ class Stepper:
         self._plans: dict[tuple[Module, int, int], tuple[Plan, int] | None] = {}
         self._read_code = cache(tableless.rule_without_table)
 
-    def walk(self, mappings: Mappings, pc: int, leaf: FrameState) -> Trace:
+    def walk(
+        self, mappings: Mappings, pc: int, leaf: FrameState, resume: Resume | None = None, steps: int = 0
+    ) -> Trace:
+        """After so many `steps`, the rest is left to `resume`."""
         plan, site = self._plan(mappings, pc, EXACT) or (UNMAPPED, NOWHERE)
-        visit = _Visit(pc, plan, site, True, leaf)
+        visit = _Visit(pc, plan, site, EXACT, leaf)
         pcs, nodes = [], []
         try:
             while True:
@@ -89,6 +77,12 @@ class Stepper:
                 if len(pcs) == self._max_depth:
                     raise StackEnds(Stop.DEPTH_LIMIT)
                 visit = caller
+                if (
+                    resume
+                    and len(pcs) == steps
+                    and (rest := resume(mappings, visit.pc, visit.frame, visit.arrival, steps))
+                ):
+                    return rest._replace(pcs=[*pcs, *rest.pcs], nodes=[*nodes, *rest.nodes])
         except StackEnds as end:
             return Trace(pcs, nodes, end.stop, visit.frame.registers[leaf.arch.sp])
 
@@ -104,14 +98,15 @@ class Stepper:
 
     def _leave(self, visit: _Visit, mappings: Mappings) -> tuple[int, _Visit]:
         """Return how the caller was found, and the caller."""
-        pc, (back, way, entry, address), site, exact, frame, _ = visit
+        pc, (back, way, entry, address), site, arrival, frame, _ = visit
+        exact = arrival == EXACT
         if frame.arch.pc is not None:
             frame.registers[frame.arch.pc] = pc
         if isinstance(way, Stop):
             raise StackEnds(way)
         if entry is None or not isinstance(way, Rule):
             return self._without_table(
-                way if isinstance(way, Rule) else choose(way, frame, mappings), visit, mappings
+                way if isinstance(way, Rule) else way(Leaf(frame, mappings)), visit, mappings
             )
         if way.return_address is None:
             raise StackEnds(Stop.COMPLETE)
@@ -143,20 +138,21 @@ class Stepper:
 
     def _checked(self, rule: Rule, caller: Caller, visit: _Visit, mappings: Mappings) -> _Visit:
         """Believe a caller only in executable memory, and further up the stack."""
-        frame, arch = visit.frame, visit.frame.arch
-        pc = caller.return_address & address_mask(arch, mappings)
-        found = self._plan(mappings, pc, arrival_after(arch, rule, visit.exact))
+        frame, arch, exact = visit.frame, visit.frame.arch, visit.arrival == EXACT
+        pc = caller.return_address & arch.address_mask(mappings.end)
+        arrival = arrival_after(arch, rule, exact)
+        found = self._plan(mappings, pc, arrival)
         if found is None:
             raise StackEnds(refusal(rule, pc))
         sp = frame.registers[arch.sp]
         rise = caller.registers[arch.sp] - sp
         switches = rule.signal and rise <= 0 and not visit.switched_stacks
         misaligned = rise % arch.word_size and rule.method not in TABLE_METHODS
-        if not switches and (rise < least_rise(arch, rule, visit.exact) or misaligned):
+        if not switches and (rise < least_rise(arch, rule, exact) or misaligned):
             raise StackEnds(refusal(rule))
-        if not visit.exact and sp > frame.dump_start + len(frame.dump):
+        if not exact and sp > frame.dump_start + len(frame.dump):
             raise StackEnds(Stop.DUMP_EXHAUSTED)
         if not rule.signal and arch.link is not None:
             caller.registers.pop(arch.link, None)  # The call overwrote it.
         state = FrameState(arch, caller.registers, frame.dump, frame.dump_start)
-        return _Visit(pc, *found, rule.signal, state, switches or visit.switched_stacks)
+        return _Visit(pc, *found, arrival, state, switches or visit.switched_stacks)

@@ -67,7 +67,11 @@ class Walker:
         else:
             walk.stop[:] = WALK_AGAIN
         stepped = (walk.stop == WALK_AGAIN).nonzero()[0]
-        traces = [self._stepper.walk(*snapshots.unpack(sample)) for sample in stepped.tolist()]
+        # Only the frames up to the one where replay stalled need all registers.
+        traces = [
+            self._stepper.walk(*snapshots.unpack(sample), self._single.walk, depth)
+            for sample, depth in zip(stepped.tolist(), walk.depth.take(stepped).tolist(), strict=True)
+        ]
         walk.depth[stepped] = [len(trace.pcs) for trace in traces]
         walk.stop[stepped] = [STOPS.index(trace.stop) for trace in traces]
         walk.last_sp[stepped] = _wrapped([trace.last_sp for trace in traces])

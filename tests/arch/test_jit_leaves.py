@@ -11,7 +11,7 @@ from pyunwind.backends.base import FrameState
 from pyunwind.backends.python import apply
 from pyunwind.rule import Rule
 from pyunwind.walk.jit import jit_rule
-from pyunwind.walk.stepper import choose
+from pyunwind.walk.phases import Leaf
 from support.code import Generated
 
 ARCH, R10, START = named("x86_64"), 10, 0x7000
@@ -74,7 +74,7 @@ def caller_at(moment):
     frame = FrameState(ARCH, registers, dump, moment.sp)
     module = Generated(name=moment.name, start=START, size=moment.size)
     way = jit_rule(ARCH, module, START + moment.offset, True)
-    rule = way if isinstance(way, Rule) else choose(way, frame, CodeRanges())
+    rule = way if isinstance(way, Rule) else way(Leaf(frame, CodeRanges()))
     return rule and apply(rule, frame)
 
 
