@@ -19,9 +19,8 @@ with atheris.instrument_imports(include=["pyunwind"]):
     from pyunwind.binary.demangle import demangle
     from pyunwind.binary.dwarf import python, scopes  # noqa: F401
     from pyunwind.binary.elf import Elf
-    from pyunwind.binary.finder import FileFinder
     from pyunwind.errors import RecordingWarning
-    from support.modules import build
+    from support.modules import ask_everything, build
 
 COMMANDS = [
     "gcc -g",
@@ -59,18 +58,7 @@ def test_one_input(data):
     for part, at, byte in EDIT.iter_unpack(data[1 : len(data) - (len(data) - 1) % EDIT.size]):
         start, size = original.parts[part % len(original.parts)]
         damaged[start + at % size] = byte
-    (root / "app").write_bytes(damaged)
-    finder, offsets = FileFinder(root), original.offsets
-    module = finder.module("/app", start=0, end=1 << 20, offset=0)
-    module.offset_of("main")
-    module.function(offsets[-1])
-    answers = zip(
-        offsets, module.symbols(offsets), module.inlined(offsets), module.lines(offsets), strict=True
-    )
-    for offset, symbol, inlined, lines in answers:
-        assert not symbol or symbol.start <= offset < symbol.end
-        assert len(lines) == len(inlined) + 1 or not (lines or inlined)
-    finder.close()
+    ask_everything(root, damaged, original.offsets)
 
 
 if __name__ == "__main__":

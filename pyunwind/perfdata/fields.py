@@ -14,17 +14,10 @@ if TYPE_CHECKING:
     from pyunwind.perfdata.event import Event
 
 _WORDS = {
-    Sample.IDENTIFIER: "id",
-    Sample.ID: "id",
-    Sample.ADDR: "addr",
     Sample.STREAM_ID: "stream_id",
     Sample.WEIGHT: "weight",
-    Sample.DATA_SRC: "data_src",
     Sample.TRANSACTION: "transaction",
     Sample.PHYS_ADDR: "phys_addr",
-    Sample.CGROUP: "cgroup",
-    Sample.DATA_PAGE_SIZE: "data_page_size",
-    Sample.CODE_PAGE_SIZE: "code_page_size",
 }
 _BRANCH_BITS = (1, 1, 1, 1, 16, 4)
 """The widths of the bit fields of a `BranchEntry`, from `mispredicted` on."""
@@ -56,12 +49,11 @@ class SampledRegisters(NamedTuple):
 class SampleFields:
     """Numbers are unsigned. What was not recorded is zero or empty."""
 
-    id = addr = stream_id = data_src = transaction = phys_addr = cgroup = 0
-    weight = instruction_latency = retire_latency = data_page_size = code_page_size = 0
+    stream_id = transaction = phys_addr = weight = instruction_latency = 0
     time_enabled = time_running = 0
     counters: tuple[Counter, ...] = ()
     branches: tuple[BranchEntry, ...] = ()
-    raw = aux = b""
+    raw = b""
     user_registers = interrupt_registers = SampledRegisters()
 
     def __init__(self, event: Event, data: Buffer, record_at: int) -> None:
@@ -73,11 +65,8 @@ class SampleFields:
             elif field == Sample.WEIGHT_STRUCT:
                 word = self._count(at)
                 self.weight, self.instruction_latency = word & 0xFFFFFFFF, word >> 32 & 0xFFFF
-                self.retire_latency = word >> 48
             elif field == Sample.RAW:
                 self.raw = bytes(data[at + 4 : end])
-            elif field == Sample.AUX:
-                self.aux = bytes(data[at + 8 : end])
             elif field == Sample.READ:
                 self._read_counters(self._words(at, end))
             elif field == Sample.BRANCH_STACK:

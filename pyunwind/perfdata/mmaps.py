@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from itertools import count
+from itertools import count, repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -81,16 +81,23 @@ class Mmaps:
         chosen = np.flatnonzero(self._in_process & self._touches_code(is_code, earlier))
         offset = self._words(self._at[chosen] + OFFSET).view(np.uint64)
         columns = (self._start[chosen], self._end[chosen], offset, modules[chosen])
-        changes = map(Mapping._make, zip(*(column.tolist() for column in columns), strict=True))
+        changes = map(
+            tuple.__new__, repeat(Mapping), zip(*(column.tolist() for column in columns), strict=True)
+        )
         return self._rows[chosen], self._pid[chosen].tolist(), list(changes)
 
     def _touches_code(self, is_code: Flags, earlier: list[Mapping]) -> Flags:
-        """Most data lies where no process has code, and can be ignored without a look at its own."""
+        """Most data lies where no process has code yet, and can be ignored without a look at its own."""
         before = np.array([(0, 0), *(item[:2] for item in earlier)], np.uint64)
         starts = np.concatenate([before[:, 0], self._start[is_code]])
         order = starts.argsort()
-        reach = np.maximum.accumulate(np.concatenate([before[:, 1], self._end[is_code]]).take(order))
-        touches: Flags = reach.take(starts.take(order).searchsorted(self._end) - 1) > self._start
+        ends = np.concatenate([before[:, 1], self._end[is_code]]).take(order)
+        rows = np.concatenate([np.full(len(before), -1), self._rows[is_code]]).take(order)
+        nearest = starts.take(order).searchsorted(self._end) - 1
+        # A loader first maps a whole file as data, and only then its code within that.
+        touches: Flags = (ends.take(nearest) > self._start) & (rows.take(nearest) <= self._rows)
+        reach_of_others = np.append(np.uint64(0), np.maximum.accumulate(ends)).take(nearest)
+        touches |= reach_of_others > self._start
         return touches
 
     def _modules(self, files: FileFinder, chosen: Ints, wide: bool) -> Ints:

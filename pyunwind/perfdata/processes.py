@@ -82,7 +82,7 @@ class Processes:
 
     def map(self, pid: int, change: Mapping) -> None:
         """Put code, or `NO_CODE`, in a range of memory."""
-        process = self._process(pid)
+        process = self._processes.get(pid) or self._process(pid)
         process.pending.append(change)
         if len(process.pending) > MOST_PENDING:
             self._mappings(pid, process)

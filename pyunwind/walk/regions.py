@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -44,24 +45,38 @@ class Regions:
 
     def __init__(self, first_table: Callable[[Module], int]) -> None:
         self._first_table = first_table
+        self._described: dict[int, array[int]] = {}
+        """The layouts of the last batch, by their age."""
 
     def enter(self, spaces: Sequence[Mappings]) -> None:
         """Say which address spaces the next searches are in."""
         self._spaces = spaces
         self._ages = np.array([space.age for space in spaces], np.uint64)
-        layouts = {space.layout: space.jit for space in spaces}
-        first_table = self._first_table
-        fields = [0] * 5  # A row that matches nothing keeps the table from being empty.
-        for layout, jit in layouts.items():
-            for (start, end, offset, module), birth in zip(layout.items, layout.births, strict=True):
-                offset = offset & ADDRESS_MASK if module else start
-                fields += (start, end - start & ADDRESS_MASK, offset, first_table(module or jit), birth)
-        rows = np.array(fields, np.uint64).reshape(-1, 5).T
+        latest = {space.layout.age: space for space in spaces}
+        self._described = {
+            age: self._described.get(age) or self._describe(one) for age, one in latest.items()
+        }
+        # A row that matches nothing keeps the table from being empty.
+        rows = np.frombuffer(b"".join([bytes(5 * 8), *self._described.values()]), np.uint64).reshape(-1, 5).T
         self._maps_zero = not rows[0, 1:].all()
         keys = _scattered(rows[4], rows[0])
         order = keys.argsort()
         self._keys = keys.take(order)
         self._starts, self._sizes, self._offsets, self._tables, self._births = rows.take(order, axis=1)
+
+    def _describe(self, space: Mappings) -> array[int]:
+        """Return a row for each mapping of the space's layout: start, size, offset, table and birth."""
+        fields: list[int] = []
+        for (start, end, offset, module), birth in zip(space.layout.items, space.layout.births, strict=True):
+            offset = offset & ADDRESS_MASK if module else start
+            fields += (
+                start,
+                end - start & ADDRESS_MASK,
+                offset,
+                self._first_table(module or space.jit),
+                birth,
+            )
+        return array("Q", fields)
 
     def search(self, space: Ints, addresses: Ints, arrivals: Ints) -> tuple[Ints, Ints]:
         """Return the table of each address, and its offset there. `space` indexes the entered list."""

@@ -4,8 +4,10 @@ import pytest
 
 from pyunwind.arch import named
 from pyunwind.arch.code import decoder_for
+from pyunwind.binary.module import Symbol
 from pyunwind.rule import Place
 from pyunwind.walk import tableless
+from pyunwind.walk.reading import reader
 from support.code import CODE_AT, bare_module, elf_with_code
 
 NO_RULE = {
@@ -91,3 +93,18 @@ def test_a32_is_not_taken_for_thumb(before, after):
     arch, pc = named("arm"), CODE_AT + len(bytes.fromhex(before))
     module = bare_module(data=elf_with_code(arch=arch, code=bytes.fromhex(before + after)))
     assert decoder_for(arch, module.elf.read).with_mode(pc) in (pc, None)
+
+
+def test_functions_that_are_met_in_turn_are_each_read_once(monkeypatch):
+    # push %rbp; mov %rsp, %rbp; jne 1f; nop; 1: jmp *%rax. Only its entry shows the frame.
+    arch, code, read = named("x86_64"), bytes.fromhex("55 4889e5 7501 90 ffe0"), []
+    module = bare_module(data=elf_with_code(arch=arch, code=code * 100))
+    starts = range(CODE_AT, CODE_AT + 100 * len(code), len(code))
+    module.symbol = lambda at: Symbol("f", start := at - (at - CODE_AT) % len(code), start + len(code))
+    original = reader.FunctionFrames.__init__
+    monkeypatch.setattr(
+        reader.FunctionFrames, "__init__", lambda *args: read.append(args[2]) or original(*args)
+    )
+    for offset, cfa in [(0, Place(7, 8)), (1, Place(7, 16)), (6, Place(6, 16)), (7, Place(6, 16))]:
+        assert {tableless.rule_without_table(arch, module, at + offset, True).cfa for at in starts} == {cfa}
+    assert read == list(starts)

@@ -9,9 +9,8 @@ import pytest
 
 from pyunwind.binary.compression import decompress
 from pyunwind.binary.elf import Elf
-from pyunwind.binary.finder import FileFinder
 from pyunwind.errors import FormatError, RecordingWarning
-from support.modules import build, build_id_of, mapped, names, offset_of
+from support.modules import ask_everything, build, build_id_of, mapped, names, offset_of
 from support.tools import run
 
 
@@ -65,17 +64,7 @@ def test_random_damage_makes_no_method_raise(program, tmp_path):
         data = bytearray(original)
         for start, size in chance.choices(regions, k=12):
             data[start + chance.randrange(size)] = chance.choice([0, 0x7F, 0xFF, chance.randrange(256)])
-        (tmp_path / "app").write_bytes(data)
-        finder = FileFinder(tmp_path)
-        module = finder.module("/app", start=0, end=1 << 20, offset=0)
-        module.offset_of("main")
-        answers = zip(
-            offsets, module.symbols(offsets), module.inlined(offsets), module.lines(offsets), strict=True
-        )
-        for offset, symbol, inlined, lines in answers:
-            assert not symbol or symbol.start <= offset < symbol.end
-            assert len(lines) == len(inlined) + 1 or not (lines or inlined)
-        finder.close()
+        ask_everything(tmp_path, data, offsets)
 
 
 @pytest.mark.usefixtures("dwarf_library")

@@ -13,7 +13,8 @@ from support.reading import inject, open_data, samples
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-ONE_WORD = ("addr", "stream_id", "weight", "data_src", "transaction", "phys_addr", "cgroup", "code_page_size")
+DECODED = ("stream_id", "weight", "transaction", "phys_addr")
+ONE_WORD = (*DECODED, "addr", "data_src", "cgroup", "code_page_size")
 words = st.integers(0, 2**64 - 1)
 attrs = st.builds(
     Attr,
@@ -82,8 +83,8 @@ def check_all_but_the_stack(row, values, attr):
         7 if "read" in attr.fields and "id" in attr.read_format else recorded("period", 1000)
     )
     assert (row.id, row.addr) == (100 + row.event, recorded("addr", 0))
-    assert [getattr(row.fields, name) for name in ONE_WORD] == [recorded(name, 0) for name in ONE_WORD]
-    assert (row.fields.raw, row.fields.aux) == (recorded("raw", b""), recorded("aux", b""))
+    assert [getattr(row.fields, name) for name in DECODED] == [recorded(name, 0) for name in DECODED]
+    assert row.fields.raw == recorded("raw", b"")
     assert [branch[:3] for branch in row.fields.branches] == recorded("branches", [])
     if "read" in attr.fields:
         has = attr.read_format.__contains__
@@ -132,7 +133,7 @@ def test_bit_fields_follow_the_byte_order(byte_order, flags):
     perf.sample(branches=[(1, 2, flags)], weight_struct=3 << 48 | 4 << 32 | 5)
     fields = samples(perf.bytes())[0].fields
     assert fields.branches == ((1, 2, 0, 1, 0, 0, 300, 0),)
-    assert (fields.weight, fields.instruction_latency, fields.retire_latency) == (5, 4, 3)
+    assert (fields.weight, fields.instruction_latency) == (5, 4)
 
 
 def group(**options):

@@ -94,6 +94,15 @@ def test_data_replaces_code_that_was_inherited_from_an_earlier_batch(small_batch
     assert pages_of(samples(perf.bytes())[-1].space) == {1: ("/a", PAGE)}
 
 
+@pytest.mark.parametrize(("code_time", "left"), [(1, {}), (3, {1: ("/a", 0)})])
+def test_data_replaces_only_the_code_that_was_mapped_before_it(code_time, left):
+    perf = PerfWriter()
+    perf.mmap(time=code_time, start=PAGE, size=PAGE, path="/a")
+    perf.mmap(time=2, start=0, size=3 * PAGE, path="/a", executable=False)
+    perf.sample(time=4)
+    assert pages_of(samples(perf.bytes())[0].space) == left
+
+
 def test_mappings_that_differ_only_in_their_file_get_different_modules():
     perf = PerfWriter()
     files = [

@@ -94,3 +94,19 @@ def names(module, offsets):
 def module_of(table):
     """Return a module that has nothing but a table of functions."""
     return type("TableModule", (Module,), {"symbol_tables": lambda _: [table]})("table")
+
+
+def ask_everything(folder, data, offsets):
+    """Check that the answers of a file, however damaged, agree with each other."""
+    (folder / "app").write_bytes(data)
+    finder = FileFinder(folder)
+    module = finder.module("/app", start=0, end=1 << 20, offset=0)
+    module.offset_of("main")
+    module.function(offsets[-1])
+    answers = zip(
+        offsets, module.symbols(offsets), module.inlined(offsets), module.lines(offsets), strict=True
+    )
+    for offset, symbol, inlined, lines in answers:
+        assert not symbol or symbol.start <= offset < symbol.end
+        assert len(lines) == len(inlined) + 1 or not (lines or inlined)
+    finder.close()

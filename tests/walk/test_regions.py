@@ -17,6 +17,7 @@ changes = st.tuples(st.integers(0, 99), st.integers(0, 12), st.integers(1, 3), s
 @given(st.lists(changes, max_size=30), st.sampled_from([1 << 12, 1 << 60]))
 def test_search_matches_a_model_of_pages(history, unit):
     states = [(Mappings(MODULES[0]), {})]
+    regions = Regions(lambda module: MODULES.index(module) * ARRIVALS)
     for parent, first, count, kind in history:
         space, pages = states[-1 if parent > 30 else parent % len(states)]
         pages = {page: found for page, found in pages.items() if not first <= page < first + count}
@@ -24,8 +25,8 @@ def test_search_matches_a_model_of_pages(history, unit):
             pages[page] = (kind * ARRIVALS, 7 + (page - first) * unit if kind else page * unit)
         change = Mapping(first * unit, (first + count) * unit, 7, [None, *MODULES[1:], NO_CODE][kind])
         states.append((space.after([change]), pages))
+        regions.enter([space])  # What it remembers of a layout must not outlast a change.
 
-    regions = Regions(lambda module: MODULES.index(module) * ARRIVALS)
     regions.enter([space for space, _ in states])
     addresses = np.array([page * unit for page in range(16)], np.uint64).view(np.int64)
     for index, (_, pages) in enumerate(states):
