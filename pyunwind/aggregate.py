@@ -9,7 +9,7 @@ import numpy as np
 from pyunwind.arrays import Numbering, groups, pick
 from pyunwind.outputs.locations import Locations, ModuleName
 from pyunwind.outputs.profile import Profile, Thread
-from pyunwind.outputs.rows import LOOSE_FRAMES, Rows
+from pyunwind.outputs.rows import Rows
 from pyunwind.outputs.sorting import Coded, in_use, rank_columns
 from pyunwind.rule import STOPS
 from pyunwind.walk.sites import UNKNOWN
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.event import Event
     from pyunwind.walk.stacks import Stacks
+
+PILED_FRAMES = 2_500_000
+"""Equal stacks are added up once this many frames have come in, or as many as were left the last time."""
 
 
 class Aggregator:
@@ -33,7 +36,7 @@ class Aggregator:
         self._threads = Numbering()
         self._parts: list[Rows] = []
         """A head is a profile's head times the number of events, plus the event."""
-        self._room = LOOSE_FRAMES
+        self._room = PILED_FRAMES
 
     def add(self, batch: Batch, stacks: Stacks) -> None:
         heads = (self._thread_numbers(batch) * len(STOPS) + stacks.stop) * len(self._events) + batch.event
@@ -68,7 +71,7 @@ class Aggregator:
             examples[ranks] = np.arange(len(ranks))
             rows = rows.relabelled(examples.take(ranks))
         self._parts.append(rows := rows.distinct())
-        self._room = max(LOOSE_FRAMES - rows.size, rows.size)
+        self._room = max(PILED_FRAMES, rows.size)
 
     def _thread_numbers(self, batch: Batch) -> Ints:
         if not self._by_thread:
@@ -98,14 +101,14 @@ class Aggregator:
 
     def _functions(self, scopes: Ints) -> Coded[str]:
         """Name each scope; one outside any symbol by its file and offset."""
+        sites = self._names.sites
         site, _, function = self._names.describe(scopes)
         texts: list[Any] = [UNKNOWN.path, *self._names.functions[1:]]
-        sites, nameless = self._names.sites, (function == 0).nonzero()[0]
-        for number, own in groups(sites.module.take(site.take(nameless))):
-            module, scopes = sites.modules[number], nameless.take(own)
-            if module is not UNKNOWN:
-                offsets, places = np.unique(sites.offset.take(site.take(scopes)), return_inverse=True)
-                function[scopes] = len(texts) + places
-                file = module.path.rpartition("/")[2] + "+"
-                texts += [file + offset for offset in map(hex, offsets.tolist())]
+        module = sites.module.take(site)
+        nameless = ((function == 0) & (module != sites.modules.index(UNKNOWN))).nonzero()[0]
+        for number, own in groups(module.take(nameless)):
+            offsets, places = np.unique(sites.offset.take(site[nameless[own]]), return_inverse=True)
+            function[nameless[own]] = len(texts) + places
+            file = sites.modules[number].path.rpartition("/")[2] + "+"
+            texts += [file + offset for offset in map(hex, offsets.tolist())]
         return Coded(texts, function)

@@ -135,9 +135,14 @@ def groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
 def distinct(values: Ints) -> Ints:
     """Like `np.unique`, which takes 10 ms to import numpy.ma."""
     values = np.sort(values)
-    is_first = np.ones(len(values), np.bool_)
-    is_first[1:] = values[1:] != values[:-1]
-    return values[is_first]
+    return values[differs_from_previous(values)]
+
+
+def differs_from_previous(values: Ints) -> Flags:
+    """The first value does too."""
+    differs = np.ones(len(values), np.bool_)
+    differs[1:] = values[1:] != values[:-1]
+    return differs
 
 
 def pick(items: Sequence[T], indices: Ints) -> list[T]:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from pyunwind.arrays import row_bounds, runs
+from pyunwind.arrays import differs_from_previous, row_bounds, runs
 from pyunwind.binary.module import UNKNOWN_NAME
 from pyunwind.outputs.rows import FRAMES_AT_ONCE, REASON_FRAMES, Tree, portions
-from pyunwind.outputs.sorting import Coded, differs_from_previous, rank_columns
+from pyunwind.outputs.sorting import Coded, rank_columns
 from pyunwind.outputs.text import all_printable
 
 if TYPE_CHECKING:
@@ -63,12 +63,16 @@ class _Pieces:
 
     def __init__(self, tree: Tree, texts: list[bytes]) -> None:
         self._frames = np.append(tree.frames, tree.frames.dtype.type(0))
+        """With a spare: `_choose` reads one too many on either side, to make room for the other pieces."""
         self._first_stem = len(texts)
         self._texts = np.array([*texts, *[b""] * (len(tree.heads) + 1)], object)
         """With room for stems, and an empty one at the end."""
 
     def lines(self, first: Ints, roots: Ints, lengths: Ints, shared: Ints, last: Ints) -> Iterator[bytes]:
-        """Neighbours mostly begin alike, so that stem is joined once for several, and then is one piece."""
+        """Neighbours mostly begin alike, so that stem is joined once for several, and then is one piece.
+
+        A line's frames end just before its index in `roots`.
+        """
         is_new = differs_from_previous(first)
         is_new[::_LINES_PER_STEM] = True
         leaders, stem = is_new.nonzero()[0], is_new.cumsum() - 1

@@ -10,7 +10,7 @@ import numpy as np
 from pyunwind.errors import Error
 from pyunwind.outputs.files import Destination, open_output, write_text
 from pyunwind.outputs.locations import Locations
-from pyunwind.outputs.rows import LOOSE_FRAMES, Rows
+from pyunwind.outputs.rows import Rows
 from pyunwind.outputs.sorting import Coded, in_use
 from pyunwind.outputs.text import printable
 from pyunwind.rule import STOPS
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from pyunwind.arrays import Ints
     from pyunwind.outputs.folded import Weight
     from pyunwind.outputs.report import Order
+
+LOOSE_FRAMES = 8_000_000
+"""Merging only strings profiles together until they have this size, or twice that of the distinct rows."""
 
 
 class Thread(NamedTuple):

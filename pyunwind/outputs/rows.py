@@ -15,8 +15,6 @@ from pyunwind.rule import STOPS, UNFINISHED
 if TYPE_CHECKING:
     from pyunwind.arrays import Ints
 
-LOOSE_FRAMES = 4_000_000
-"""Rows are only strung together until they have this many frames, or twice the distinct ones."""
 FRAMES_AT_ONCE = 100_000
 """How many a writer takes on, so that its temporary arrays stay small."""
 
@@ -43,7 +41,7 @@ class Rows(NamedTuple):
 
     @property
     def size(self) -> int:
-        """What counts towards `LOOSE_FRAMES`."""
+        """A measure of their memory, in frames."""
         return len(self.frames) + len(self.lengths)
 
     @property

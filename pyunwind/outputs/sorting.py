@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from pyunwind.arrays import pick
+from pyunwind.arrays import differs_from_previous, pick
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Flags, Ints
+    from pyunwind.arrays import Ints
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -51,13 +51,6 @@ class Coded(Generic[T]):
         return Coded(ordered[is_new].tolist(), ranks.take(self.codes))
 
 
-def differs_from_previous(items: Ints) -> Flags:
-    """The first item does too."""
-    differs = np.ones(len(items), np.bool_)
-    differs[1:] = items[1:] != items[:-1]
-    return differs
-
-
 def in_use(numbers: Ints, size: int) -> Ints:
     """Return the distinct `numbers`, which are below `size`, in order."""
     is_used = np.zeros(size, np.bool_)
@@ -96,8 +89,8 @@ def rank_columns(*columns: Ints) -> Ranking:
 def rank_paths(heads: Ints, steps: Ints, starts: Ints, lengths: Ints) -> tuple[Ranking, Ints]:
     """Rank paths by their head, and then by their steps from the last to the first.
 
-    Path i is `steps[starts[i] : starts[i] + lengths[i]]`. Also return how many steps each distinct path
-    shares with the one before it, if that has the same head.
+    Path i is `steps[starts[i] : starts[i] + lengths[i]]`, unsigned. Also return how many steps each
+    distinct path shares with the one before it, if that has the same head.
 
     Each round sorts the paths that are still tied by as many more steps as fit in a word.
     """
