@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import repeat
-from operator import getitem
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from pyunwind.walk.node_table import MISSING, NodeTable
 from pyunwind.walk.plan import ARRIVALS
-from pyunwind.walk.regions import OUTSIDE, Regions, locate
+from pyunwind.walk.regions import Regions, locate
 from pyunwind.walk.sites import NOWHERE
 
 if TYPE_CHECKING:
@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from pyunwind.binary.mappings import Mappings
     from pyunwind.binary.module import Module
 
-CACHE_BITS = 17
-_FIBONACCI = 0x1E3779B97F4A7C15
-
-FEWEST_FOR_NUMPY = 12
+CACHE_SLOTS = 1 << 17
+FEWEST_FOR_NUMPY = 8
 """Fewer new addresses in a module are resolved faster one by one."""
+ADDRESS, NODE = range(2)
+_SCATTER = 0x2F1B
+"""Odd, so that its multiples visit every context once."""
+_HALF = 1 << 63
 
 
 class Resolver(Protocol):
@@ -32,97 +34,95 @@ class Resolver(Protocol):
         """Resolve as many of the offsets as is quick. Return those, and their nodes."""
 
 
-class _Nodes(dict[int, int]):
-    """The nodes of one module and arrival, by offset."""
+class _Tables(dict["Module", int]):
+    """Numbers each pair of a module and an arrival: the module's number, plus the arrival."""
 
-    __slots__ = ("_arrival", "_module", "_resolver")
+    def __init__(self) -> None:
+        self.modules: list[Module] = []
 
-    def __init__(self, resolver: Resolver, module: Module, arrival: int) -> None:
-        self._resolver, self._module, self._arrival = resolver, module, arrival
-
-    def __missing__(self, offset: int) -> int:
-        node = self[offset] = self._resolver.node(self._module, offset, self._arrival)
-        return node
-
-    def prepare(self, offsets: Ints) -> None:
-        """Resolve new offsets together."""
-        offsets = np.sort(offsets)
-        distinct = offsets[np.append(True, offsets[1:] != offsets[:-1])]
-        offsets, nodes = self._resolver.nodes(self._module, distinct.view(np.int64), self._arrival)
-        self.update(zip(offsets.view(np.uint64).tolist(), nodes.tolist(), strict=True))
+    def __missing__(self, module: Module) -> int:
+        first = self[module] = len(self.modules)
+        self.modules += [module] * ARRIVALS
+        return first
 
 
 class Locator:
-    """A direct-mapped cache of (context, address) to node, over dictionaries per module.
+    """A direct-mapped cache of (context, address) to node, over a table of all nodes by module and offset.
 
-    A context is a set of mappings and an arrival: the number that `enter` gives, plus the arrival.
+    A context is an address space and an arrival: the number that `enter` gives, plus the arrival. The
+    slot is address + context, and there are no more contexts than slots, so the address alone is its tag.
     """
 
     def __init__(self, resolver: Resolver) -> None:
         self._resolver = resolver
-        self._first_table: dict[Module, int] = {}
-        self._tables: list[_Nodes] = []
-        self._regions = Regions(self._table)
-        self._addresses, self._contexts, self._nodes = np.zeros((3, 1 << CACHE_BITS), np.int64)
+        self._tables = _Tables()
+        self._regions = Regions(self._tables.__getitem__)
+        self._nodes = NodeTable()
+        self._contexts: WeakKeyDictionary[Mappings, int] = WeakKeyDictionary()
+        self._unused = range(0)
 
     def node(self, mappings: Mappings, address: int, arrival: int) -> int:
         found = locate(mappings, address, arrival)
-        return self._tables[self._table(found[0]) + arrival][found[1]] if found else NOWHERE
+        if found is None:
+            return NOWHERE
+        return self._node(self._tables[found[0]] + arrival, (found[1] + _HALF) % (2 * _HALF) - _HALF)
 
     def enter(self, spaces: Sequence[Mappings]) -> Ints:
         """Say which address spaces the next lookups are in, and return the context of each."""
+        if len(spaces) >= len(self._unused):
+            self._start_afresh(max(CACHE_SLOTS, 2 * ARRIVALS << len(spaces).bit_length()))
+        new = [space for space in spaces if space not in self._contexts]
+        self._contexts.update(zip(new, self._unused, strict=False))
+        self._unused = self._unused[len(new) :]
+        contexts = np.array([self._contexts[space] for space in spaces], np.int64) & len(self._cache) - 1
+        self._space[contexts // ARRIVALS] = np.arange(len(spaces))
         self._regions.enter(spaces)
-        contexts = np.array([space.age * ARRIVALS for space in spaces], np.int64)
-        self._order = contexts.argsort()
-        self._sorted = contexts.take(self._order)
         return contexts
 
     def lookup(self, contexts: Ints, addresses: Ints) -> Ints:
-        slots = contexts * _FIBONACCI
-        slots += addresses
-        slots *= _FIBONACCI
-        slots >>= 64 - CACHE_BITS
-        slots &= (1 << CACHE_BITS) - 1
-        nodes: Ints = self._nodes.take(slots)
-        stale = self._addresses.take(slots) != addresses
-        stale |= self._contexts.take(slots) != contexts
-        misses = stale.nonzero()[0]
+        slots = contexts + addresses
+        slots &= len(self._cache) - 1
+        entries = self._cache.take(slots, axis=0)
+        misses = (entries[:, ADDRESS] != addresses).nonzero()[0]
+        nodes: Ints = entries[:, NODE].copy()
         if len(misses):
             contexts, addresses, slots = contexts.take(misses), addresses.take(misses), slots.take(misses)
-            nodes[misses] = self._nodes[slots] = self._search(contexts, addresses.view(np.uint64))
-            self._addresses[slots] = addresses
-            self._contexts[slots] = contexts
+            space, arrivals = self._space.take(contexts // ARRIVALS), contexts & ARRIVALS - 1
+            nodes[misses] = found = self._by_offset(*self._regions.search(space, addresses, arrivals))
+            self._cache[:, ADDRESS][slots], self._cache[:, NODE][slots] = addresses, found
         return nodes
 
-    def _search(self, contexts: Ints, addresses: Ints) -> Ints:
-        space = self._order.take(self._sorted.searchsorted(contexts, "right") - 1)
-        tables, offsets = self._regions.search(space, addresses, contexts & ARRIVALS - 1)
-        mapped = tables != OUTSIDE
-        nodes = np.full(len(addresses), NOWHERE)
-        nodes[mapped] = self._by_offset(tables[mapped], offsets[mapped].view(np.uint64))
-        return nodes
+    def _start_afresh(self, slots: int) -> None:
+        self._cache = np.zeros((slots, 2), np.int64)
+        self._cache[:, ADDRESS] = -1  # No mapping reaches the last address.
+        self._space = np.zeros(slots // ARRIVALS, np.int64)
+        self._contexts.clear()
+        self._unused = range(0, slots * _SCATTER, ARRIVALS * _SCATTER)
 
     def _by_offset(self, tables: Ints, offsets: Ints) -> Ints:
-        def ask(question: Any, tables: Ints, offsets: Ints, *default: Any) -> Ints:
-            answers = map(
-                question, map(self._tables.__getitem__, tables.tolist()), offsets.tolist(), *default
-            )
-            return np.fromiter(answers, np.int64, len(tables))
-
-        if len(tables) < FEWEST_FOR_NUMPY:
-            return ask(getitem, tables, offsets)
-        nodes = ask(dict.get, tables, offsets, repeat(-1))
-        new = (nodes < 0).nonzero()[0]
+        nodes = self._nodes.get_many(tables, offsets)
+        nodes[tables < 0] = NOWHERE
+        new = (nodes == MISSING).nonzero()[0]
+        if len(new) >= FEWEST_FOR_NUMPY:
+            new_tables, new_offsets = tables.take(new), offsets.take(new)
+            for table in (np.bincount(new_tables) >= FEWEST_FOR_NUMPY).nonzero()[0].tolist():
+                self._resolve_together(table, new_offsets[new_tables == table])
+            nodes[new] = found = self._nodes.get_many(new_tables, new_offsets)
+            new = new[found == MISSING]
         if len(new):
-            tables, offsets = tables.take(new), offsets.take(new)
-            for table in (np.bincount(tables) >= FEWEST_FOR_NUMPY).nonzero()[0].tolist():
-                self._tables[table].prepare(offsets[tables == table])
-            nodes[new] = ask(getitem, tables, offsets)
+            nodes[new] = list(map(self._node, tables.take(new).tolist(), offsets.take(new).tolist()))
         return nodes
 
-    def _table(self, module: Module) -> int:
-        first = self._first_table.get(module)
-        if first is None:
-            first = self._first_table[module] = len(self._tables)
-            self._tables += [_Nodes(self._resolver, module, arrival) for arrival in range(ARRIVALS)]
-        return first
+    def _resolve_together(self, table: int, offsets: Ints) -> None:
+        offsets.sort()
+        distinct = np.concatenate([offsets[:1], offsets[1:][offsets[1:] != offsets[:-1]]])
+        resolved = self._resolver.nodes(self._tables.modules[table], distinct, table % ARRIVALS)
+        self._nodes.put_many(table, *resolved)
+
+    def _node(self, table: int, offset: int) -> int:
+        """Like all columns, `offset` is signed."""
+        node = self._nodes.get(table, offset)
+        if node == MISSING:
+            node = self._resolver.node(self._tables.modules[table], offset % (2 * _HALF), table % ARRIVALS)
+            self._nodes.put(table, offset, node)
+        return node

@@ -149,7 +149,7 @@ class Planner:
             table = self._tables_of(module, elf).first()
             self._row_finders[module] = None
             if isinstance(table, CfiTable) and len(table.starts) and not table.starts[-1] >> 62:
-                self._row_finders[module] = RowFinder(table)
+                self._row_finders[module] = RowFinder(table, None)
         finder = self._row_finders[module]
         code = max(elf.code_segments, key=lambda segment: segment.size, default=None)
         if not (finder and code and tableless.trusts_cfi(arch, module, exact)) or max(code) >> 62:
