@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from pyunwind.arch import Arch
     from pyunwind.binary.elf import Elf
 
-ABSOLUTE, PC_RELATIVE, DATA_RELATIVE_SDATA4, OMITTED = 0x00, 0x10, 0x3B, 0xFF
+ABSOLUTE, PC_RELATIVE, PC_RELATIVE_SDATA4, DATA_RELATIVE_SDATA4, OMITTED = 0x00, 0x10, 0x1B, 0x3B, 0xFF
 _POINTER_FORMATS = {2: "H", 3: "I", 4: "Q", 10: "h", 11: "i", 12: "q"}
 _LONG_FORMAT = 0xFFFFFFFF
 
@@ -51,13 +51,11 @@ class CfiEntry(Entry):
         self.cie = cie
         self.program = program
         self._program_address = program_address
-        self._rows = cie.interpreter.decoded.get(program)
+        self._rows: Rows | None = None
 
     def rows(self) -> Rows:
         if self._rows is None:
-            self._rows = self.cie.interpreter.run(self.program, self._read_location)
-            if self._rows.relative:
-                self.cie.interpreter.decoded[self.program] = self._rows
+            self._rows = self.cie.interpreter.rows(self.program, self._read_location)
         return self._rows
 
     def row(self, address: int) -> Row:
@@ -78,18 +76,18 @@ class CfiTable:
     def __init__(
         self, arch: Arch, data: memoryview, address: int, interpreters: Interpreters, *, debug: bool = False
     ) -> None:
-        self._arch = arch
-        self._data = data
-        self._address = address
+        self.arch = arch
+        self.data = data
+        self.address = address
         self._interpreters = interpreters
-        self._debug = debug
+        self.is_debug = debug
         self._word_mask = arch.word_mask
         self._short_head = struct.Struct(STRUCT_ORDER[arch.byte_order] + "II")
         self._long_head = struct.Struct(STRUCT_ORDER[arch.byte_order] + "4xQQ")
         self._cies: dict[int, Cie] = {}
         self._entries: dict[int, CfiEntry] = {}
         self.starts: Sequence[int] = ()
-        self._positions: Sequence[int] = ()
+        self.positions: Sequence[int] = ()
 
     @classmethod
     def eh_frame(cls, elf: Elf, arch: Arch, interpreters: Interpreters) -> CfiTable | None:
@@ -106,14 +104,14 @@ class CfiTable:
         table = cls(arch, elf.read(address, size), address, interpreters)
         if index is None:
             return table.scanned()
-        table.starts, table._positions = index
+        table.starts, table.positions = index
         return table
 
     def scanned(self) -> CfiTable:
         """Index the table by reading every entry's range."""
         found = sorted(self._scan())
         self.starts = [start for start, _ in found]
-        self._positions = [position for _, position in found]
+        self.positions = [position for _, position in found]
         return self
 
     def find(self, address: int) -> CfiEntry | None:
@@ -125,11 +123,14 @@ class CfiTable:
         """Return the entry that begins at `starts[index]`."""
         entry = self._entries.get(index)
         if entry is None:
-            entry = self._entry(*self._record(self._positions[index]))
+            entry = self._entry(*self._record(self.positions[index]))
             if entry.start != self.starts[index]:
                 raise FormatError("an unwind entry disagrees with its index")
             self._entries[index] = entry
         return entry
+
+    def cie(self, position: int) -> Cie:
+        return self._cies.get(position) or self._cies.setdefault(position, self._read_cie(position))
 
     def _scan(self) -> Iterator[tuple[int, int]]:
         position = 0
@@ -144,43 +145,43 @@ class CfiTable:
 
     def _record(self, position: int) -> tuple[int | None, int, int]:
         """Return where a record's CIE is (None if it is one itself), where its body is, and its end."""
-        if not 0 <= position <= len(self._data) - 8:
+        if not 0 <= position <= len(self.data) - 8:
             raise FormatError("an unwind entry lies outside its table")
-        length, link = self._short_head.unpack_from(self._data, position)
+        length, link = self._short_head.unpack_from(self.data, position)
         link_at, body = position + 4, position + 8
-        if length == _LONG_FORMAT and position + 20 <= len(self._data):
-            length, link = self._long_head.unpack_from(self._data, position)
+        if length == _LONG_FORMAT and position + 20 <= len(self.data):
+            length, link = self._long_head.unpack_from(self.data, position)
             link_at, body = position + 12, position + 20
         end = link_at + length
-        if not body <= end <= len(self._data):
+        if not body <= end <= len(self.data):
             raise FormatError("an unwind entry has an impossible length")
-        if self._debug:
+        if self.is_debug:
             return (None if link & _LONG_FORMAT == _LONG_FORMAT else link), body, end
         return (link_at - link if link else None), body, end
 
     def _entry(self, cie_at: int | None, body: int, end: int) -> CfiEntry:
         if cie_at is None:
             raise FormatError("an index of unwind entries leads to a CIE")
-        cie = self._cies.get(cie_at) or self._cies.setdefault(cie_at, self._cie(cie_at))
+        cie = self.cie(cie_at)
         _, encoding, layout, augmented = cie
         position = body + layout.size
         if position + augmented > end:
             raise FormatError("an unwind entry is cut short")
-        start, size = layout.unpack_from(self._data, body)
+        start, size = layout.unpack_from(self.data, body)
         if encoding & PC_RELATIVE:
-            start = start + self._address + body & self._word_mask
+            start = start + self.address + body & self._word_mask
         if augmented:
-            skipped = self._data[position]
+            skipped = self.data[position]
             if skipped >= 0x80:
                 raise FormatError("an unwind entry's augmentation is longer than a pointer can be")
             position += 1 + skipped
-        program = self._data[position:end].tobytes()
-        return CfiEntry(start, start + size, cie, program, self._address + position)
+        program = self.data[position:end].tobytes()
+        return CfiEntry(start, start + size, cie, program, self.address + position)
 
-    def _cie(self, position: int) -> Cie:
-        arch = self._arch
+    def _read_cie(self, position: int) -> Cie:
+        arch = self.arch
         link, body, end = self._record(position)
-        reader = Reader(self._data[:end], arch.byte_order, body)
+        reader = Reader(self.data[:end], arch.byte_order, body)
         version = reader.unsigned(1)
         if link is not None or version not in (1, 3, 4):
             raise FormatError("an unwind entry has no CIE of a known version")

@@ -1,12 +1,16 @@
 """Call frame instructions. DWARF 5, section 6.4.2: https://dwarfstd.org/doc/DWARF5.pdf
 
-Compilers emit the same few prologues over and over. So equal rows are one object, and each row
-remembers where an instruction led from it: decoding a function is mostly a dictionary hit per instruction.
+Compilers emit the same few prologues over and over, with frames of different sizes. So the interpreter's
+state is the CFA's offset and a `State` for all else. Equal states are one object, which remembers where each
+instruction led from it: decoding a function is mostly a dictionary hit per instruction.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from operator import length_hint
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.errors import FormatError
@@ -29,11 +33,12 @@ DEF_CFA_OFFSET_SF, VAL_OFFSET, VAL_OFFSET_SF, VAL_EXPRESSION = range(19, 23)
 NEGATE_RA_STATE_WITH_PC, NEGATE_RA_STATE, GNU_ARGS_SIZE, GNU_NEGATIVE_OFFSET_EXTENDED = range(0x2C, 0x30)
 ADVANCE_LOC, OFFSET, RESTORE = 0x40, 0x80, 0xC0
 
-# The size of each instruction when its operands take one byte each.
-_SHORTEST = bytearray([3] * ADVANCE_LOC + [1] * 0x40 + [2] * 0x40 + [1] * 0x40)
-for _opcode in (RESTORE_EXTENDED, UNDEFINED, SAME_VALUE, DEF_CFA_REGISTER, DEF_CFA_OFFSET, GNU_ARGS_SIZE):
-    _SHORTEST[_opcode] = 2
-_SHORTEST[NEGATE_RA_STATE] = 1
+# The fewest bytes that can follow each opcode.
+_OPERANDS = bytearray([2] * ADVANCE_LOC + [0] * 0x40 + [1] * 0x40 + [0] * 0x40)
+for _opcode in (RESTORE_EXTENDED, UNDEFINED, SAME_VALUE, DEF_CFA_REGISTER, DEF_CFA_OFFSET_SF, GNU_ARGS_SIZE):
+    _OPERANDS[_opcode] = 1
+_OPERANDS[DEF_CFA_EXPRESSION] = 1
+_OPERANDS[NEGATE_RA_STATE] = _OPERANDS[NEGATE_RA_STATE_WITH_PC] = 0
 
 Saved = tuple[tuple[int, Value | None], ...]
 
@@ -51,17 +56,12 @@ class Conventions(NamedTuple):
 class Row:
     """The state between two instructions."""
 
-    __slots__ = ("_rule", "after", "cfa", "computed_cfa", "owner", "saved")
+    __slots__ = ("_rule", "cfa", "computed_cfa", "owner", "saved")
 
-    def __init__(
-        self, owner: Interpreter, cfa: Place | None, computed_cfa: Value | None, saved: Saved
-    ) -> None:
-        self.owner = owner
-        self.cfa = cfa
-        self.computed_cfa = computed_cfa
-        """An expression that overrides `cfa`. A later DEF_CFA_REGISTER goes back to the old offset."""
-        self.saved = saved
-        self.after: dict[bytes, Row] = {}
+    def __init__(self, state: State, offset: int | None) -> None:
+        self.owner, self.computed_cfa, self.saved = state.owner, state.computed_cfa, state.saved
+        base = self.owner.arch.sp if state.base is None else state.base
+        self.cfa = None if state.base is offset is None else Place(base, offset or 0)
         self._rule: Rule | None = None
 
     @property
@@ -86,6 +86,31 @@ class Row:
         return Rule(cfa, return_address, saved, signal=signal)
 
 
+class State(dict[int | None, Row]):
+    """A row but for its CFA's offset, and by that offset the whole rows."""
+
+    __slots__ = ("after", "base", "computed_cfa", "owner", "saved")
+
+    def __init__(
+        self, owner: Interpreter, base: int | None, computed_cfa: Value | None, saved: Saved
+    ) -> None:
+        self.owner = owner
+        self.base = base
+        self.computed_cfa = computed_cfa
+        """An expression that overrides the CFA. A later DEF_CFA_REGISTER goes back to the old offset."""
+        self.saved = saved
+        self.after: dict[int, Effect] = {}
+        """By an instruction's bytes, read as one number."""
+
+    def __missing__(self, offset: int | None) -> Row:
+        row = self[offset] = Row(self, offset)
+        return row
+
+
+Effect = tuple[State, int | None]
+"""What an instruction leads to: a state, and the CFA's offset if it sets that."""
+
+
 class Rows(NamedTuple):
     """`rows[i]` holds up to `ends[i]` bytes from the function's start, and the last row from there on."""
 
@@ -101,112 +126,136 @@ class Interpreter:
     def __init__(self, arch: Arch, conventions: Conventions) -> None:
         self.arch = arch
         self.conventions = conventions
-        self.decoded: dict[bytes, Rows] = {}
+        self._decoded: dict[bytes, Rows] = {}
         self.followed = {*arch.perf_registers.values(), arch.pc}
         """A register that no sample has stays unknown, in every backend alike."""
         self.opcodes: set[int] = set()
         """Those that have defined a rule in any program so far."""
-        self._rows: dict[tuple[Place | None, Value | None, Saved], Row] = {}
-        self.initial = self._row(None, None, ())
-        self.initial = self.run(conventions.initial_instructions, _refuse_location).rows[-1]
-        for row in self._rows.values():
-            row.after.clear()  # RESTORE means something else from here on.
+        self._states: dict[tuple[int | None, Value | None, Saved], State] = {}
+        self._advances = [0] * 0x100
+        self._advances[ADVANCE_LOC:OFFSET] = [units * conventions.code_alignment for units in range(0x40)]
+        self._start: Effect = self._state(None, None, ()), None
+        row = self._run(conventions.initial_instructions, refuse_location).rows[-1]
+        base, offset = row.cfa[:2] if row.cfa else (None, None)
+        self._start = self._state(base, row.computed_cfa, row.saved), offset
+        for state in self._states.values():
+            state.after.clear()  # RESTORE means something else from here on.
 
-    def run(self, program: bytes, read_location: Callable[[Reader], int]) -> Rows:
+    def rows(self, program: bytes, read_location: Callable[[Reader], int]) -> Rows:
         """Decode a program. `read_location` reads a SET_LOC's operand, as a distance from the start."""
+        rows = self._decoded.get(program)
+        if rows is None:
+            rows = self._run(program, read_location)
+            if rows.relative:
+                self._decoded[program] = rows
+        return rows
+
+    def _run(self, program: bytes, read_location: Callable[[Reader], int]) -> Rows:
         ends: list[int] = []
         rows: list[Row] = []
-        remembered: list[Row] = []
-        row, scale, relative = self.initial, self.conventions.code_alignment, True
-        location = position = 0
-        size = len(program)
+        remembered: list[Effect] = []
+        (state, offset), advances, scale = self._start, self._advances, self.conventions.code_alignment
+        location, relative, stream = 0, True, iter(program)
         try:
-            while position < size:
-                opcode = program[position]
-                if opcode >> 6 == 1:
-                    position += 1
-                    location += (opcode - ADVANCE_LOC) * scale
-                elif opcode > ADVANCE_LOC4 and opcode != REMEMBER_STATE and opcode != RESTORE_STATE:
-                    end = position + _SHORTEST[opcode]
-                    known = row.after.get(program[position:end])
-                    row, position = (known, end) if known else self._learn(row, program, position)
+            for opcode in stream:
+                if advance := advances[opcode]:
+                    location += advance
+                elif opcode == DEF_CFA_OFFSET:
+                    offset = next(stream)
+                    if offset > 0x7F:
+                        offset += next(stream) - 1 << 7
+                        if offset > 0x3FFF:
+                            with self._operands(program, stream, taken=2) as reader:
+                                offset = self._offset(reader.uleb())
+                    continue
+                elif opcode > RESTORE_STATE or ADVANCE_LOC4 < opcode < REMEMBER_STATE:
+                    count = _OPERANDS[opcode]
+                    key = opcode << 8 | next(stream) if count else opcode
+                    if count == 2:
+                        key = key << 8 | next(stream)
+                    state, new = state.after.get(key) or self._learn(state, opcode, key, program, stream)
+                    if new is not None:
+                        offset = new
+                    continue
+                elif opcode == NOP:
+                    continue
+                elif opcode == REMEMBER_STATE:
+                    remembered.append((state, offset))
+                    continue
+                elif opcode == RESTORE_STATE:
+                    state, offset = remembered.pop()
                     continue
                 elif opcode == ADVANCE_LOC1:
-                    location += program[position + 1] * scale
-                    position += 2
-                elif opcode > ADVANCE_LOC4 or opcode == NOP:
-                    position += 1
-                    if opcode == REMEMBER_STATE:
-                        remembered.append(row)
-                    elif opcode == RESTORE_STATE:
-                        row = remembered.pop()
-                    continue
-                else:
-                    reader = Reader(program, self.arch.byte_order, position + 1)
-                    if opcode == SET_LOC:
+                    location += next(stream) * scale
+                elif opcode == SET_LOC:
+                    with self._operands(program, stream) as reader:
                         location, relative = max(location, read_location(reader)), False
-                    else:
-                        location += reader.unsigned(2 if opcode == ADVANCE_LOC2 else 4) * scale
-                    position = reader.position
+                else:
+                    operand = [next(stream), next(stream)]
+                    if opcode == ADVANCE_LOC4:
+                        operand += next(stream), next(stream)
+                    location += int.from_bytes(operand, self.arch.byte_order) * scale
                 ends.append(location)
-                rows.append(row)
-        except IndexError:
+                rows.append(state[offset])
+        except (IndexError, StopIteration):
             raise FormatError("an unwind entry is cut short, or restores a state it never saved") from None
-        rows.append(row)
-        return Rows(ends, rows, relative)
+        rows.append(state[offset])
+        return tuple.__new__(Rows, (ends, rows, relative))
 
-    def _learn(self, row: Row, program: bytes, position: int) -> tuple[Row, int]:
-        # No instruction is the beginning of another, so a longer key cannot match by mistake.
-        longer = position + _SHORTEST[program[position]] + 1
-        if longer <= len(program) and (known := row.after.get(program[position:longer])):
-            return known, longer
-        reader = Reader(program, self.arch.byte_order, position + 1)
-        self.opcodes.add(program[position])
-        following = self._execute(row, program[position], reader)
-        if longer - 1 <= reader.position <= longer:
-            row.after[program[position : reader.position]] = following
-        return following, reader.position
+    @contextmanager
+    def _operands(self, program: bytes, stream: Iterator[int], taken: int = 0) -> Iterator[Reader]:
+        """Read from the stream, starting `taken` bytes back."""
+        position = len(program) - length_hint(stream)
+        reader = Reader(program, self.arch.byte_order, position - taken)
+        yield reader
+        next(islice(stream, reader.position - position, reader.position - position), None)
 
-    def _row(self, cfa: Place | None, computed_cfa: Value | None, saved: Saved) -> Row:
-        key = (cfa, computed_cfa, saved)
-        row = self._rows.get(key)
-        if row is None:
-            row = self._rows[key] = Row(self, *key)
-        return row
+    def _learn(self, state: State, opcode: int, key: int, program: bytes, stream: Iterator[int]) -> Effect:
+        self.opcodes.add(opcode)
+        remaining = length_hint(stream)
+        with self._operands(program, stream, _OPERANDS[opcode]) as reader:
+            effect = self._execute(state, opcode, reader)
+        if length_hint(stream) == remaining:  # The key is the whole instruction.
+            state.after[key] = effect
+        return effect
 
-    def _execute(self, row: Row, opcode: int, reader: Reader) -> Row:
-        if opcode in (NEGATE_RA_STATE, NEGATE_RA_STATE_WITH_PC):
-            return row  # Signatures are always masked off, so it does not matter when there is one.
+    def _state(self, base: int | None, computed_cfa: Value | None, saved: Saved) -> State:
+        key = (base, computed_cfa, saved)
+        if key not in self._states:
+            self._states[key] = State(self, *key)
+        return self._states[key]
+
+    def _execute(self, state: State, opcode: int, reader: Reader) -> Effect:
+        # Signatures are always masked off, so it does not matter when there is one.
+        if opcode in (NEGATE_RA_STATE, NEGATE_RA_STATE_WITH_PC) or ADVANCE_LOC <= opcode < OFFSET:
+            return state, None
         if opcode == GNU_ARGS_SIZE:
             reader.uleb()
-            return row
+            return state, None
         if opcode == DEF_CFA_EXPRESSION:
-            return self._row(row.cfa, self._expression(reader, load=False), row.saved)
-        if opcode in (DEF_CFA, DEF_CFA_SF, DEF_CFA_REGISTER, DEF_CFA_OFFSET, DEF_CFA_OFFSET_SF):
-            return self._define_cfa(row, opcode, reader)
+            return self._state(state.base, self._expression(reader, load=False), state.saved), None
+        if opcode in (DEF_CFA, DEF_CFA_SF, DEF_CFA_REGISTER, DEF_CFA_OFFSET_SF):
+            return self._define_cfa(state, opcode, reader)
         register = opcode & 0x3F if opcode >= OFFSET else _register(reader)
-        saved = dict(row.saved)
+        saved = dict(state.saved)
         if opcode >= RESTORE or opcode == RESTORE_EXTENDED:
             saved.pop(register, None)
-            saved.update(item for item in self.initial.saved if item[0] == register)
+            saved.update(item for item in self._start[0].saved if item[0] == register)
         elif opcode == SAME_VALUE:
             saved.pop(register, None)
         else:
             saved[register] = self._saved_value(opcode, reader)
         if len(saved) > MAX_SAVED_REGISTERS:
             raise FormatError(f"an unwind entry saves more than {MAX_SAVED_REGISTERS} registers")
-        return self._row(row.cfa, row.computed_cfa, tuple(sorted(saved.items())))
+        return self._state(state.base, state.computed_cfa, tuple(sorted(saved.items()))), None
 
-    def _define_cfa(self, row: Row, opcode: int, reader: Reader) -> Row:
-        base, offset, _ = row.cfa or Place(self.arch.sp)
-        computed = row.computed_cfa
-        if opcode in (DEF_CFA, DEF_CFA_SF, DEF_CFA_REGISTER):
-            base, computed = _register(reader), None
-        if opcode in (DEF_CFA, DEF_CFA_OFFSET):
-            offset = self._offset(reader.uleb())
-        elif opcode in (DEF_CFA_SF, DEF_CFA_OFFSET_SF):
-            offset = self._offset(reader.sleb() * self.conventions.data_alignment)
-        return self._row(Place(base, offset), computed, row.saved)
+    def _define_cfa(self, state: State, opcode: int, reader: Reader) -> Effect:
+        if opcode != DEF_CFA_OFFSET_SF:
+            state = self._state(_register(reader), None, state.saved)
+        if opcode == DEF_CFA_REGISTER:
+            return state, None
+        offset = reader.uleb() if opcode == DEF_CFA else reader.sleb() * self.conventions.data_alignment
+        return state, self._offset(offset)
 
     def _saved_value(self, opcode: int, reader: Reader) -> Value | None:
         if opcode == UNDEFINED:
@@ -238,7 +287,8 @@ class Interpreter:
         return expression.parse(reader.take(reader.uleb()), self.arch, load=load)
 
 
-def _refuse_location(_: Reader) -> int:
+def refuse_location(_: Reader) -> int:
+    """For instructions that are not known to lie anywhere."""
     raise FormatError("a CIE sets a location")
 
 

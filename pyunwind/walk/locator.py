@@ -8,9 +8,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from pyunwind.arrays import distinct
 from pyunwind.walk.node_table import MISSING, NodeTable
 from pyunwind.walk.plan import ARRIVALS
-from pyunwind.walk.regions import Regions, locate
+from pyunwind.walk.regions import OUTSIDE, Regions, locate
 from pyunwind.walk.sites import NOWHERE
 
 if TYPE_CHECKING:
@@ -101,7 +102,7 @@ class Locator:
 
     def _by_offset(self, tables: Ints, offsets: Ints) -> Ints:
         nodes = self._nodes.get_many(tables, offsets)
-        nodes[tables < 0] = NOWHERE
+        nodes[tables == OUTSIDE] = NOWHERE
         new = (nodes == MISSING).nonzero()[0]
         if len(new) >= FEWEST_FOR_NUMPY:
             new_tables, new_offsets = tables.take(new), offsets.take(new)
@@ -114,9 +115,7 @@ class Locator:
         return nodes
 
     def _resolve_together(self, table: int, offsets: Ints) -> None:
-        offsets.sort()
-        distinct = np.concatenate([offsets[:1], offsets[1:][offsets[1:] != offsets[:-1]]])
-        resolved = self._resolver.nodes(self._tables.modules[table], distinct, table % ARRIVALS)
+        resolved = self._resolver.nodes(self._tables.modules[table], distinct(offsets), table % ARRIVALS)
         self._nodes.put_many(table, *resolved)
 
     def _node(self, table: int, offset: int) -> int:
