@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -212,7 +212,7 @@ class FrameMemo:
         result: Ints = self._objects.take(keys)
         if len(stale := differs.nonzero()[0]):
             keys, details = keys.take(stale), tuple(detail.take(stale) for detail in details)
-            chosen, inverse = _distinct(keys, details)
+            chosen, inverse = distinct_rows(keys, details)
             keys, details = keys.take(chosen), tuple(detail.take(chosen) for detail in details)
             made = np.fromiter(self._make(keys, *details), object, len(chosen))
             result[stale] = made.take(inverse)
@@ -222,7 +222,7 @@ class FrameMemo:
         return result
 
 
-def _distinct(keys: Ints, details: tuple[Ints, ...]) -> tuple[Ints, Ints]:
+def distinct_rows(keys: Ints, details: Sequence[Ints]) -> tuple[Ints, Ints]:
     """Return an index for each distinct row, and for each row its place among those."""
     example = np.empty(keys.max() + 1, np.int64)
     example[keys] = np.arange(len(keys))

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
+from itertools import repeat
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.arrays import row_bounds, runs
+from pyunwind.arrays import pick, row_bounds, runs
 from pyunwind.errors import Error
-from pyunwind.naming import FrameMemo, Names
-from pyunwind.outputs.script_frames import FrameFormat
+from pyunwind.naming import FrameMemo, Names, distinct_rows
+from pyunwind.outputs.digits import digits, texts
+from pyunwind.outputs.script_frames import FrameFormat, encoded
 from pyunwind.outputs.text import printable
 from pyunwind.perfdata.constants import Sample
 from pyunwind.perfdata.event import TRACEPOINT
@@ -30,7 +33,7 @@ FIELDS = DEFAULT_FIELDS | {"pid", "addr", "dsoff", "srcline", "trace", "stop", "
 _SAMPLED = {"pid": Sample.TID, "tid": Sample.TID, "time": Sample.TIME, "cpu": Sample.CPU}
 _EVENT_TYPES = {"hw": (0, 3), "sw": (1,), "trace": (TRACEPOINT,), "raw": (4,), "break": (5,)}
 _PIECES_PER_CHUNK = 2048
-"""A chunk this size stays in the CPU's cache while it is joined, encoded and written."""
+"""A chunk this size stays in the CPU's cache while it is joined and written."""
 
 
 def choose_fields(event: Event, requests: list[str]) -> frozenset[str]:
@@ -75,15 +78,14 @@ class ScriptText:
         self._nanoseconds = nanoseconds
         self._event_width = max(len(printable(event.name)) for event in header.events)
         self._formats = []
+        make_format = cache(partial(FrameFormat, names, full_paths=full_paths))  # Events may share one.
         for event in header.events:
             own = choose_fields(event, fields)
             # The members of a read group are printed with their leader's stack.
             has_stacks = any(
                 one.has_stacks for one in (header.events if event.sample_type & Sample.READ else [event])
             )
-            self._formats.append(
-                FrameFormat(names, own, call_graph and has_stacks and "ip" in own, full_paths)
-            )
+            self._formats.append(make_format(own, stacked=call_graph and has_stacks and "ip" in own))
         self._memos = {form: FrameMemo(form.texts) for form in self._formats}
 
     def chunks(self, batch: Batch, stacks: Stacks) -> Iterator[bytes]:
@@ -101,70 +103,50 @@ class ScriptText:
         if len(groups) == 1 and (form := self._formats[groups[0][0]]).stacked:
             pieces = self._frames(form, stacks, slice(None))
         else:
-            pieces = np.full(bounds[-1], "", object)
+            pieces = np.full(bounds[-1], b"", object)
             for event, samples in groups:
                 if "ip" in (form := self._formats[event]).fields:
                     frames = runs(stacks.bounds[:-1][samples], lengths[samples])
                     pieces[runs(bounds[:-1][samples], lengths[samples])] = self._frames(form, stacks, frames)
         for event, samples in groups:
             leaves = bounds[:-1][samples]
-            pieces[leaves] = np.fromiter(
-                self._heads(event, batch, stacks, samples, pieces.take(leaves)), object
-            )
+            rows = zip(*self._heads(event, batch, stacks, samples), pieces.take(leaves), strict=False)
+            pieces[leaves] = np.fromiter(map(b"".join, rows), object, len(leaves))
         pieces[0] = pieces[0][1:]
-        pieces[-1] += "\n"
+        pieces[-1] += b"\n"
         steps = range(0, len(pieces), _PIECES_PER_CHUNK)
-        return ("".join(pieces[at : at + _PIECES_PER_CHUNK].tolist()).encode() for at in steps)
+        return (b"".join(pieces[at : at + _PIECES_PER_CHUNK].tolist()) for at in steps)
 
     def _frames(self, form: FrameFormat, stacks: Stacks, frames: Ints | slice) -> Ints:
         columns = [stacks.sites, stacks.addresses, *([stacks.hows] if "method" in form.fields else [])]
         return self._memos[form].objects(*(column[frames] for column in columns))
 
     def _heads(
-        self, event: int, batch: Batch, stacks: Stacks, samples: Ints | slice, leaves: Ints
-    ) -> Iterator[str]:
-        _, fields, stacked, _ = self._formats[event]
-        layout = "\n"
-        columns: list[Any] = []
-
-        def add(text: str, *values: Ints) -> None:
-            nonlocal layout
-            layout += text
-            columns.extend(column[samples].tolist() for column in values)
-
-        if "comm" in fields:
-            add(
-                "%s " if stacked else "%16s ",
-                np.array(list(map(printable, batch.comms)), object).take(batch.comm),
-            )
-        if {"pid", "tid"} <= fields:
-            add("%7d/%-7d ", batch.pid, batch.tid)
-        elif fields & {"pid", "tid"}:
-            add("%7d ", batch.pid if "pid" in fields else batch.tid)
-        if "cpu" in fields:
-            add("[%03d] ", batch.cpu)
+        self, event: int, batch: Batch, stacks: Stacks, samples: Ints | slice
+    ) -> Iterator[Iterable[bytes]]:
+        """List the columns of the samples' first lines."""
+        form = self._formats[event]
+        fields, threads = form.fields, _threads(form, batch, samples)
+        yield threads
+        parts: list[Ints | bytes] = []
         if "time" in fields:
-            seconds, rest = np.divmod(batch.time.view(np.uint64), 10**9)
-            add(
-                *(
-                    ("%5d.%09d: ", seconds, rest)
-                    if self._nanoseconds
-                    else ("%5d.%06d: ", seconds, rest // 1000)
-                )
-            )
+            seconds, rest = np.divmod(batch.time[samples].view(np.uint64), 10**9)
+            rest, width = (rest, 9) if self._nanoseconds else (rest // 1000, 6)
+            parts += digits(seconds, 5), b".", digits(rest, width, fill=ord("0")), b": "
         if "period" in fields:
-            add("%10d ", batch.period.view(np.uint64))
+            parts += digits(batch.period[samples], 10), b" "
+        yield texts(len(threads), *parts)
         if "event" in fields:
-            add(printable(self._header.events[event].name).rjust(self._event_width).replace("%", "%%") + ": ")
+            name = printable(self._header.events[event].name).rjust(self._event_width)
+            yield repeat(f"{name}: ".encode())
         if "trace" in fields and (tracepoint := self._header.events[event].tracepoint):
-            layout += "%s"
-            columns.append(self._traces(tracepoint, batch, samples))
+            yield encoded(self._traces(tracepoint, batch, samples))
         if "addr" in fields:
-            add("%16x", batch.addr.view(np.uint64))
+            yield texts(len(threads), digits(batch.addr[samples], 16, base=16))
         if "stop" in fields:
-            add("[%s] ", np.array(STOPS, object).take(stacks.stop))
-        layout += "\n%s" if stacked else "%s"
-        return map(layout.__mod__, zip(*columns, leaves.tolist(), strict=True))
+            yield encoded(STOPS, b"[", b"] ").take(stacks.stop[samples])
+        if form.stacked:
+            yield repeat(b"\n")
 
     def _traces(self, tracepoint: Tracepoint, batch: Batch, samples: Ints | slice) -> Iterator[str]:
         from pyunwind.perfdata.fields import SampleFields
@@ -176,4 +158,22 @@ class ScriptText:
                 for name, value in values.items()
                 if not name.startswith("common_")
             )
-            yield printable(" ".join(pairs))
+            yield " ".join(pairs)
+
+
+def _threads(form: FrameFormat, batch: Batch, samples: Ints | slice) -> Ints:
+    """Format what comes before each sample's time, once for each thread and CPU."""
+    fields, layout = form.fields, "\n"
+    if "comm" in fields:
+        layout += "{0} " if form.stacked else "{0:>16} "
+    if {"pid", "tid"} <= fields:
+        layout += "{1:7}/{2:<7} "
+    elif fields & {"pid", "tid"}:
+        layout += "{1:7} " if "pid" in fields else "{2:7} "
+    if "cpu" in fields:
+        layout += "[{3:03}] "
+    comm, *numbers = (column[samples] for column in (batch.comm, batch.pid, batch.tid, batch.cpu))
+    chosen, inverse = distinct_rows(comm, numbers)
+    comms = map(printable, pick(batch.comms, comm.take(chosen)))
+    made = map(layout.format, comms, *(column.take(chosen).tolist() for column in numbers))
+    return np.array([text.encode() for text in made], object).take(inverse)

@@ -2,88 +2,108 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Iterator
+from os.path import basename
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.arrays import pick
-from pyunwind.outputs.text import all_printable, printable
-from pyunwind.walk.sites import HOWS, NOWHERE, UNKNOWN
+from pyunwind.arrays import Column, unsigned
+from pyunwind.binary.module import UNKNOWN_NAME
+from pyunwind.naming import Scopes
+from pyunwind.outputs.digits import digits, texts
+from pyunwind.outputs.text import all_printable
+from pyunwind.walk.sites import HOWS, NOWHERE
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
+    from pyunwind.arrays import Flags, Ints
     from pyunwind.naming import Names
 
+_FRAME_END = b"\0"
+"""No printed text has it."""
 
-class FrameFormat(NamedTuple):
-    names: Names
-    fields: frozenset[str]
-    stacked: bool
-    """Whether frames get lines of their own, as in a call graph, or one follows its sample's fields."""
-    full_paths: bool
 
-    def texts(self, sites: Ints, addresses: Ints, hows: Ints | None = None) -> Iterable[str]:
-        """Format frames column by column. One with inlined functions gets a line for each first."""
-        names, fields, own = self.names, self.fields, sites.tolist()
-        names.update()
-        modules, offsets = names.sites.listed(sites)
-        symbols, chains = (
-            pick(names.symbols, names.symbol.take(sites)),
-            pick(names.chains, names.chain.take(sites)),
-        )
-        starts = list(map(("\t%16x" if self.stacked else " %16x").__mod__, addresses.tolist()))
-        functions = distances = places = [""] * len(own)
+def encoded(items: Iterable[str], start: bytes = b"", end: bytes = b"") -> Ints:
+    """Return an array of bytes that are safe to print."""
+    return np.array([start + text.encode() + end for text in all_printable(list(items))], object)
+
+
+def _only(chosen: Flags, column: Ints) -> Ints:
+    return column if chosen.all() else np.where(chosen, column, np.array(b"", object))
+
+
+def _plus(numbers: Ints) -> Ints:
+    return texts(len(numbers), b"+0x", digits(numbers, base=16))
+
+
+class FrameFormat:
+    """Formats frames column by column. One with inlined functions gets a line for each first."""
+
+    def __init__(self, names: Names, fields: frozenset[str], *, stacked: bool, full_paths: bool) -> None:
+        self.fields = fields
+        self.stacked = stacked
+        """Whether frames get lines of their own, as in a call graph, or one follows its sample's fields."""
+        self._names = names
+        self._full_paths = full_paths
+        self._functions, self._places, self._files = Column(object), Column(object), Column(object)
+        self._starts = Column(np.uint64)
+
+    def texts(self, sites: Ints, addresses: Ints, hows: Ints | None = None) -> list[bytes]:
+        names, fields = self._names, self.fields
+        lines = names.scopes_of(sites)
+        if not self.stacked:
+            lines = Scopes(lines.scopes.take(lines.bounds[1:] - 1), np.arange(len(sites) + 1), None)
+        site, inlined, function = names.describe(lines.scopes)
+
+        lead, gap = b"\t" if self.stacked else b" ", b" " * ("sym" in fields)
+        columns = [lines.spread(texts(len(sites), lead, digits(addresses, 16, base=16), gap))]
         if "sym" in fields:
-            starts = [start + " " for start in starts]
-            functions = all_printable([symbol.name if symbol else "[unknown]" for symbol in symbols])
+            self._functions.extend(
+                encoded(name or UNKNOWN_NAME for name in names.functions[len(self._functions) :])
+            )
+            columns.append(self._functions.values.take(function))
             if "symoff" in fields:
-                pairs = zip(symbols, offsets, strict=True)
-                distances = ["+" + hex(offset - symbol.start) if symbol else "" for symbol, offset in pairs]
-        if fields & {"dso", "dsoff"}:
-            files = {module: f" ({printable(module.path)})" for module in set(modules)}
-            places = list(map(files.__getitem__, modules))
-        if "dsoff" in fields:
-            rows = zip(places, modules, offsets, strict=True)
-            places = [place if module is UNKNOWN else f"{place[:-1]}+{at:#x})" for place, module, at in rows]
-        if hows is not None:
-            notes = [f" [{', '.join(filter(None, how))}]" for how in HOWS]
-            places = [place + notes[how] for place, how in zip(places, hows.tolist(), strict=True)]
+                columns.append(lines.spread(self._distances(sites)))
+        columns += [_only(~inlined, lines.spread(column)) for column in self._origins(sites, hows)]
         if "srcline" in fields:
-            names.lines(names.first_scope.take(sites))
-            levels = (len(chain) * self.stacked for chain in chains)
-            places = list(map(str.__add__, places, map(self._source_line, own, levels)))
-        ends = ["\n" * self.stacked] * len(own)
-        texts = list(map("".join, zip(starts, functions, distances, places, ends, strict=True)))
+            # A frame on its sample's line has the innermost source line.
+            columns += self._source_lines(
+                site, lines.scopes if self.stacked else names.first_scope.take(sites)
+            )
+        ends = np.array([b"\n" * self.stacked + _FRAME_END, b" (inlined)\n"], object)
+        pieces = np.column_stack([*columns, ends.take(inlined)])
+        return b"".join(pieces.ravel().tolist()).split(_FRAME_END)[:-1]
 
-        if self.stacked:
-            counts = np.diff(names.first_scope).take(sites) - 1
-            hosts = counts.nonzero()[0].tolist()
-            inlined = all_printable([name for host in hosts for name in chains[host]])
-            cuts = pairwise([0, *counts[hosts].cumsum().tolist()])
-            for host, (first, end) in zip(hosts, cuts, strict=True):
-                texts[host] = (
-                    self._inlined(own[host], starts[host], inlined[first:end], distances[host]) + texts[host]
-                )
-        return texts
+    def _distances(self, sites: Ints) -> Ints:
+        names = self._names
+        self._starts.extend(unsigned([one.start if one else 0 for one in names.symbols[len(self._starts) :]]))
+        symbol = names.symbol.take(sites)
+        is_named = symbol != 0
+        return _only(
+            is_named, _plus((names.sites.offset.take(sites) - self._starts.values.take(symbol)) * is_named)
+        )
 
-    def _inlined(self, site: int, start: str, functions: list[str], distance: str) -> str:
-        if "sym" not in self.fields:
-            functions = [""] * len(functions)
-        if "srcline" in self.fields:
-            functions = [f"{name}{distance}{self._source_line(site, i)}" for i, name in enumerate(functions)]
-            distance = ""
-        end = f"{distance} (inlined)\n"
-        return start + (end + start).join(functions) + end
+    def _origins(self, sites: Ints, hows: Ints | None) -> Iterator[Ints]:
+        """List the columns that an inlined function lacks."""
+        known, has_offset = self._names.sites, "dsoff" in self.fields
+        if has_offset or "dso" in self.fields:
+            paths = (module.path for module in known.modules[len(self._places) :])
+            self._places.extend(encoded(paths, b" (", b"" if has_offset else b")"))
+            yield self._places.values.take(known.module.take(sites))
+        if has_offset:
+            yield _only(sites != NOWHERE, _plus(known.offset.take(sites)))
+            yield np.full(len(sites), b")", object)
+        if hows is not None:
+            yield encoded((", ".join(filter(None, how)) for how in HOWS), b" [", b"]").take(hows)
 
-    def _source_line(self, site: int, level: int) -> str:
-        if site == NOWHERE:
-            return ""
-        file, line = self.names.line(self.names.first_scope[site] + level)
-        if file:
-            text = f"{file if self.full_paths else file.rpartition('/')[2]}:{line or 0}"
-        else:
-            module, offset = self.names.sites[site]
-            text = f"{module.path.rpartition('/')[2]}[{offset:x}]"
-        return f"\n  {printable(text)}"
+    def _source_lines(self, sites: Ints, scopes: Ints) -> list[Ints]:
+        """Return two columns: a file and its line, or else a module and the offset in it."""
+        names, count = self._names, len(sites)
+        file, line = names.lines(scopes)
+        paths = (path or "" for path in names.files[len(self._files) :])
+        self._files.extend(encoded(paths if self._full_paths else map(basename, paths), b"\n  "))
+        modules = encoded((basename(module.path) for module in names.sites.modules), b"\n  ")
+        places = np.where(file, self._files.values.take(file), modules.take(names.sites.module.take(sites)))
+        offsets = texts(count, b"[", digits(names.sites.offset.take(sites), base=16), b"]")
+        numbers = np.where(file, texts(count, b":", digits(line)), offsets)
+        return [_only(sites != NOWHERE, column) for column in (places, numbers)]
