@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from pyunwind.walk.sites import UNKNOWN
 if TYPE_CHECKING:
     from pyunwind.arrays import Ints
     from pyunwind.binary.mappings import Mappings
+    from pyunwind.binary.module import Symbol
     from pyunwind.naming import Names
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.event import Event
@@ -39,39 +41,45 @@ _PAGE_FAULTS = (2, 5, 6)
 _NOWHERE: Spot = {}, NO_LINE
 
 
-def _entries(names: Names, scopes: Ints, addresses: Ints) -> Iterator[Dictionary]:
+def _entries(
+    symbol_keys: Callable[[Symbol, str | None], Dictionary], names: Names, scopes: Ints, addresses: Ints
+) -> Iterator[Dictionary]:
     """Make the templates that callchain entries are copied from."""
     files, lines = names.lines(scopes)
     rows = zip(frame_rows(names, scopes, addresses), pick(names.files, files), lines.tolist(), strict=True)
+    dso_names = {module: dso_name(module) for module in names.sites.modules}
     for (address, module, offset, symbol, name), file, line in rows:
         entry: Dictionary = {"ip": address}
         if symbol:
-            entry["sym"] = {"start": symbol.start, "end": symbol.end, "binding": symbol.binding, "name": name}
-            entry["sym_off"] = offset - symbol.start
+            entry["sym"], entry["sym_off"] = symbol_keys(symbol, name), offset - symbol.start
         if file:
             entry["sym_srcline"] = f"{file.rpartition('/')[2]}:{line}"
         if module is not UNKNOWN:
-            entry["dso"] = dso_name(module)
+            entry["dso"] = dso_names[module]
         yield entry
+
+
+def _symbol_keys(symbol: Symbol, name: str | None) -> Dictionary:
+    return {"start": symbol.start, "end": symbol.end, "binding": symbol.binding, "name": name}
 
 
 def copy_callchain(templates: list[Dictionary]) -> list[Dictionary]:
     """Scripts change and keep the entries that they are given, so no two samples may share one."""
-    entries = list(map(dict.copy, templates))
-    for entry in entries:
+    entries = []
+    for template in templates:
+        entries.append(entry := template.copy())
         if "sym" in entry:
             entry["sym"] = entry["sym"].copy()
     return entries
 
 
 def _spots(places: list[Place]) -> Iterator[Spot]:
-    for (module, offset, mapping, symbol), line in zip(places, innermost_lines(places), strict=True):
-        keys: Dictionary = {"dso": dso_name(module), "dso_bid": module.build_id}
-        if mapping:
-            keys["dso_map_start"], keys["dso_map_end"], keys["map_pgoff"], _ = mapping
-        if symbol:
-            keys["symbol"], keys["symoff"] = symbol.name, offset - symbol.start
-        yield keys, line
+    module, _, mapping, _ = places[0]
+    shared: Dictionary = {"dso": dso_name(module), "dso_bid": module.build_id}
+    if mapping:
+        shared["dso_map_start"], shared["dso_map_end"], shared["map_pgoff"], _ = mapping
+    for (_, offset, _, symbol), line in zip(places, innermost_lines(places), strict=True):
+        yield {**shared, "symbol": symbol.name, "symoff": offset - symbol.start} if symbol else shared, line
 
 
 @dataclass
@@ -145,7 +153,7 @@ class Describer:
     def __init__(self, header: Header, names: Names) -> None:
         self._header = header
         self._places = Places(_spots)
-        self._callchains = Callchains(names, header.events, _entries)
+        self._callchains = Callchains(names, header.events, partial(_entries, cache(_symbol_keys)))
 
     def samples(self, batch: Batch, stacks: Stacks) -> Samples:
         ids, sources = np.where(batch.id, batch.id, -1), data_sources(self._header, batch)

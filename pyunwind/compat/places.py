@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import linecache
 import os
-from collections import defaultdict
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from itertools import repeat
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from pyunwind.arrays import ADDRESS_MASK
 from pyunwind.binary.module import NO_LINE, Kind
 from pyunwind.perfdata.constants import Misc
 
@@ -57,7 +58,7 @@ class Places(Generic[T]):
 
     def __init__(self, describe: Callable[[list[Place]], Iterable[T]]) -> None:
         self._describe = describe
-        """Takes places in one module."""
+        """Takes places in one mapping."""
         self._known: WeakKeyDictionary[Mappings, dict[int, T | None]] = WeakKeyDictionary()
 
     def of_samples(self, batch: Batch) -> list[T | None]:
@@ -76,13 +77,16 @@ class Places(Generic[T]):
     def find(self, space: Mappings, addresses: list[int]) -> Iterable[T | None]:
         """Describe each address that is in executable memory."""
         known = self._known.setdefault(space, {})
-        new: dict[Module, dict[int, int]] = defaultdict(dict)
-        for address in set(addresses).difference(known):
-            known[address] = None
-            if located := space.locate(address):
-                new[located[0]][address] = located[1]
-        for module, offsets in new.items():
-            symbols = module.symbols(list(offsets.values()))
-            places = list(map(Place, repeat(module), offsets.values(), map(space.find, offsets), symbols))
-            known.update(zip(offsets, self._describe(places), strict=True))
+        new, start = sorted(set(addresses).difference(known)), 0
+        while start < len(new):
+            mapping, located = space.find(new[start]), space.locate(new[start])
+            run = new[start : bisect_left(new, mapping.end) if mapping else start + 1]
+            start += len(run)
+            if not located:
+                known[run[0]] = None
+                continue
+            module, shift = located[0], located[1] - run[0]
+            offsets = [address + shift & ADDRESS_MASK for address in run]
+            rows = zip(repeat(module), offsets, repeat(mapping), module.symbols(offsets))
+            known.update(zip(run, self._describe(list(map(tuple.__new__, repeat(Place), rows))), strict=True))
         return map(known.__getitem__, addresses)
