@@ -44,7 +44,7 @@ class Passes:
         """Yield the worker's batches, of the selected samples, each with its stacks."""
         worker = worker or Worker()
         counts = self.stop_counts = np.zeros(len(STOPS), np.int64)
-        for batch in self.data.batches(worker.claims, warns=worker.index == 0):
+        for batch in self.data.batches(worker.claims, worker.once, warns=worker.index == 0):
             if self._closed:
                 raise Error(f"{self.data.name} is closed")
             batch = self.selection.apply(batch)

@@ -1,4 +1,4 @@
-"""Sharing one recording between forked processes. Each reads all of it, and unwinds some batches.
+"""Sharing one recording between forked processes. Each follows all of it, and unwinds some batches.
 
 Forking hands a worker the open recording for nothing, and `multiprocessing` would add 20 ms of imports
 to a job that takes 300.
@@ -6,10 +6,13 @@ to a job that takes 300.
 
 from __future__ import annotations
 
+import mmap
 import os
 import pickle
 import signal
+import struct
 import warnings
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import IO, Any, NoReturn, TypeVar
@@ -23,6 +26,34 @@ class _NeighbourFailed(Exception):
     """The worker whose turn it was has ended, and has its own error to tell."""
 
 
+class Board:
+    """Shared memory in which workers leave the latest results of steps that all of them take.
+
+    Nobody waits or locks. A result that is absent, half written or overwritten fails its checksum.
+    """
+
+    SLOT_BYTES = 4 << 20
+    _HEAD = struct.Struct("II")
+
+    def __init__(self, slots: int) -> None:
+        self._memory = mmap.mmap(-1, slots * self.SLOT_BYTES)
+        self._step = 0
+
+    def once(self, step: Callable[[], T]) -> T:
+        self._step += 1
+        slot = self._step * self.SLOT_BYTES % len(self._memory)
+        size, checksum = self._HEAD.unpack_from(self._memory, slot)
+        start = slot + self._HEAD.size
+        if zlib.crc32(content := self._memory[start : start + size], self._step) == checksum:
+            result: T = pickle.loads(content)
+            return result
+        content = pickle.dumps(result := step(), pickle.HIGHEST_PROTOCOL)
+        if self._HEAD.size + len(content) <= self.SLOT_BYTES:
+            self._memory[start : start + len(content)] = content
+            self._HEAD.pack_into(self._memory, slot, len(content), zlib.crc32(content, self._step))
+        return result
+
+
 class Worker:
     """One of `count` processes.
 
@@ -31,12 +62,22 @@ class Worker:
     """
 
     def __init__(
-        self, index: int = 0, count: int = 1, ring: tuple[int, int] | None = None, counter: int | None = None
+        self,
+        index: int = 0,
+        count: int = 1,
+        ring: tuple[int, int] | None = None,
+        counter: int | None = None,
+        board: Board | None = None,
     ) -> None:
         self.index, self.count = index, count
         self._ring = ring
         self._counter = counter
+        self._board = board
         self._claimed = -1
+
+    def once(self, step: Callable[[], T]) -> T:
+        """Take a step, or use the result of another worker. All must ask for the same steps, in order."""
+        return self._board.once(step) if self._board else step()
 
     def claims(self, batch: int) -> bool:
         """Tell whether a batch is this worker's. Ask about every batch, in order."""
@@ -64,6 +105,7 @@ def in_parallel(job: Callable[[Worker], T], count: int, *, in_turn: bool) -> lis
     with ExitStack() as cleanup:
         # Any regular file's offset can count the batches.
         counter = None if in_turn else cleanup.enter_context(open(__file__, "rb")).fileno()
+        board = Board(2 * count + 2)
         children = []
         for index in range(1, count):
             reading, writing = os.pipe()
@@ -72,10 +114,10 @@ def in_parallel(job: Callable[[Worker], T], count: int, *, in_turn: bool) -> lis
                 pid = os.fork()
                 if pid == 0:
                     os.close(reading)
-                    _serve(job, _join(index, pipes, counter), report)
+                    _serve(job, _join(index, pipes, counter, board), report)
             cleanup.callback(_end, pid)
         results = []
-        with suppress(_NeighbourFailed), _join(0, pipes, counter) as worker:
+        with suppress(_NeighbourFailed), _join(0, pipes, counter, board) as worker:
             results.append(job(worker))
         for child in children:
             with suppress(_NeighbourFailed):
@@ -84,12 +126,12 @@ def in_parallel(job: Callable[[Worker], T], count: int, *, in_turn: bool) -> lis
 
 
 @contextmanager
-def _join(index: int, pipes: list[tuple[int, int]], counter: int | None) -> Iterator[Worker]:
+def _join(index: int, pipes: list[tuple[int, int]], counter: int | None, board: Board) -> Iterator[Worker]:
     ring = pipes[index][0], pipes[(index + 1) % len(pipes)][1]
     for descriptor in {end for pipe in pipes for end in pipe} - set(ring):
         os.close(descriptor)
     try:
-        yield Worker(index, len(pipes), ring, counter)
+        yield Worker(index, len(pipes), ring, counter, board)
     finally:
         for descriptor in ring:
             os.close(descriptor)

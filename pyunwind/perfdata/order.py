@@ -18,7 +18,7 @@ from pyunwind.perfdata.records import Damage, EventIndex, Records
 if TYPE_CHECKING:
     from pyunwind.arrays import Ints
     from pyunwind.perfdata.layout import Words
-    from pyunwind.perfdata.windows import Window
+    from pyunwind.perfdata.windows import Once, Window
 
 BATCH_BYTES = 72 << 20
 BATCH_RECORDS = 1 << 16
@@ -41,7 +41,7 @@ class _Rounds:
 
 
 def in_time_order(
-    window: Window, words: Words, index: EventIndex, report: Callable[[str], None], *, live: bool
+    window: Window, words: Words, index: EventIndex, report: Callable[[str], None], once: Once, *, live: bool
 ) -> Iterator[tuple[Records, Records]]:
     """Yield each batch of records, along with all those in the window: it and the ones still waiting."""
     # A deferred callchain comes when its thread next leaves the kernel, any number of rounds later.
@@ -49,18 +49,10 @@ def in_time_order(
     rounds, finished = _Rounds(), False
     waiting: list[Records] = []
     while not finished:
-        found: list[int] = []
-        size, deadline = 0, monotonic() + LIVE_SECONDS
-        try:
-            while size < BATCH_BYTES and len(found) < BATCH_RECORDS and not (finished or window.crowded):
-                size += window.advance(found)
-                finished = window.finished
-                if live and monotonic() > deadline:
-                    break
-        except Damage as damage:
-            report(str(damage))
-            finished = True
-        fresh, settled = index.describe(words, found), rounds.settled
+        fresh, damage = window.share(once, lambda: _read_on(window, words, index, live))
+        finished, settled = window.finished or bool(damage), rounds.settled
+        if damage:
+            report(damage)
         if use_rounds:
             rounds.add(fresh)
         waiting.append(fresh)
@@ -79,6 +71,20 @@ def in_time_order(
             yield batch, held
             window.release(batch)
         waiting = [window.keep(held.take(np.sort(by_time[due:])))]
+
+
+def _read_on(window: Window, words: Words, index: EventIndex, live: bool) -> tuple[Records, str | None]:
+    """Return about a batch of records, and the damage that they end at, if any."""
+    found: list[int] = []
+    size, deadline = 0, monotonic() + LIVE_SECONDS
+    try:
+        while size < BATCH_BYTES and len(found) < BATCH_RECORDS and not (window.finished or window.crowded):
+            size += window.advance(found)
+            if live and monotonic() > deadline:
+                break
+    except Damage as damage:
+        return index.describe(words, found), str(damage)
+    return index.describe(words, found), None
 
 
 def _split(records: Records, rows: Ints) -> list[Ints]:

@@ -26,6 +26,7 @@ from pyunwind.perfdata.windows import STEP_BYTES, FileWindow, StreamWindow, Wind
 
 if TYPE_CHECKING:
     from pyunwind.perfdata.streams import ReadInto
+    from pyunwind.perfdata.windows import Once
 
 
 class PerfData:
@@ -78,11 +79,16 @@ class PerfData:
         return existing
 
     def batches(
-        self, wanted: Callable[[int], bool] = lambda _: True, *, warns: bool = True
+        self,
+        wanted: Callable[[int], bool] = lambda _: True,
+        once: Once = lambda step: step(),
+        *,
+        warns: bool = True,
     ) -> Iterator[Batch]:
         """Yield the samples in time order, in those batches whose number is `wanted`.
 
-        Of several passes that share the batches, one `warns` of what all of them see.
+        Of several passes that share the batches, one `warns` of what all of them see, and `once` lets them
+        share the search for records.
         """
         problems = [self.header.problem] if self.header.problem else []
         index = EventIndex(self.header.events)
@@ -91,7 +97,7 @@ class PerfData:
         words = Words(window.data, self.header.byte_order)
         decoder, sideband = SampleDecoder(index, words), Sideband(self.header, self._files, words)
         with self._plain_errors():
-            ordered = in_time_order(window, words, index, problems.append, live=not self.rereadable)
+            ordered = in_time_order(window, words, index, problems.append, once, live=not self.rereadable)
             for number, (records, held) in enumerate(ordered):
                 self.position = window.position
                 if wanted(number):

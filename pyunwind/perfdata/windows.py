@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,10 @@ from pyunwind.perfdata.records import Damage, EventIndex, Records, hop
 
 if TYPE_CHECKING:
     from pyunwind.perfdata.streams import Stream
+
+T = TypeVar("T")
+Once = Callable[[Callable[[], Any]], Any]
+"""Returns a step's result, which may be that of the same step in another process."""
 
 STEP_BYTES = 1 << 20
 WINDOW_BYTES = 192 << 20
@@ -34,6 +38,9 @@ class Window(Protocol):
     def advance(self, found: list[int]) -> int:
         """Add the positions of some more records to `found`. Return their size, or raise `Damage`."""
 
+    def share(self, once: Once, read: Callable[[], T]) -> T:
+        """Call `read`, which advances the window, unless another process's result can do as well."""
+
     def release(self, records: Records) -> None:
         """Note that these records will not be looked at soon."""
 
@@ -51,14 +58,19 @@ class FileWindow:
         self.finished = False
 
     def advance(self, found: list[int]) -> int:
-        if self.data.size() < self._end:  # Touching a page that is gone would raise SIGBUS.
-            raise FormatError("truncated by another process since it was opened")
         start = self.position
         self.position, _ = hop(self.data, start, start + STEP_BYTES, self._end, self._order, found)
         self.finished = self.position == self._end
         if self.position == start and not self.finished:
             raise Damage("cut short or damaged")
         return self.position - start
+
+    def share(self, once: Once, read: Callable[[], T]) -> T:
+        if self.data.size() < self._end:  # Touching a page that is gone would raise SIGBUS.
+            raise FormatError("truncated by another process since it was opened")
+        result: T
+        result, self.position, self.finished = once(lambda: (read(), self.position, self.finished))
+        return result
 
     def release(self, records: Records) -> None:
         if len(records.at):
@@ -103,6 +115,9 @@ class StreamWindow:
             times = self._index.describe(self._words, found[known:][-4:]).time
             self._streams[stream] = int(times.max(initial=self._streams[stream]))
         return self._used - start
+
+    def share(self, once: Once, read: Callable[[], T]) -> T:
+        return read()  # The records must be in this process's buffer.
 
     def release(self, records: Records) -> None:
         pass
