@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from pyunwind.perfdata.layout import Words
     from pyunwind.perfdata.windows import Once, Window
 
-BATCH_BYTES = 72 << 20
+BATCH_BYTES = 144 << 20
+"""A pass over a batch costs the same few NumPy calls at any size, but all its pages are resident."""
 BATCH_RECORDS = 1 << 16
 LIVE_SECONDS = 0.25
 """A pipe that fills slowly is passed on in smaller batches."""
@@ -46,10 +47,10 @@ def in_time_order(
     """Yield each batch of records, along with all those in the window: it and the ones still waiting."""
     # A deferred callchain comes when its thread next leaves the kernel, any number of rounds later.
     use_rounds = not any(event.has(Flag.DEFER_CALLCHAIN) for event in index.events)
-    rounds, finished = _Rounds(), False
+    rounds, finished, batch_bytes = _Rounds(), False, window.batch_bytes(BATCH_BYTES)
     waiting: list[Records] = []
     while not finished:
-        fresh, damage = window.share(once, lambda: _read_on(window, words, index, live))
+        fresh, damage = window.share(once, lambda: _read_on(window, words, index, batch_bytes, live))
         finished, settled = window.finished or bool(damage), rounds.settled
         if damage:
             report(damage)
@@ -66,19 +67,21 @@ def in_time_order(
         if window.crowded:
             sizes = np.cumsum(held.size[by_time])
             due = max(due, int(np.searchsorted(sizes, sizes[-1] // 2)) + 1, len(sizes) // 2)
-        for rows in _split(held, by_time[:due]):
+        for rows in _split(held, by_time[:due], batch_bytes):
             batch = held.take(rows)
             yield batch, held
             window.release(batch)
         waiting = [window.keep(held.take(np.sort(by_time[due:])))]
 
 
-def _read_on(window: Window, words: Words, index: EventIndex, live: bool) -> tuple[Records, str | None]:
+def _read_on(
+    window: Window, words: Words, index: EventIndex, batch_bytes: int, live: bool
+) -> tuple[Records, str | None]:
     """Return about a batch of records, and the damage that they end at, if any."""
     found: list[int] = []
     size, deadline = 0, monotonic() + LIVE_SECONDS
     try:
-        while size < BATCH_BYTES and len(found) < BATCH_RECORDS and not (window.finished or window.crowded):
+        while size < batch_bytes and len(found) < BATCH_RECORDS and not (window.finished or window.crowded):
             size += window.advance(found)
             if live and monotonic() > deadline:
                 break
@@ -87,7 +90,7 @@ def _read_on(window: Window, words: Words, index: EventIndex, live: bool) -> tup
     return index.describe(words, found), None
 
 
-def _split(records: Records, rows: Ints) -> list[Ints]:
+def _split(records: Records, rows: Ints, batch_bytes: int) -> list[Ints]:
     """Cut into equal parts of about a batch each."""
-    parts = round(max(int(records.size[rows].sum()) / BATCH_BYTES, len(rows) / BATCH_RECORDS, 1))
+    parts = round(max(int(records.size[rows].sum()) / batch_bytes, len(rows) / BATCH_RECORDS, 1))
     return np.array_split(rows, min(parts, len(rows))) if len(rows) else []

@@ -38,6 +38,9 @@ class Window(Protocol):
     def advance(self, found: list[int]) -> int:
         """Add the positions of some more records to `found`. Return their size, or raise `Damage`."""
 
+    def batch_bytes(self, most: int) -> int:
+        """Return how much to read for each batch."""
+
     def share(self, once: Once, read: Callable[[], T]) -> T:
         """Call `read`, which advances the window, unless another process's result can do as well."""
 
@@ -64,6 +67,11 @@ class FileWindow:
         if self.position == start and not self.finished:
             raise Damage("cut short or damaged")
         return self.position - start
+
+    def batch_bytes(self, most: int) -> int:
+        # An even number of equal batches keeps two workers busy to the end.
+        size = self._end - self.position
+        return most if size < most // 2 else size // (2 * (size // (2 * most) + 1)) + 1
 
     def share(self, once: Once, read: Callable[[], T]) -> T:
         if self.data.size() < self._end:  # Touching a page that is gone would raise SIGBUS.
@@ -115,6 +123,9 @@ class StreamWindow:
             times = self._index.describe(self._words, found[known:][-4:]).time
             self._streams[stream] = int(times.max(initial=self._streams[stream]))
         return self._used - start
+
+    def batch_bytes(self, most: int) -> int:
+        return min(most, WINDOW_BYTES * 3 // 8)
 
     def share(self, once: Once, read: Callable[[], T]) -> T:
         return read()  # The records must be in this process's buffer.
