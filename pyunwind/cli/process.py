@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import gc
 import os
+import resource
 import signal
 from collections.abc import Callable
 from functools import cache
@@ -14,7 +15,7 @@ from pyunwind.outputs.files import remove_scratch_files
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
 MADV_HUGEPAGE = 14
 HUGE_PAGE = 2 << 20
-HEAP_BYTES = 192 << 20
+TOP_PAD, HEAP_BYTES = 16 << 20, 192 << 20
 
 
 def tune_for_speed() -> None:
@@ -26,7 +27,9 @@ def tune_for_speed() -> None:
     if hasattr(libc, "mallopt"):
         libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)
-        _grow_heap_in_huge_pages(libc)
+        libc.mallopt(M_TOP_PAD, TOP_PAD)
+        if all(resource.getrlimit(kind)[0] < 0 for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)):
+            _grow_heap_in_huge_pages(libc)
     # OpenBLAS starts a spinning thread per core as it loads, and nothing here does linear algebra.
     if "OPENBLAS_NUM_THREADS" not in os.environ:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -35,14 +38,14 @@ def tune_for_speed() -> None:
 
 
 def _grow_heap_in_huge_pages(libc: ctypes.CDLL) -> None:
-    """Faulting the heap in 4 KiB at a time takes a tenth of a run. Pages still count only once touched."""
+    """Faulting the heap in by 4 KiB takes a tenth of a run. This reserves address space, not memory."""
     libc.malloc.restype = ctypes.c_void_p
     libc.mallopt(M_TOP_PAD, HEAP_BYTES)
     if block := libc.malloc(8 * HUGE_PAGE):
         start = ctypes.c_void_p(-(-block // HUGE_PAGE) * HUGE_PAGE)
         libc.madvise(start, ctypes.c_size_t(HEAP_BYTES), MADV_HUGEPAGE)
         libc.free(ctypes.c_void_p(block))
-    libc.mallopt(M_TOP_PAD, 16 << 20)
+    libc.mallopt(M_TOP_PAD, TOP_PAD)
 
 
 def end_cleanly_on_signals(*, reads_pipe: bool) -> None:

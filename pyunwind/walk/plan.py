@@ -87,7 +87,7 @@ class Planner:
         self.arch = arch
         self._interpreters: Interpreters = {}
         self._tables: dict[Module, Tables] = {}
-        self._row_finders: dict[Module, RowFinder | None] = {}
+        self._row_finders: dict[tuple[Module, object], RowFinder | None] = {}
 
     def plan(self, module: Module, offset: int, arrival: int) -> Plan | None:
         """Return None if no caller can be at `offset`."""
@@ -145,14 +145,15 @@ class Planner:
         arch, exact, elf = self.arch, arrival == EXACT, module.elf
         if elf is None or elf.arch is not arch or arrival == GUESSED:
             return None
-        if module not in self._row_finders:
+        doubts = tableless.doubts(arch, module, exact)
+        if (module, doubts) not in self._row_finders:
             table = self._tables_of(module, elf).first()
-            self._row_finders[module] = None
+            self._row_finders[module, doubts] = None
             if isinstance(table, CfiTable) and len(table.starts) and not table.starts[-1] >> 62:
-                self._row_finders[module] = RowFinder(table, None)
-        finder = self._row_finders[module]
+                self._row_finders[module, doubts] = RowFinder(table, doubts)
+        finder = self._row_finders[module, doubts]
         code = max(elf.code_segments, key=lambda segment: segment.size, default=None)
-        if not (finder and code and tableless.trusts_cfi(arch, module, exact)) or max(code) >> 62:
+        if not (finder and code) or max(code) >> 62:
             return None
         inside = offsets - step_back(arch, offsets, exact) - code.offset
         addresses = np.where((inside >= 0) & (inside < code.size), inside + code.address, -1)

@@ -16,8 +16,11 @@ from pyunwind.rule import Method, Place, Rule
 from pyunwind.tables.cfi import CfiEntry
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from pyunwind.arch import Arch
     from pyunwind.binary.module import Module
+    from pyunwind.tables.cfi_program import Rows
     from pyunwind.tables.entry import Entry
     from pyunwind.walk.reading.reader import FrameReader
 
@@ -96,9 +99,9 @@ def correct_exidx(arch: Arch, module: Module, address: int, body_rule: Rule) -> 
     return body_rule if rule and rule[:2] == body_rule[:2] else rule
 
 
-def _omits_epilogues(entry: Entry) -> bool:
+def _omits_epilogues(rows: Rows) -> bool:
     """Whether an FDE builds a frame and never takes it down."""
-    frames = [row.cfa for row in entry.rows().rows] if isinstance(entry, CfiEntry) else []
+    frames = [row.cfa for row in rows.rows]
     return sum(cfa == frames[0] for cfa, _ in groupby(frames)) == 1 < len(set(frames))
 
 
@@ -106,9 +109,15 @@ def _is_loader(module: Module) -> bool:
     return module.path.rpartition("/")[2].startswith(LOADERS)
 
 
-def trusts_cfi(arch: Arch, module: Module, exact: bool) -> bool:
-    """Whether `correct_cfi` leaves every rule of the module as it is."""
-    return arch.link is None or not (exact or _is_loader(module))
+def _any_function(_: Rows) -> bool:
+    return True
+
+
+def doubts(arch: Arch, module: Module, exact: bool) -> Callable[[Rows], bool] | None:
+    """Return a test for the module's functions whose rules `correct_cfi` may change, if there can be any."""
+    if arch.link is None:
+        return None
+    return _any_function if _is_loader(module) else _omits_epilogues if exact else None
 
 
 def correct_cfi(arch: Arch, module: Module, address: int, exact: bool, entry: Entry, rule: Rule) -> Rule:
@@ -118,10 +127,10 @@ def correct_cfi(arch: Arch, module: Module, address: int, exact: bool, entry: En
     Thumb epilogue. glibc's CFI for its lazy-binding resolver is wrong on aarch64, PowerPC and RISC-V.
     On x86 all of these are right.
     """
-    if trusts_cfi(arch, module, exact):
+    if not doubts(arch, module, exact):
         return rule
     in_loader = _is_loader(module)
-    is_doubtful = exact and _omits_epilogues(entry)
+    is_doubtful = exact and isinstance(entry, CfiEntry) and _omits_epilogues(entry.rows())
     if not (in_loader or is_doubtful) or (reader := _reader(arch, module)) is None:
         return rule
     if (in_loader and reader.ends_in_tail_call(entry.end)) or (

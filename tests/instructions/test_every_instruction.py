@@ -7,6 +7,9 @@ import pytest
 
 import pyunwind
 from pyunwind.arch import named
+from pyunwind.walk.sites import Sites
+from pyunwind.walk.walker import Walker
+from support.batches import snapshots, walk_together
 from support.captured import TOOLS
 from support.code import CODE_AT, elf_with_code
 from support.stepping import trace
@@ -111,6 +114,14 @@ def unwind_all(arch, space, stops, **options):
         yield unwinder.unwind(registers, stop.stack)
 
 
+def unwind_together(arch, space, stops):
+    indices = sorted(stops[0].registers)
+    samples = [([stop.registers[index] for index in indices], stop.stack) for stop in stops]
+    batch = snapshots(arch, sum(1 << index for index in indices), samples, space._mappings)
+    walker = Walker(arch, Sites(), backend="auto", replay=True, max_depth=1000)
+    return walk_together(walker, batch, as_frames=True)
+
+
 def describe(stack):
     return " < ".join(f"{f.name}@{f.address:x}[{f.method}]" for f in stack.frames) + f" ({stack.stop})"
 
@@ -138,6 +149,7 @@ def test_no_stack_is_wrong_at_any_instruction(build, tmp_path):
         assert not judged["short"], examples("short")
 
     expected = [(addresses_of(stack), stack.stop) for stack in stacks]
+    assert unwind_together(arch, space, traced.stops) == expected
     natives = ["libdw", *["libunwind"] * bool(arch.libunwind)] if NO_TABLES not in build.flags else []
     for backend, replay in [
         ("python", True),

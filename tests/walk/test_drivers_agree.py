@@ -1,19 +1,16 @@
 """Replay, in a batch or on one sample, must say what the walk with all registers says, on any stack."""
 
 import random
-import struct
 
-import numpy as np
 import pytest
 
 import pyunwind
 from pyunwind.arch import architectures
-from pyunwind.arrays import STRUCT_ORDER
-from pyunwind.rule import STOPS, Stop
+from pyunwind.rule import Stop
 from pyunwind.walk.sites import Sites
-from pyunwind.walk.snapshots import Snapshots, register_layout
-from pyunwind.walk.stacks import Rows, Stacks
+from pyunwind.walk.snapshots import register_layout
 from pyunwind.walk.walker import Walker
+from support.batches import snapshots, walk_together
 from support.captured import SAMPLES, code_segment, read_samples
 
 
@@ -34,14 +31,6 @@ def damaged(arch, sample, code, chance):
         words[chance.randrange(len(words))] = chance.choice(plausible) & arch.word_mask
     stack = b"".join(word.to_bytes(size, arch.byte_order) for word in words)
     return registers, stack[: chance.choice([len(stack), len(stack), chance.randrange(200)])]
-
-
-def snapshots(arch, mask, samples, mappings):
-    data, columns = bytearray(), []
-    for registers, stack in samples:
-        columns.append((len(data), len(data) + 8 * len(registers) + 8, len(stack), 0))
-        data += struct.pack(f"{STRUCT_ORDER[arch.byte_order]}{len(registers)}Q8x", *registers) + stack
-    return Snapshots(arch, register_layout(arch, mask), data + bytes(8), *np.array(columns).T, [mappings])
 
 
 @pytest.mark.parametrize("max_depth", [4, 1000])
@@ -66,11 +55,7 @@ def test_damaged_stacks_give_the_same_frames_and_reasons(arch, max_depth):
     assert len({stop for _, stop in expected}) >= 3
     assert one_by_one(replaying) == expected
 
-    nothing = np.zeros(len(samples), np.int64)
-    walks = [(np.arange(len(samples)), replaying.walk_many(batch))]
-    stacks = Stacks(Rows(nothing, nothing[:0], nothing[:0]), nothing.copy(), walks)
-    rows = np.split(stacks._flatten("pc").view(np.uint64), stacks.bounds[1:-1])
-    assert [(row.tolist(), STOPS[stop]) for row, stop in zip(rows, stacks.stop, strict=True)] == expected
+    assert walk_together(replaying, batch) == expected
 
 
 @pytest.mark.parametrize("arch", architectures(), ids=str)
