@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pyunwind.walk.reading.state import Caller
 
 MAX_KEPT_INSTRUCTIONS = 400_000
-"""Of functions that were read from their entry. V8's builtins have 350,000 in all."""
+"""Of functions that were read from their entry. The builtins of node 20 have about 380,000."""
 LONG_FUNCTION = 16384
 LONGEST_PROLOGUE = 32
 MAX_QUIET_INSTRUCTIONS = 200
