@@ -12,6 +12,7 @@ import numpy as np
 
 from pyunwind.arrays import Column, Numbering, distinct, groups, row_bounds, runs
 from pyunwind.binary.module import Line, Module, Symbol
+from pyunwind.debug_lookups import look_up
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Flags, Ints
@@ -49,6 +50,8 @@ class Names:
 
     def __init__(self, sites: Sites, *, inline: bool) -> None:
         self.sites = sites
+        self.jobs = 1
+        """How many processes may share the first lookup. Later ones find most of their units read."""
         self._inline = inline
         self._numbers: defaultdict[Module, Column] = defaultdict(lambda: Column(np.int64, [0]))
         self.symbols: list[Symbol | None] = [None]
@@ -96,11 +99,14 @@ class Names:
             return
         new = np.arange(len(self._symbol), len(self.sites))
         symbol, chain = np.zeros((2, len(new)), np.int64)
-        for module, rows, offsets in self._by_module(new):
+        modules = list(self._by_module(new))
+        for module, rows, offsets in modules:
             own = module.symbol_numbers(offsets)
             symbol[rows] = self._renumbered(module).take(own)
-            if self._inline and module.has_debug_info:
-                chain[rows] = self._chains.of(module.inlined(offsets.tolist()))
+        if self._inline:
+            jobs = 1 if len(self._symbol) else self.jobs
+            for rows, found in look_up(lambda module, offsets: module.inlined(offsets), modules, jobs):
+                chain[rows] = self._chains.of(found)
         self._symbol.extend(symbol)
         self._chain.extend(chain)
         _add_rows(self._chain_bounds, list(map(len, self.chains[len(self._chain_bounds) - 1 :])))
@@ -163,15 +169,14 @@ class Names:
         sites = self._sites_of(scopes)
         new = distinct(sites[~self._has_lines.values.take(sites)])
         file, line = self._file.values, self._line.values
-        for module, rows, offsets in self._by_module(new):
-            if module.has_debug_info:
-                found = module.lines(offsets.tolist())
-                if not self._inline:
-                    found = [lines[:1] for lines in found]
-                own = runs(first.take(new.take(rows)), np.fromiter(map(len, found), np.int64, len(found)))
-                lines = list(itertools.chain.from_iterable(found))
-                file[own] = self._files.of(map(itemgetter(0), lines))
-                line[own] = [number or 0 for _, number in lines]
+        jobs = self.jobs if len(self._files) == 1 else 1
+        for rows, found in look_up(lambda module, offsets: module.lines(offsets), self._by_module(new), jobs):
+            if not self._inline:
+                found = [lines[:1] for lines in found]
+            own = runs(first.take(new.take(rows)), np.fromiter(map(len, found), np.int64, len(found)))
+            lines = list(itertools.chain.from_iterable(found))
+            file[own] = self._files.of(map(itemgetter(0), lines))
+            line[own] = [number or 0 for _, number in lines]
         self._has_lines.values[new] = True
         return file.take(scopes), line.take(scopes)
 

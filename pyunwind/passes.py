@@ -64,7 +64,11 @@ class Passes:
         worthwhile = (self.data.size or 0) // BYTES_PER_JOB if self.data.rereadable else 1
         count = min(self._jobs, worthwhile, most or self._jobs)
         if count <= 1:
-            return [job(Worker())]
+            self.names.jobs = 1 if most else self._jobs
+            try:
+                return [job(Worker())]
+            finally:
+                self.names.jobs = 1
         results = in_parallel(lambda worker: (job(worker), self.stop_counts), count, in_turn=in_turn)
         self.stop_counts = np.sum([counts for _, counts in results], axis=0)
         self._warn_if_none_selected()

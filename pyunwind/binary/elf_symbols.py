@@ -204,9 +204,8 @@ class ElfSymbols:
         bare = np.flatnonzero(sizes == 0)
         if not len(bare):
             return
-        order = np.argsort(addresses)
-        ordered, at = addresses[order], addresses[bare]
-        covered = np.maximum.accumulate(ordered + sizes[order])[ordered.searchsorted(at, "right") - 1] > at
+        ordered, at = np.sort(addresses), addresses[bare]
+        covered = ordered.searchsorted(at, "right") > np.sort(addresses + sizes).searchsorted(at, "right")
         ends = np.minimum(_next_above(ordered, at), _next_above(_unwind_entry_starts(program), at))
         sizes[bare] = np.where(covered, np.uint64(0), np.maximum(np.minimum(ends, limits[bare]), at) - at)
 

@@ -99,22 +99,28 @@ class FileModule(Module):
         return self._symbols.offset_of(name) if self._symbols else None
 
     @cached_property
-    def _debug_info(self) -> DebugInfo | None:
+    def _debug_files(self) -> tuple[Elf, Elf | None, int] | None:
+        """The file with the debug information, its supplement, and the size of the entries."""
         elf = self.elf if self.elf and self.elf.section(".debug_info") else self.debug_elf
-        if not elf or not elf.section(".debug_info"):
+        section = elf.section(".debug_info") if elf else None
+        return (elf, self._search.supplement(elf, self.attempts), section.size) if elf and section else None
+
+    @cached_property
+    def _debug_info(self) -> DebugInfo | None:
+        if not self._debug_files:
             return None
         from pyunwind.binary.dwarf.scopes import DebugInfo
 
         try:
-            return DebugInfo(elf, self._search.supplement(elf, self.attempts))
+            return DebugInfo(*self._debug_files[:2])
         except FormatError as error:
             message = f"{self.path} has no inlined frames or lines: {error}"
             warnings.warn(message, RecordingWarning, stacklevel=2)
             return None
 
     @property
-    def has_debug_info(self) -> bool:
-        return self._debug_info is not None
+    def debug_size(self) -> int:
+        return self._debug_files[2] if self._debug_files else 0
 
     def _ask(
         self, question: Callable[[list[int]], list[tuple[T, ...]]], offsets: Sequence[int]

@@ -170,9 +170,9 @@ class Module:
         return None
 
     @property
-    def has_debug_info(self) -> bool:
-        """Whether `inlined` and `lines` are worth asking."""
-        return False
+    def debug_size(self) -> int:
+        """The bytes of debug information. Without any, `inlined` and `lines` are not worth asking."""
+        return 0
 
     def inlined(self, offsets: Sequence[int]) -> list[tuple[str, ...]]:
         """Return the names of the functions inlined at each offset, innermost first."""
