@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import gc
 import os
-import resource
 import signal
 from collections.abc import Callable
 from functools import cache
@@ -13,9 +12,6 @@ from functools import cache
 from pyunwind.outputs.files import remove_scratch_files
 
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
-MADV_HUGEPAGE = 14
-HUGE_PAGE = 2 << 20
-TOP_PAD, HEAP_BYTES = 16 << 20, 192 << 20
 
 
 def tune_for_speed() -> None:
@@ -23,29 +19,15 @@ def tune_for_speed() -> None:
     # Nearly all that we allocate lives to the end, and scanning it again and again takes a fifth of a run.
     gc.set_threshold(1_000_000)
     # glibc would hand each large array back to the kernel, and fault the next one in afresh.
-    libc = ctypes.CDLL(None)
-    if hasattr(libc, "mallopt"):
-        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)
-        libc.mallopt(M_TOP_PAD, TOP_PAD)
-        if all(resource.getrlimit(kind)[0] < 0 for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)):
-            _grow_heap_in_huge_pages(libc)
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(M_TOP_PAD, 16 << 20)
+        mallopt(M_TRIM_THRESHOLD, 256 << 20)
     # OpenBLAS starts a spinning thread per core as it loads, and nothing here does linear algebra.
     if "OPENBLAS_NUM_THREADS" not in os.environ:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
         __import__("numpy")
         del os.environ["OPENBLAS_NUM_THREADS"]
-
-
-def _grow_heap_in_huge_pages(libc: ctypes.CDLL) -> None:
-    """Faulting the heap in by 4 KiB takes a tenth of a run. This reserves address space, not memory."""
-    libc.malloc.restype = ctypes.c_void_p
-    libc.mallopt(M_TOP_PAD, HEAP_BYTES)
-    if block := libc.malloc(8 * HUGE_PAGE):
-        start = ctypes.c_void_p(-(-block // HUGE_PAGE) * HUGE_PAGE)
-        libc.madvise(start, ctypes.c_size_t(HEAP_BYTES), MADV_HUGEPAGE)
-        libc.free(ctypes.c_void_p(block))
-    libc.mallopt(M_TOP_PAD, TOP_PAD)
 
 
 def end_cleanly_on_signals(*, reads_pipe: bool) -> None:
