@@ -117,7 +117,8 @@ class Numbering(defaultdict[Any, int]):
     @property
     def items_seen(self) -> list[Any]:
         """The things, by their numbers."""
-        self._listed += list(islice(reversed(self), len(self) - len(self._listed)))[::-1]
+        if len(self._listed) < len(self):
+            self._listed += list(islice(reversed(self), len(self) - len(self._listed)))[::-1]
         return self._listed
 
     def of(self, items: Iterable[Hashable]) -> Ints:

@@ -181,8 +181,14 @@ class Names:
         return file.take(scopes), line.take(scopes)
 
     def line(self, scope: int) -> Line:
-        file, line = self.lines(np.array([scope]))
-        return Line(self.files[file[0]], line.item() or None)
+        """Return one scope's line. Whoever wants one wants more, so its module's others are read with it."""
+        site = int(self.first_scope.searchsorted(scope, "right")) - 1
+        if site >= len(self._has_lines) or not self._has_lines.values.item(site):
+            module = self.sites.module[: len(self._symbol)]
+            is_wanted = module == module[site]
+            is_wanted[: len(self._has_lines)] &= ~self._has_lines.values
+            self.lines(self.first_scope.take(is_wanted.nonzero()[0]))
+        return Line(self.files[self._file.values.item(scope)], self._line.values.item(scope) or None)
 
 
 def _add_rows(bounds: Column, lengths: Ints | list[int]) -> None:

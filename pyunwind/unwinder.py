@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -130,18 +131,27 @@ class Unwinder:
         frames: list[Frame] = []
         how, known = HOW[Method.SAMPLED, None], self._frames
         for pc, node in zip(pcs, nodes, strict=True):
-            frames += known.get((pc, node, how)) or self._describe(pc, node, how)
+            frames += known.get((pc, node, how)) or self._describe(pcs, nodes)[pc, node, how]
             how = node >> HOW_SHIFT & HOW_MASK
         return Stack(tuple(frames), stop)
 
-    def _describe(self, pc: int, node: int, how: int) -> tuple[Frame, ...]:
-        scopes = self._names.scopes_of(np.array([node >> SITE_SHIFT])).scopes
-        if len(self._frames) == MAX_CACHED_FRAMES:
-            self._frames.clear()
-        details = (np.full(len(scopes), detail, object) for detail in (pc - (node & BACK_MASK), how))
-        frames = tuple(make_frames(self._names, scopes, *details))
-        self._frames[pc, node, how] = frames
-        return frames
+    def _describe(
+        self, pcs: Sequence[int], nodes: Sequence[int]
+    ) -> dict[tuple[int, int, int], tuple[Frame, ...]]:
+        """Make all of a stack's new frames, which takes little longer than one."""
+        known = self._frames
+        if len(known) >= MAX_CACHED_FRAMES:
+            known.clear()
+        hows = [HOW[Method.SAMPLED, None], *(node >> HOW_SHIFT & HOW_MASK for node in nodes)]
+        new = [key for key in zip(pcs, nodes, hows, strict=False) if key not in known]
+        pc, node, how = np.array(new, np.uint64).view(np.int64).T
+        scopes = self._names.scopes_of(node >> SITE_SHIFT)
+        addresses = scopes.spread(pc - (node & BACK_MASK)).view(np.uint64)
+        frames = tuple(make_frames(self._names, scopes.scopes, addresses, scopes.spread(how)))
+        known.update(
+            zip(new, map(frames.__getitem__, starmap(slice, pairwise(scopes.bounds.tolist()))), strict=True)
+        )
+        return known
 
     def close(self) -> None:
         """Free the backend's native objects now rather than at garbage collection."""

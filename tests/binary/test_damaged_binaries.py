@@ -3,6 +3,7 @@
 import lzma
 import random
 import struct
+import sys
 import zlib
 
 import pytest
@@ -86,3 +87,14 @@ def test_a_malformed_tree_neither_overflows_the_stack_nor_hangs(entries, tmp_pat
     """
     module = mapped(build(tmp_path / "lib.so", "-shared", "-nostdlib", source=assembly, suffix=".s"))
     assert module.inlined([module.offset_of("f")]) == [()]
+
+
+@pytest.mark.parametrize("has_isal", [True, False])
+def test_either_inflater_reads_a_section_and_refuses_a_damaged_one(has_isal, monkeypatch):
+    if not has_isal:
+        monkeypatch.setitem(sys.modules, "isal.isal_zlib", None)
+    packed = zlib.compress(b"entry" * 999)
+    assert decompress("zlib", memoryview(packed), 5 * 999) == b"entry" * 999
+    for damaged in (b"??" + packed[2:], packed[:-1] + bytes([packed[-1] ^ 1]), packed[:12]):
+        with pytest.raises(FormatError):
+            decompress("zlib", memoryview(damaged), 5 * 999)
