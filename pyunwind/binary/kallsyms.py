@@ -151,4 +151,6 @@ class Listed(Functions):
             return None
         name = demangle(fields[1].decode(errors="backslashreplace"))
         moved, size = (start + self._shift) & ADDRESS_MASK, self._end(last) - start
+        if moved + self._addresses.item(last) - start > ADDRESS_MASK:
+            return None  # Its mapping symbol lies past the end of memory.
         return Symbol(name, moved, moved + size, BINDINGS[fields[0]])

@@ -133,3 +133,8 @@ def test_a_cached_ko_file_names_its_module(tmp_path):
 def test_a_function_does_not_wrap_around_the_end_of_memory(kallsyms):
     kallsyms.write_text("0000000000001000 T _text\nffffffffffffeff0 T last\n")
     assert names(kernel(FileFinder(kallsyms=kallsyms), 0x2000), [1, 0x2000]) == [None, "_text"]
+
+
+def test_a_mapping_symbol_does_not_wrap_around_the_end_of_memory(kallsyms):
+    kallsyms.write_text("0000000000001000 T _text\nffffffffffffeff0 T last\nfffffffffffff000 t $x\n")
+    assert names(kernel(FileFinder(kallsyms=kallsyms), 0x2000), [1, 0x2000]) == [None, "_text"]
