@@ -146,7 +146,8 @@ def _serve(job: Callable[[Worker], T], joined: AbstractContextManager[Worker], r
                     outcome = job(worker)
             except BaseException as error:
                 outcome = error
-        pickle.dump((outcome, [warning.message for warning in caught]), report, pickle.HIGHEST_PROTOCOL)
+        # Pickled whole, it is ready when the parent is.
+        report.write(pickle.dumps((outcome, [each.message for each in caught]), pickle.HIGHEST_PROTOCOL))
         report.flush()
     finally:
         os._exit(0)  # The parent's buffers and exit handlers are not ours to run.

@@ -140,11 +140,11 @@ class Planner:
                 return Plan(back, corrected)
         return Plan(back, rule, entry, address)
 
-    def deciding_rows(self, module: Module, offsets: Ints, arrival: int) -> list[Row | None] | None:
-        """Return each offset's CFI row, where `plan` goes by nothing else (signal frames aside)."""
+    def deciding_rows(self, module: Module, offsets: Ints, arrival: int) -> tuple[Ints, list[Row]]:
+        """Return the offsets where `plan` goes by a CFI row alone (signal frames aside), and their rows."""
         arch, exact, elf = self.arch, arrival == EXACT, module.elf
         if elf is None or elf.arch is not arch or arrival == GUESSED:
-            return None
+            return offsets[:0], []
         doubts = tableless.doubts(arch, module, exact)
         if (module, doubts) not in self._row_finders:
             table = self._tables_of(module, elf).first()
@@ -154,10 +154,11 @@ class Planner:
         finder = self._row_finders[module, doubts]
         code = max(elf.code_segments, key=lambda segment: segment.size, default=None)
         if not (finder and code) or max(code) >> 62:
-            return None
+            return offsets[:0], []
         inside = offsets - step_back(arch, offsets, exact) - code.offset
         addresses = np.where((inside >= 0) & (inside < code.size), inside + code.address, -1)
-        return finder.rows(addresses, margin=not exact)
+        covered, rows = finder.rows(addresses, margin=not exact)
+        return offsets.take(covered), rows
 
     def _tables_of(self, module: Module, elf: Elf) -> Tables:
         if module not in self._tables:

@@ -80,7 +80,7 @@ class Rulebook:
         self.shapes: list[Shape] = []
         self._bits: dict[tuple[Rule | Chooser | Stop, bool], int] = {}
         self._told: dict[Rule | Chooser | Stop, Rule | Chooser | Stop] = {}
-        self._row_bits: list[dict[Row | None, int]] = [{None: 0} for _ in range(ARRIVALS)]
+        self._row_bits: list[dict[Row, int]] = [{} for _ in range(ARRIVALS)]
         self._ending = Shape(slots=(UNCHANGED,) * len(self._arch.frame_registers))
         self._table = np.zeros((len(Shape._fields) - 1 + len(self._ending.slots), 0), np.int64)
         self._filled = 0
@@ -96,9 +96,9 @@ class Rulebook:
 
     def nodes(self, module: Module, offsets: Ints, arrival: int) -> tuple[Ints, Ints]:
         """Make the nodes of those offsets that need no plan of their own. Return these, and their nodes."""
-        rows = self._planner.deciding_rows(module, offsets, arrival)
-        if rows is None:
-            return offsets[:0], offsets[:0]
+        offsets, rows = self._planner.deciding_rows(module, offsets, arrival)
+        if not rows:
+            return offsets, offsets
         known = self._row_bits[arrival]
         bits = np.fromiter(map(known.get, rows, repeat(-1)), np.int64, len(rows))
         for index in (bits < 0).nonzero()[0].tolist():
