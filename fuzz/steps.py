@@ -52,6 +52,7 @@ def check(arch, sections, segment_types):
                 for backend in native:
                     backend.rule(entry, address)
                     assert backend.step(entry, address, frame) in (None, expected), backend.name
+    cfiwriter.check_rows_found_together(tables, ADDRESSES)
 
 
 def run(test_one_input):

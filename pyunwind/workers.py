@@ -33,7 +33,7 @@ class Board:
     """
 
     SLOT_BYTES = 4 << 20
-    _HEAD = struct.Struct("II")
+    _HEAD = struct.Struct("III")
 
     def __init__(self, slots: int) -> None:
         self._memory = mmap.mmap(-1, slots * self.SLOT_BYTES)
@@ -42,15 +42,17 @@ class Board:
     def once(self, step: Callable[[], T]) -> T:
         self._step += 1
         slot = self._step * self.SLOT_BYTES % len(self._memory)
-        size, checksum = self._HEAD.unpack_from(self._memory, slot)
+        latest, size, checksum = self._HEAD.unpack_from(self._memory, slot)
         start = slot + self._HEAD.size
         if zlib.crc32(content := self._memory[start : start + size], self._step) == checksum:
             result: T = pickle.loads(content)
             return result
         content = pickle.dumps(result := step(), pickle.HIGHEST_PROTOCOL)
-        if self._HEAD.size + len(content) <= self.SLOT_BYTES:
+        if latest < self._step and self._HEAD.size + len(content) <= self.SLOT_BYTES:
             self._memory[start : start + len(content)] = content
-            self._HEAD.pack_into(self._memory, slot, len(content), zlib.crc32(content, self._step))
+            self._HEAD.pack_into(
+                self._memory, slot, self._step, len(content), zlib.crc32(content, self._step)
+            )
         return result
 
 
@@ -102,7 +104,7 @@ def in_parallel(job: Callable[[Worker], T], count: int, *, in_turn: bool) -> lis
     """Run `job` here and in `count - 1` children. Their warnings and errors are raised here."""
     pipes = [os.pipe() for _ in range(count)]
     os.write(pipes[0][1], b".")
-    with ExitStack() as cleanup:
+    with _each_warning_once(), ExitStack() as cleanup:
         # Any regular file's offset can count the batches.
         counter = None if in_turn else cleanup.enter_context(open(__file__, "rb")).fileno()
         board = Board(2 * count + 2)
@@ -123,6 +125,17 @@ def in_parallel(job: Callable[[Worker], T], count: int, *, in_turn: bool) -> lis
             with suppress(_NeighbourFailed):
                 results.append(_collect(child))
         return results
+
+
+@contextmanager
+def _each_warning_once() -> Iterator[None]:
+    """Workers that meet the same binary have the same to say of it."""
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            yield
+    finally:
+        for message in {str(each.message): each.message for each in caught}.values():
+            warnings.warn(message, stacklevel=2)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from pyunwind.arrays import distinct
+from pyunwind.arrays import groups
 from pyunwind.walk.node_table import MISSING, NodeTable
 from pyunwind.walk.plan import ARRIVALS
 from pyunwind.walk.regions import OUTSIDE, Regions, locate
@@ -31,8 +31,7 @@ _HALF = 1 << 63
 class Resolver(Protocol):
     def node(self, module: Module, offset: int, arrival: int) -> int: ...
 
-    def nodes(self, module: Module, offsets: Ints, arrival: int) -> tuple[Ints, Ints]:
-        """Resolve as many of the offsets as is quick. Return those, and their nodes."""
+    def nodes(self, module: Module, offsets: Ints, arrival: int) -> Ints: ...
 
 
 class _Tables(dict["Module", int]):
@@ -104,19 +103,16 @@ class Locator:
         nodes = self._nodes.get_many(tables, offsets)
         nodes[tables == OUTSIDE] = NOWHERE
         new = (nodes == MISSING).nonzero()[0]
-        if len(new) >= FEWEST_FOR_NUMPY:
-            new_tables, new_offsets = tables.take(new), offsets.take(new)
-            for table in (np.bincount(new_tables) >= FEWEST_FOR_NUMPY).nonzero()[0].tolist():
-                self._resolve_together(table, new_offsets[new_tables == table])
-            nodes[new] = found = self._nodes.get_many(new_tables, new_offsets)
-            new = new[found == MISSING]
-        if len(new):
-            nodes[new] = list(map(self._node, tables.take(new).tolist(), offsets.take(new).tolist()))
+        for table, rows in groups(tables.take(new)):
+            rows = new.take(rows)
+            if len(rows) < FEWEST_FOR_NUMPY:
+                nodes[rows] = [self._node(table, offset) for offset in offsets.take(rows).tolist()]
+                continue
+            own, places = np.unique(offsets.take(rows), return_inverse=True)
+            made = self._resolver.nodes(self._tables.modules[table], own, table % ARRIVALS)
+            self._nodes.put_many(table, own, made)
+            nodes[rows] = made.take(places)
         return nodes
-
-    def _resolve_together(self, table: int, offsets: Ints) -> None:
-        resolved = self._resolver.nodes(self._tables.modules[table], distinct(offsets), table % ARRIVALS)
-        self._nodes.put_many(table, *resolved)
 
     def _node(self, table: int, offset: int) -> int:
         """Like all columns, `offset` is signed."""

@@ -141,7 +141,7 @@ class Planner:
         return Plan(back, rule, entry, address)
 
     def deciding_rows(self, module: Module, offsets: Ints, arrival: int) -> tuple[Ints, list[Row]]:
-        """Return the offsets where `plan` goes by a CFI row alone (signal frames aside), and their rows."""
+        """Return the indices where `plan` goes by a CFI row alone (signal frames aside), and those rows."""
         arch, exact, elf = self.arch, arrival == EXACT, module.elf
         if elf is None or elf.arch is not arch or arrival == GUESSED:
             return offsets[:0], []
@@ -157,8 +157,7 @@ class Planner:
             return offsets[:0], []
         inside = offsets - step_back(arch, offsets, exact) - code.offset
         addresses = np.where((inside >= 0) & (inside < code.size), inside + code.address, -1)
-        covered, rows = finder.rows(addresses, margin=not exact)
-        return offsets.take(covered), rows
+        return finder.rows(addresses, margin=not exact)
 
     def _tables_of(self, module: Module, elf: Elf) -> Tables:
         if module not in self._tables:

@@ -26,11 +26,9 @@ class RecordedFrames:
         self._sites = sites
 
     def node(self, module: Module, offset: int, arrival: int) -> int:
-        return int(
-            self.nodes(module, np.array([offset % (1 << 64)], np.uint64).view(np.int64), arrival)[1][0]
-        )
+        return int(self.nodes(module, np.array([offset], np.uint64).view(np.int64), arrival)[0])
 
-    def nodes(self, module: Module, offsets: Ints, arrival: int) -> tuple[Ints, Ints]:
+    def nodes(self, module: Module, offsets: Ints, arrival: int) -> Ints:
         after_call = np.zeros(len(offsets), np.bool_)
         if arrival != EXACT:
             own = offsets.view(np.uint64)
@@ -39,7 +37,7 @@ class RecordedFrames:
             for index in (after_call & (before != at)).nonzero()[0].tolist():
                 symbol, offset = module.known_symbols[at[index]], own.item(index)
                 after_call[index] = not symbol or symbol.start != offset or _follows_call(module, offset)
-        return offsets, self._sites.add_many(module, offsets, after_call) << SITE_SHIFT
+        return self._sites.add_many(module, offsets, after_call) << SITE_SHIFT
 
 
 def _follows_call(module: Module, offset: int) -> bool:

@@ -94,11 +94,21 @@ class Rulebook:
         site = self._sites.add(module, max(offset - plan.back, 0))
         return site << SITE_SHIFT | self._bits_for(plan, arrival == EXACT) | plan.back
 
-    def nodes(self, module: Module, offsets: Ints, arrival: int) -> tuple[Ints, Ints]:
-        """Make the nodes of those offsets that need no plan of their own. Return these, and their nodes."""
-        offsets, rows = self._planner.deciding_rows(module, offsets, arrival)
-        if not rows:
-            return offsets, offsets
+    def nodes(self, module: Module, offsets: Ints, arrival: int) -> Ints:
+        """Make the nodes for many addresses, with one plan for all those that one row decides."""
+        nodes = np.zeros(len(offsets), np.int64)
+        decided, rows = self._planner.deciding_rows(module, offsets, arrival)
+        if rows:
+            bits = self._row_fields(module, offsets.take(decided), rows, arrival)
+            decided, bits = decided[bits != 0], bits[bits != 0]
+            back = step_back(self._arch, own := offsets.take(decided), arrival == EXACT)
+            nodes[decided] = self._sites.add_many(module, own - back) << SITE_SHIFT | bits | back
+        others = (nodes == 0).nonzero()[0]
+        nodes[others] = [self.node(module, at, arrival) for at in offsets.view(np.uint64)[others].tolist()]
+        return nodes
+
+    def _row_fields(self, module: Module, offsets: Ints, rows: list[Row], arrival: int) -> Ints:
+        """Return `bits` for each row, or 0 if its addresses need plans of their own."""
         known = self._row_bits[arrival]
         bits = np.fromiter(map(known.get, rows, repeat(-1)), np.int64, len(rows))
         for index in (bits < 0).nonzero()[0].tolist():
@@ -107,9 +117,7 @@ class Rulebook:
                 ordinary = plan and plan.entry and isinstance(plan.way, Rule) and not plan.way.signal
                 known[row] = self._bits_for(plan, arrival == EXACT) if plan and ordinary else 0
             bits[index] = known[row]
-        offsets, bits = offsets[bits != 0], bits[bits != 0]
-        back = step_back(self._arch, offsets, arrival == EXACT)
-        return offsets, self._sites.add_many(module, offsets - back) << SITE_SHIFT | bits | back
+        return bits
 
     def _bits_for(self, plan: Plan, exact: bool) -> int:
         _, way, entry, address = plan

@@ -49,7 +49,9 @@ class Walker:
         self._planner = Planner(arch)
         self._rulebook = Rulebook(self._planner, self.backend, sites)
         self._locator = Locator(self._rulebook)
-        self._stepper = Stepper(self._planner, self.backend, sites, max_depth)
+        # A library is slower than Python at the few steps that replay leaves, for its callbacks.
+        steps = backends.load("python", arch) if replay and backend == "auto" else self.backend
+        self._stepper = Stepper(self._planner, steps, sites, max_depth)
         self._single = SingleReplay(arch, self._rulebook, self._locator, max_depth)
         self._outermost: dict[int, bool] = {}
 

@@ -2,6 +2,7 @@
 
 import struct
 
+import numpy as np
 import pytest
 
 from pyunwind import backends
@@ -11,6 +12,7 @@ from pyunwind.binary.elf import Elf
 from pyunwind.binary.module import Module
 from pyunwind.errors import BackendError
 from pyunwind.tables.cfi import CfiTable
+from pyunwind.tables.cfi_batch import RowFinder
 from pyunwind.tables.search import Tables
 
 X86_64 = named("x86_64")
@@ -125,6 +127,33 @@ def section(programs, *, arch=X86_64, size=SIZE, debug=False, signal=False, **ci
         body = pack(arch, "IWW", 0 if debug else len(data) + 4, start, size) + b"\0" * signal + program
         data += pack(arch, "I", len(body)) + body
     return data
+
+
+def usual_sections(programs, *, arch=X86_64, size=SIZE, extra=b""):
+    """An .eh_frame as compilers write it, with pc-relative starts, and the header that indexes it."""
+    data, places = cie(arch=arch, augmentation=b"zR", details=b"\x1b"), []
+    for start, program in programs.items():
+        places.append((start, TABLES_AT + len(data)))
+        body = (
+            pack(arch, "Iii", len(data) + 4, start - (TABLES_AT + len(data) + 8), size)
+            + block(extra)
+            + program
+        )
+        data += pack(arch, "I", len(body)) + body
+    at = TABLES_AT + len(data)
+    header = b"\x01\x1b\x03\x3b" + pack(arch, "iI", TABLES_AT - (at + 4), len(places))
+    header += b"".join(pack(arch, "ii", start - at, entry - at) for start, entry in sorted(places))
+    return {".eh_frame": data, ".eh_frame_hdr": header}
+
+
+def check_rows_found_together(tables, addresses):
+    """Count the rows that the search for many addresses finds. Each must be what that for one gives."""
+    table = tables.first()
+    if not isinstance(table, CfiTable) or not len(table.starts) or table.starts[-1] >> 62:
+        return 0
+    covered, rows = RowFinder(table, None).rows(np.array(addresses), margin=0)
+    assert rows == [table.find(addresses[index]).row(addresses[index]) for index in covered]
+    return len(rows)
 
 
 def table(data, *, arch=X86_64, debug=False):
