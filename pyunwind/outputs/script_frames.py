@@ -12,6 +12,7 @@ from pyunwind.arrays import Column, unsigned
 from pyunwind.binary.module import UNKNOWN_NAME
 from pyunwind.naming import Scopes
 from pyunwind.outputs.digits import digits, texts
+from pyunwind.outputs.rows import portions
 from pyunwind.outputs.text import all_printable
 from pyunwind.walk.sites import HOWS, NOWHERE
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 _FRAME_END = b"\0"
 """No printed text has it."""
+_LINES_AT_ONCE = 1024
+"""C++ names can be kilobytes long, and joining and splitting make a copy each."""
 
 
 def encoded(items: Iterable[str], start: bytes = b"", end: bytes = b"") -> Ints:
@@ -72,7 +75,10 @@ class FrameFormat:
             )
         ends = np.array([b"\n" * self.stacked + _FRAME_END, b" (inlined)\n"], object)
         pieces = np.column_stack([*columns, ends.take(inlined)])
-        return b"".join(pieces.ravel().tolist()).split(_FRAME_END)[:-1]
+        made: list[bytes] = []
+        for _, some in portions(np.diff(lines.bounds), _LINES_AT_ONCE):
+            made += b"".join(pieces[some].ravel().tolist()).split(_FRAME_END)[:-1]
+        return made
 
     def _distances(self, sites: Ints) -> Ints:
         names = self._names
