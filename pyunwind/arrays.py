@@ -92,7 +92,11 @@ class Column:
         return self._room[: self._size]
 
     def append(self, value: int) -> None:
-        self.grow(1)[0] = value
+        if self._size == len(self._room):
+            self.grow(1)
+        else:
+            self._size += 1
+        self._room[self._size - 1] = value
 
     def extend(self, values: Ints) -> None:
         self.grow(len(values))[:] = values

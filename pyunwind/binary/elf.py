@@ -10,6 +10,8 @@ import struct
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from pyunwind.arch import for_elf
 from pyunwind.arrays import STRUCT_ORDER
 from pyunwind.binary.compression import Codec, decompress
@@ -18,7 +20,7 @@ from pyunwind.errors import FormatError
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from pyunwind.arrays import Buffer, ByteOrder
+    from pyunwind.arrays import Buffer, ByteOrder, Ints
 
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE = 1, 2, 3, 4
 PT_GNU_EH_FRAME = 0x6474E550
@@ -192,6 +194,15 @@ class Elf:
             if 0 <= offset - segment.offset < segment.size:
                 return offset - segment.offset + segment.address
         return None
+
+    def code_addresses(self, offsets: Ints) -> tuple[Ints, Ints]:
+        """Return the indices of the unsigned `offsets` that have a `code_address`, and those addresses."""
+        addresses, is_code = np.zeros_like(offsets), np.zeros(len(offsets), np.bool_)
+        for segment in reversed(self.code_segments):
+            into = offsets - np.uint64(segment.offset)
+            is_code |= (within := into < np.uint64(segment.size))
+            np.add(into, np.uint64(segment.address), out=addresses, where=within)
+        return is_code.nonzero()[0], addresses[is_code]
 
     def read(self, address: int, size: int) -> memoryview:
         """Return the bytes at `address`: fewer than `size` where their segment ends, none outside any."""

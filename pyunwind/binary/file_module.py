@@ -126,15 +126,11 @@ class FileModule(Module):
         self, question: Callable[[list[int]], list[tuple[T, ...]]], offsets: Sequence[int]
     ) -> list[tuple[T, ...]]:
         """Put a question about addresses. An offset outside the code gets no answer."""
-        answers: list[tuple[T, ...]] = []
-        wanted = unsigned(offsets)
-        places = np.full(len(wanted), -1)
-        for segment in self.elf.code_segments if self.elf else ():
-            into = wanted - np.uint64(segment.offset)
-            rows = ((into < np.uint64(segment.size)) & (places < 0)).nonzero()[0]
-            places[rows] = np.arange(len(answers), len(answers) + len(rows))
-            answers += question((into.take(rows) + np.uint64(segment.address)).tolist())
-        return pick([*answers, ()], places)
+        assert self.elf
+        rows, addresses = self.elf.code_addresses(unsigned(offsets))
+        places = np.full(len(offsets), -1)
+        places[rows] = np.arange(len(rows))
+        return pick([*question(addresses.tolist()), ()], places)
 
     def inlined(self, offsets: Sequence[int]) -> list[tuple[str, ...]]:
         return self._ask(self._debug_info.inlined, offsets) if self._debug_info else super().inlined(offsets)

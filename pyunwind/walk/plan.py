@@ -151,13 +151,11 @@ class Planner:
             self._row_finders[module, doubts] = None
             if isinstance(table, CfiTable) and len(table.starts) and not table.starts[-1] >> 62:
                 self._row_finders[module, doubts] = RowFinder(table, doubts)
-        finder = self._row_finders[module, doubts]
-        code = max(elf.code_segments, key=lambda segment: segment.size, default=None)
-        if not (finder and code) or max(code) >> 62:
+        if not (finder := self._row_finders[module, doubts]):
             return offsets[:0], []
-        inside = offsets - step_back(arch, offsets, exact) - code.offset
-        addresses = np.where((inside >= 0) & (inside < code.size), inside + code.address, -1)
-        return finder.rows(addresses, margin=not exact)
+        in_code, addresses = elf.code_addresses((offsets - step_back(arch, offsets, exact)).view(np.uint64))
+        covered, rows = finder.rows(addresses.view(np.int64).clip(-1), margin=not exact)
+        return in_code.take(covered), rows
 
     def _tables_of(self, module: Module, elf: Elf) -> Tables:
         if module not in self._tables:
