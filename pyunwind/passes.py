@@ -40,11 +40,13 @@ class Passes:
         """Of the latest pass, by index into `STOPS`."""
         self.progress: Callable[[int, int | None], object] | None = None
 
-    def unwound(self, worker: Worker | None = None) -> Iterator[tuple[Batch, Stacks]]:
+    def unwound(
+        self, worker: Worker | None = None, *, halved: bool = False
+    ) -> Iterator[tuple[Batch, Stacks]]:
         """Yield the worker's batches, of the selected samples, each with its stacks."""
         worker = worker or Worker()
         counts = self.stop_counts = np.zeros(len(STOPS), np.int64)
-        for batch in self.data.batches(worker.claims, worker.once, warns=worker.index == 0):
+        for batch in self.data.batches(worker.claims, worker.once, warns=worker.index == 0, halved=halved):
             if self._closed:
                 raise Error(f"{self.data.name} is closed")
             batch = self.selection.apply(batch)
@@ -80,7 +82,7 @@ class Passes:
         """Write what `convert` makes of each batch, in order."""
 
         def job(worker: Worker) -> None:
-            for batch, stacks in self.unwound(worker):
+            for batch, stacks in self.unwound(worker, halved=True):
                 chunks = convert(batch, stacks)
                 with worker.turn():
                     output.writelines(chunks)

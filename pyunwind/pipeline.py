@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pyunwind import arch as architectures
-from pyunwind.arrays import row_bounds
+from pyunwind.arrays import differs_from_previous, row_bounds, runs
 from pyunwind.binary.mappings import Mappings
 from pyunwind.errors import RecordingWarning
 from pyunwind.perfdata.constants import CONTEXT_KERNEL, CONTEXT_USER, Misc
@@ -116,37 +116,41 @@ class Pipeline:
 
     def _recorded_frames(self, batch: Batch, unwound: Flags) -> tuple[Rows, Flags]:
         """Return the frames that the kernel recorded, and which samples had more than there is room for."""
-        count = len(unwound)
-        first_context = np.select(
-            [batch.cpumode == Misc.KERNEL, batch.cpumode == Misc.USER], [CONTEXT_KERNEL, CONTEXT_USER], -1
-        )
-        # Each chain gets its sample's mode in front, and the sampled ip behind for want of anything else.
-        bounds = row_bounds(batch.chain_length)
-        chain = np.insert(
-            batch.chain,
-            np.column_stack([bounds[:-1], bounds[1:]]).ravel(),
-            np.column_stack([first_context, batch.ip]).ravel(),
-        )
-        sample = np.repeat(np.arange(count), batch.chain_length + 2)
-        ip_at = bounds[1:] + 2 * np.arange(count) + 1
-        is_context = (chain < 0) & (chain >= LOWEST_CONTEXT)
-        context = chain.take(np.maximum.accumulate(np.arange(len(chain)) * is_context))
-        context[ip_at] = first_context
-        kept = ~is_context & ~((context == CONTEXT_USER) & unwound.take(sample))
-        has_more = np.bincount(sample[kept], minlength=count) > kept.take(ip_at)
-        kept[ip_at[has_more]] = False
-        kept[ip_at[~has_more & ~unwound]] = True
+        sample, context, starts, lengths = _stretches(batch)
+        leading = differs_from_previous(sample).nonzero()[0]
+        # An unwound stack replaces the recorded user frames. The sampled ip stands in for an empty chain.
+        wanted = ~((context == CONTEXT_USER) & unwound.take(sample))
+        lengths *= wanted
+        totals = np.add.reduceat(lengths, leading)
+        bare = ((totals == 0) & wanted.take(leading)).nonzero()[0]
+        totals[bare] = lengths[leading[bare]] = 1
+        starts[leading[bare]] = len(batch.chain) + bare
+        before = row_bounds(lengths)[:-1] - row_bounds(totals).take(sample)
+        lengths = np.minimum(lengths, self._max_depth - before)
+        sample, context, starts, lengths = (each[lengths > 0] for each in (sample, context, starts, lengths))
 
-        chain, sample, context = chain[kept], sample[kept], context[kept]
-        lengths = np.bincount(sample, minlength=count)
-        cut = lengths > self._max_depth
-        if cut.any():
-            kept = np.arange(len(chain)) - row_bounds(lengths).take(sample) < self._max_depth
-            chain, sample, context = chain[kept], sample[kept], context[kept]
         in_user = context == CONTEXT_USER
         spaces = [self._elsewhere, batch.kernel, *(batch.spaces if in_user.any() else ())]
         space = np.where(in_user, batch.space.take(sample) + 2, context == CONTEXT_KERNEL)
         # The kernel's chains mix return addresses with interrupted pcs, so only a process's are told apart.
-        is_caller = in_user & np.roll(in_user, 1) & (np.diff(sample, prepend=-1) == 0)
-        nodes = self._recorded.lookup(self._recorded.enter(spaces).take(space) + is_caller * RETURNED, chain)
-        return Rows(np.minimum(lengths, self._max_depth), nodes, chain), cut
+        contexts = np.repeat(self._recorded.enter(spaces).take(space) + in_user * RETURNED, lengths)
+        is_leaf = in_user & (differs_from_previous(sample) | differs_from_previous(in_user))
+        contexts[row_bounds(lengths)[:-1][is_leaf]] -= RETURNED
+        chain = np.append(batch.chain, batch.ip).take(runs(starts, lengths))
+        nodes = self._recorded.lookup(contexts, chain)
+        return Rows(np.minimum(totals, self._max_depth), nodes, chain), totals > self._max_depth
+
+
+def _stretches(batch: Batch) -> tuple[Ints, Ints, Ints, Ints]:
+    """Cut the chains at their context markers. Return each stretch's sample, context, start and length.
+
+    Every sample has a first stretch, often empty, in the mode that it was taken in.
+    """
+    modes = [batch.cpumode == Misc.KERNEL, batch.cpumode == Misc.USER]
+    markers = ((batch.chain < 0) & (batch.chain >= LOWEST_CONTEXT)).nonzero()[0]
+    contexts = np.append(np.select(modes, [CONTEXT_KERNEL, CONTEXT_USER], -1), batch.chain.take(markers))
+    cuts = np.append(row_bounds(batch.chain_length)[:-1], markers)
+    order = cuts.argsort(kind="stable")
+    cuts, is_marker = cuts.take(order), order >= len(batch)
+    lengths = np.diff(cuts, append=len(batch.chain)) - is_marker
+    return (~is_marker).cumsum() - 1, contexts.take(order), cuts + is_marker, lengths

@@ -15,11 +15,14 @@ import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from typing import IO, Any, NoReturn, TypeVar
 
 from pyunwind.errors import Error
 
 T = TypeVar("T")
+
+_dying: ContextVar[list[int] | None] = ContextVar("dying", default=None)
 
 
 class _NeighbourFailed(Exception):
@@ -182,4 +185,20 @@ def _end(pid: int) -> None:
     with suppress(ChildProcessError, ProcessLookupError):  # With SIGCHLD ignored, the kernel reaps it.
         if os.waitpid(pid, os.WNOHANG)[0] == 0:
             os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
+            if (dying := _dying.get()) is None:
+                os.waitpid(pid, 0)
+            else:
+                dying.append(pid)
+
+
+@contextmanager
+def reaping_late() -> Iterator[None]:
+    """Go on while workers hand back their memory, which takes 5-10 ms. They are zombies until the end."""
+    dying: list[int] = []
+    token = _dying.set(dying)
+    try:
+        yield
+    finally:
+        _dying.reset(token)
+        for pid in dying:
+            _end(pid)

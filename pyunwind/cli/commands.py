@@ -7,7 +7,7 @@ import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import IO, TYPE_CHECKING
 
 from pyunwind.cli.progress import Progress
@@ -15,6 +15,7 @@ from pyunwind.errors import Error
 from pyunwind.outputs.files import open_output
 from pyunwind.recording import Recording, passes_of
 from pyunwind.rule import NOTEWORTHY_SHARE, UNFINISHED, Stop
+from pyunwind.workers import reaping_late
 
 if TYPE_CHECKING:
     from pyunwind.outputs.profile import Profile
@@ -27,7 +28,8 @@ _RECORDING_OPTIONS = (
 def run(arguments: Namespace) -> str | None:
     """Run a command. Return the note that it ends with, if any."""
     session = Session(arguments)
-    getattr(session, arguments.command)()
+    with reaping_late() if len(arguments.files) == 1 else nullcontext():
+        getattr(session, arguments.command)()
     return None if arguments.quiet or arguments.command == "doctor" else _unfinished_note(session.stops)
 
 

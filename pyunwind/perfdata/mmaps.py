@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pyunwind.arrays import distinct
 from pyunwind.binary.mappings import NO_CODE, Mapping
 from pyunwind.perfdata.constants import Misc, Record
 from pyunwind.perfdata.header import c_string
@@ -60,7 +61,7 @@ class Mmaps:
 
     def pids_with_data(self) -> set[int]:
         """Return the processes that map something other than code."""
-        return set(self._pid[self._is_data].tolist())
+        return set(distinct(self._pid[self._is_data]).tolist())
 
     def stacks(self) -> tuple[Ints, list[int], list[int]]:
         """Return the row, the pid and the end of each main thread's stack."""

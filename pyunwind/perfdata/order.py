@@ -42,12 +42,19 @@ class _Rounds:
 
 
 def in_time_order(
-    window: Window, words: Words, index: EventIndex, report: Callable[[str], None], once: Once, *, live: bool
+    window: Window,
+    words: Words,
+    index: EventIndex,
+    report: Callable[[str], None],
+    once: Once,
+    *,
+    live: bool,
+    halved: bool,
 ) -> Iterator[tuple[Records, Records]]:
     """Yield each batch of records, along with all those in the window: it and the ones still waiting."""
     # A deferred callchain comes when its thread next leaves the kernel, any number of rounds later.
     use_rounds = not any(event.has(Flag.DEFER_CALLCHAIN) for event in index.events)
-    rounds, finished, batch_bytes = _Rounds(), False, window.batch_bytes(BATCH_BYTES)
+    rounds, finished, batch_bytes = _Rounds(), False, window.batch_bytes(BATCH_BYTES >> halved)
     waiting: list[Records] = []
     while not finished:
         fresh, damage = window.share(once, lambda: _read_on(window, words, index, batch_bytes, live))

@@ -84,11 +84,12 @@ class PerfData:
         once: Once = lambda step: step(),
         *,
         warns: bool = True,
+        halved: bool = False,
     ) -> Iterator[Batch]:
         """Yield the samples in time order, in those batches whose number is `wanted`.
 
         Of several passes that share the batches, one `warns` of what all of them see, and `once` lets them
-        share the search for records.
+        share the search for records. `halved` batches leave more memory for what is made of them.
         """
         problems = [self.header.problem] if self.header.problem else []
         index = EventIndex(self.header.events)
@@ -97,7 +98,9 @@ class PerfData:
         words = Words(window.data, self.header.byte_order)
         decoder, sideband = SampleDecoder(index, words), Sideband(self.header, self._files, words)
         with self._plain_errors():
-            ordered = in_time_order(window, words, index, problems.append, once, live=not self.rereadable)
+            ordered = in_time_order(
+                window, words, index, problems.append, once, live=not self.rereadable, halved=halved
+            )
             for number, (records, held) in enumerate(ordered):
                 self.position = window.position
                 if wanted(number):
