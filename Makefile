@@ -22,7 +22,7 @@ lint: $(VENV)/installed-lint
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports --no-cache
 
-bench: $(VENV)/installed
+bench: $(VENV)/installed-test
 	$(BIN)/python bench/run.py
 
 clean:

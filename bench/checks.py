@@ -82,7 +82,7 @@ def agree_with_perf(data):
 
 @in_own_process
 def all_complete(data, flags):
-    """perf cannot unwind signed return addresses. The demo's call tree is checked by the tests."""
+    """perf cannot unwind all of these. Their call chains are checked by the tests."""
     with _open(data, flags) as recording:
         recording.profile()
         if set(recording.stops) - {"complete", "no user registers"}:

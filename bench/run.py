@@ -2,7 +2,7 @@
 
     python bench/run.py [--folder build/bench] [--runs 5] [WORKLOAD ...]
 
-Needs perf 6.1 as `perf`, perf 7 as `perf7`, `samply`, g++ and clang++ on PATH, and 16 GB of disk.
+Needs perf 6.1 as `perf`, perf 7 as `perf7`, `samply`, g++, clang++ and perl on PATH, and 24 GB of disk.
 """
 
 import argparse
@@ -19,11 +19,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import checks
-from workloads import MAKERS, ROOT, workload
+from workloads import MAKERS, ROOT, SYSROOTS, workload
 
 OURS = [sys.executable, "-m", "pyunwind"]
-TOOLS = ("perf", "perf7", "samply", "g++", "clang++")
-MAIN = ("cpython", "g++", "clang", "debug-info")
+TOOLS = ("perf", "perf7", "samply", "g++", "clang++", "perl")
+MAIN = ("cpython", "g++", "clang", "debug-info", "perl")
 PATIENCE_SECONDS = 30
 """A peer is stopped after this long, and its time given as a lower bound."""
 LONG_SECONDS = 5
@@ -197,10 +197,10 @@ def main():
     compileall.compile_dir(ROOT / "pyunwind", quiet=1)  # As installing it would.
     bench = Bench(arguments.folder.resolve(), arguments.runs)
     for name in arguments.names:
-        if name not in ("tenfold", "aarch64"):
-            checks.agree_with_perf(bench.input(name).data)
-        elif name == "aarch64":
+        if name in SYSROOTS:
             checks.all_complete(*bench.input(name))
+        elif name != "tenfold":
+            checks.agree_with_perf(bench.input(name).data)
     row("Workload", "Ours", "Takes", "Against", "Takes", "Ratio", "Target", "")
     row(*["---"] * 8)
     for name in arguments.names:

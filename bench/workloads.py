@@ -5,12 +5,23 @@ import struct
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "bench" / "programs"
+CHAINS = ROOT / "tests" / "samples"
+MACHINES = {path.parent.name: path.parent.name for path in sorted(CHAINS.glob("*/chain"))} | {
+    "x86": "i686",
+    "arm": "armv7l",
+    "ppc32": "ppc",
+}
+"""What `uname -m` prints on each architecture."""
+SYSROOTS = {"aarch64": ROOT / "docs" / "demo" / "sysroot"} | {
+    f"chain-{arch}": CHAINS / arch for arch in MACHINES
+}
 SECONDS = 10
 FREQUENCY = 10_000
 EXIT, SAMPLE, FINISHED_ROUND = 4, 9, 68
@@ -117,13 +128,32 @@ def scale_up(source, target, samples):
         out.write(struct.pack(order + "Q", size + growth))
 
 
+def _chain(arch, path):
+    """Repeat the stack that the tests hold for an architecture."""
+    sys.path.insert(0, str(ROOT / "tests"))
+    from pyunwind.arch import named
+    from support.captured import code_segment, read_samples
+    from support.perfwriter import Attr, PerfWriter
+
+    mask, registers, stack, *_ = read_samples(CHAINS / arch)[0]
+    start, end, offset = code_segment(CHAINS / arch)
+    events, target = [Attr(registers_mask=mask, stack_request=2048)], named(arch)
+    perf = PerfWriter(events=events, byte_order=target.byte_order, machine=MACHINES[arch])
+    perf.mmap(start=start, size=end - start, offset=offset, path="/chain")
+    for time in range(1, 1001):
+        perf.sample(time=time, abi=target.word_size // 4, registers=registers, stack=stack)
+    scale_up(perf.write(path), path, 300_000)
+
+
 MAKERS = {
     "cpython": lambda path: _record(path, _interpreter()),
     "g++": lambda path: _record(path, _compiler("g++")),
     "clang": lambda path: _record(path, _compiler("clang++")),
     "debug-info": lambda path: _record(path, _debug_program(path.parent)),
+    "perl": lambda path: _record(path, ["perl", PROGRAMS / "shallow.pl", str(SECONDS)]),
     "build": lambda path: _record(path, _parallel_build(path.parent)),
     "aarch64": lambda path: scale_up(ROOT / "docs" / "demo" / "perf.data", path, 400_000),
+    **{f"chain-{arch}": partial(_chain, arch) for arch in MACHINES},
     "small": lambda path: _record(path, _interpreter(0.3), frequency=1000),
     "zstd": lambda path: _record(path, _interpreter(), "-z"),
     "pipe": lambda path: _record(path, _interpreter(), piped=True),
@@ -144,4 +174,4 @@ def workload(name, folder):
         if maker.exitcode:
             sys.exit(f"could not make {path}")
         unfinished.rename(path)
-    return Workload(path, ("--symfs", str(ROOT / "docs" / "demo" / "sysroot")) * (name == "aarch64"))
+    return Workload(path, ("--symfs", str(SYSROOTS[name])) if name in SYSROOTS else ())
