@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
-from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from pyunwind.errors import Error
+from pyunwind.perfdata.batch import Batch
 from pyunwind.perfdata.constants import Feature, Sample
 
 if TYPE_CHECKING:
     from pyunwind.arrays import Flags
-    from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.header import Header
 
 _LATEST = (1 << 63) - 1
@@ -69,7 +68,7 @@ class Selection(NamedTuple):
 def _subset(batch: Batch, kept: Flags) -> Batch:
     masks = {name: kept for name, value in vars(batch).items() if isinstance(value, np.ndarray)}
     masks["chain"] = np.repeat(kept, batch.chain_length)
-    return replace(batch, **{name: getattr(batch, name)[mask] for name, mask in masks.items()})
+    return Batch(**vars(batch) | {name: getattr(batch, name)[mask] for name, mask in masks.items()})
 
 
 def events_named(header: Header, name: str) -> list[int]:

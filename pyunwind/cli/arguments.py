@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from pyunwind import __version__
@@ -181,11 +182,13 @@ def parse(argv: list[str]) -> argparse.Namespace:
         usage=f"%(prog)s [options] [FILE{' ...' * command.merges}]",
         description=f"{command.summary[0].upper()}{command.summary[1:]}.",
         epilog=f"example:\n  pyunwind {command.example}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        # Adding a flag makes a formatter, which without a width imports shutil and every compressor.
+        formatter_class=partial(argparse.HelpFormatter, width=80),
     )
     _add_common(parser, command)
     if command.add_flags:
         command.add_flags(parser)
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
     split = argv.index("--") if "--" in argv else len(argv)
     arguments = parser.parse_intermixed_args(_join_removals(argv[:split]), argparse.Namespace(command=name))
     rest = argv[split + 1 :]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -11,8 +11,7 @@ if TYPE_CHECKING:
     from pyunwind.perfdata.records import Records
 
 
-@dataclass
-class Batch:
+class Batch(SimpleNamespace):
     """Samples in time order. Each column is int64 with an item per sample; addresses wrap to negative.
 
     A column named `*_at` holds positions in `data`, which is valid until the next batch is asked for.
