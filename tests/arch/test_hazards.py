@@ -8,6 +8,7 @@ from pyunwind.binary.module import Symbol
 from pyunwind.rule import Place
 from pyunwind.walk import tableless
 from pyunwind.walk.reading import reader
+from pyunwind.walk.reading.state import State
 from support.code import CODE_AT, bare_module, elf_with_code
 
 NO_RULE = {
@@ -108,3 +109,14 @@ def test_functions_that_are_met_in_turn_are_each_read_once(monkeypatch):
     for offset, cfa in [(0, Place(7, 8)), (1, Place(7, 16)), (6, Place(6, 16)), (7, Place(6, 16))]:
         assert {tableless.rule_without_table(arch, module, at + offset, True).cfa for at in starts} == {cfa}
     assert read == list(starts)
+
+
+def test_an_unrolled_function_is_not_read_from_its_top_for_each_pc(monkeypatch):
+    pushes, applied, original = 3000, [], State.apply
+    arch, code = named("x86_64"), bytes.fromhex("50" * pushes + "ffe0")  # push %rax; ...; jmp *%rax
+    module = bare_module(data=elf_with_code(arch=arch, code=code))
+    module.symbol = lambda _: Symbol("f", CODE_AT, CODE_AT + reader.LONG_FUNCTION)
+    monkeypatch.setattr(State, "apply", lambda *args: applied.append(1) or original(*args))
+    for done in range(0, pushes, 7):
+        assert tableless.rule_without_table(arch, module, CODE_AT + done, True).cfa == Place(7, 8 + 8 * done)
+    assert len(applied) < 10 * pushes

@@ -9,6 +9,9 @@ from pyunwind.arch.code.steps import CALL, Steps
 if TYPE_CHECKING:
     from pyunwind.walk.reading.code import Code
 
+LONGEST_BLOCK = 32
+"""The state at an instruction is worked out from the top of its block, so unrolled code is cut up."""
+
 
 class Block(NamedTuple):
     """Only its last instruction can do more than go on to one other."""
@@ -27,10 +30,11 @@ def blocks_of(code: Code, entry: int, end: int, most_instructions: int) -> dict[
     tops, waiting, seen = {entry}, [entry], {entry}
     while waiting:
         steps, successors = code.steps(address := waiting.pop()), []
+        is_full = (len(found) + 1) % LONGEST_BLOCK == 0
         for step in steps:
             if code.goes_on(step) and entry <= (following := step.next) < end:
                 successors.append(following)
-                if following in seen or len(steps) > 1 or step.flow == CALL:
+                if following in seen or len(steps) > 1 or step.flow == CALL or is_full:
                     tops.add(following)
                 if following not in seen:
                     seen.add(following)
