@@ -1,7 +1,9 @@
 """Profiles as `go tool pprof` reads them."""
 
+import pickle
 import random
 import re
+import sys
 from collections import Counter
 
 import pytest
@@ -78,3 +80,15 @@ def test_random_stacks_come_back_whole(pprof, monkeypatch):
 
 def test_a_profile_without_samples_is_valid(pprof):
     assert "cycles/count" in pprof(profile(), "-raw")
+
+
+def test_an_exit_handler_can_write_one(tmp_path):
+    (tmp_path / "pickle").write_bytes(pickle.dumps(SMALL))
+    script = f"""if True:
+        import atexit, pathlib, pickle, threading
+        folder = pathlib.Path({str(tmp_path)!r})
+        atexit.register(pickle.loads((folder / "pickle").read_bytes()).write_pprof, folder / "out")
+    """
+    assert run(sys.executable, "-c", script).stderr == ""
+    traces = run("go", "tool", "pprof", "-symbolize=none", "-traces", tmp_path / "out").stdout
+    assert re.search(r"3ms +add<int> \(inline\)\n +work\n +main\n", traces)
