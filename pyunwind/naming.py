@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from pyunwind.arrays import Flags, Ints
     from pyunwind.walk.sites import Sites
 
+LAST_LINE = (1 << 31) - 1
+"""The highest that C allows, and that libdw can tell. Others count as unknown."""
+
 
 class Scopes(NamedTuple):
     """Stacks with a frame for each inlined function too."""
@@ -171,12 +174,13 @@ class Names:
         file, line = self._file.values, self._line.values
         jobs = self.jobs if len(self._files) == 1 else 1
         for rows, found in look_up(lambda module, offsets: module.lines(offsets), self._by_module(new), jobs):
-            if not self._inline:
-                found = [lines[:1] for lines in found]
-            own = runs(first.take(new.take(rows)), np.fromiter(map(len, found), np.int64, len(found)))
+            starts, ends = first.take(new.take(rows)), first.take(new.take(rows) + 1)
+            # A site keeps the scopes that it was named with, whatever another reading of its file finds.
+            found = [lines[:room] for lines, room in zip(found, (ends - starts).tolist(), strict=True)]
+            own = runs(starts, np.fromiter(map(len, found), np.int64, len(found)))
             lines = list(itertools.chain.from_iterable(found))
             file[own] = self._files.of(map(itemgetter(0), lines))
-            line[own] = [number or 0 for _, number in lines]
+            line[own] = [number if number and 0 < number <= LAST_LINE else 0 for _, number in lines]
         self._has_lines.values[new] = True
         return file.take(scopes), line.take(scopes)
 

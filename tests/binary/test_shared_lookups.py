@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from pyunwind import debug_lookups
+from pyunwind.binary.module import Line, Module
 from pyunwind.naming import Names
 from pyunwind.walk.sites import Sites
 from support.modules import functions_of, mapped, offset_of
@@ -30,3 +31,21 @@ def test_pieces_are_put_back_in_order(bytes_per_job, forks, program, monkeypatch
         line for own in alone.lines(offsets.tolist()) for line in own
     ]
     assert len(calls) == forks
+
+
+def lines_by_site(*answers):
+    """Name a site per answer, with nothing inlined, and then let the module give those lines."""
+    members = {"debug_size": 1, "lines": lambda _, offsets: [answers[offset] for offset in offsets]}
+    names = Names(Sites(), inline=True)
+    sites = names.sites.add_many(type("Told", (Module,), members)("app"), np.arange(len(answers)))
+    return [names.line(scope) for scope in names.scopes_of(sites).scopes]
+
+
+def test_inlined_calls_that_only_a_later_reading_finds_take_no_other_site_s_line():
+    own, call = Line("a.h", 1), Line("a.c", 2)
+    assert lines_by_site((own, call), (), (own, call)) == [own, Line(None, None), own]
+
+
+@pytest.mark.parametrize("number", [-5, 2**64 - 1])
+def test_an_impossible_line_is_unknown(number):
+    assert lines_by_site((Line("a.c", number),)) == [Line("a.c", None)]
