@@ -12,6 +12,7 @@ import numpy as np
 from pyunwind.backends.base import STACK_REACH
 from pyunwind.binary.host import Origin
 from pyunwind.binary.module import Attempt, Kind
+from pyunwind.binary.search import USED
 from pyunwind.rule import NOT_FOUND, NOTEWORTHY_SHARE, STOPS, UNFINISHED, Method, Stop
 from pyunwind.walk.sites import HOWS, NOWHERE, UNKNOWN
 
@@ -57,6 +58,15 @@ class Findings:
     tops: Counter[tuple[int, ...]] = field(default_factory=Counter)
     """Complete stacks, by thread, the end of its process's main stack, and outermost sp."""
 
+    def add_attempts(self, file: File, attempts: list[Attempt]) -> None:
+        """Keep the search that failed, or else the longest. The vdsos of two word sizes are one `File`."""
+
+        def weight(search: list[Attempt]) -> tuple[bool, int]:
+            return all(attempt.outcome != USED for attempt in search), len(search)
+
+        if attempts:
+            self.attempts[file] = max(attempts, self.attempts.get(file, attempts), key=weight)
+
 
 def examine(unwound: Iterable[tuple[Batch, Stacks]], names: Names, header: Header) -> Findings:
     """Count what `account` needs, in one pass."""
@@ -97,7 +107,8 @@ def examine(unwound: Iterable[tuple[Batch, Stacks]], names: Names, header: Heade
             found.unnamed[file] += unnamed
         if tableless and file.kind is Kind.USER:
             found.tableless[file] += tableless
-    found.attempts = {file: module.attempts for module, file in files.items() if module.attempts}
+    for module, file in files.items():
+        found.add_attempts(file, module.attempts)
     return found
 
 
@@ -112,7 +123,7 @@ def account(parts: list[Findings], data: PerfData) -> dict[str, Any]:
         for name in ("stops", "endings", "unnamed", "tableless", "exhausted", "tops", "short_dumps"):
             setattr(found, name, getattr(found, name) + getattr(part, name))
         for file, attempts in part.attempts.items():
-            found.attempts[file] = max(attempts, found.attempts.get(file, []), key=len)
+            found.add_attempts(file, attempts)
     total = found.stops.total()
     request = max(event.stack_request for event in data.header.events)
     dump_size, finished = _dump_size_needed(found, request)
