@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.arrays import WordArray, distinct, pick
+from pyunwind.arrays import WordArray, distinct, groups, pick
 from pyunwind.errors import FormatError
 from pyunwind.tables.cfi import PC_RELATIVE_SDATA4
 from pyunwind.tables.cfi_program import Rows, refuse_location
@@ -66,15 +66,17 @@ class RowFinder:
         """Return the sizes and rows of sound entries in the usual form. The others get size 0."""
         table, at = self._table, self._positions.take(functions)
         data, decoded, sizes = table.data, [_NO_ROWS] * len(at), np.zeros(len(at), np.int64)
-        if table.is_debug or len(data) < 4 * len(_USUAL_FIELDS):
+        # The sums below are signed, and a table at the top of memory would overflow them.
+        if table.is_debug or table.address >> 62 or len(data) < 4 * len(_USUAL_FIELDS):
             return sizes, decoded
         length, link, start, size = self._words[at + _USUAL_FIELDS]
         extra = np.frombuffer(data, np.uint8).take(at + 16, mode="clip")
         begin, end, cies = at + 17 + extra, at + 4 + length, at + 4 - link
         usual = (at >= 0) & (begin <= end) & (end <= len(data)) & (link > 0) & (extra < 0x80) & (size > 0)
         usual &= start + at + (table.address + 8) == self._starts.take(functions)
-        for position in set(cies[usual].tolist()):
-            own = (usual & (cies == position)).nonzero()[0]
+        chosen = usual.nonzero()[0]
+        for position, places in groups(cies.take(chosen)):
+            own = chosen.take(places)
             with suppress(FormatError):
                 interpreter, encoding, _, augmented = table.cie(position)
                 if encoding == PC_RELATIVE_SDATA4 and augmented:

@@ -9,6 +9,7 @@ from pyunwind.arch import architectures
 from pyunwind.tables.cfi_batch import RowFinder
 from support import cfiwriter as w
 from support.cfiwriter import START
+from support.modules import build
 
 FRAME_SIZES = [16, 0x7F, 0x80, 0x3FFF, 0x4000, 1 << 24]
 """Around where a ULEB128 gains a byte."""
@@ -49,3 +50,14 @@ def test_no_changed_byte_makes_the_two_searches_differ():
                 changed = whole | {name: data[:at] + bytes([value]) + data[at + 1 :]}
                 found += w.check_rows_found_together(tables(w.X86_64, changed), [at + 2 for at in STARTS])
     assert found > 1000
+
+
+def test_a_table_at_the_top_of_memory(tmp_path):
+    (script := tmp_path / "script").write_text(
+        "SECTIONS { .text 0x1000 : { *(.text) } .eh_frame 0xffffffffffff0000 : { *(.eh_frame) } }"
+    )
+    source = ".globl _start; _start: .cfi_startproc; nop; .cfi_def_cfa_offset 48; nop; .cfi_endproc\n"
+    flags = ("-nostdlib", "-static", f"-Wl,-T,{script},--no-eh-frame-hdr,--build-id=none")
+    program = build(tmp_path / "app", *flags, source=source, compiler="x86_64-linux-gnu-gcc", suffix=".s")
+    _, rows = RowFinder(w.tables(program.read_bytes()).first(), None).rows(np.array([0x1000, 0x1001]), 0)
+    assert [row.cfa.offset for row in rows] == [8, 48]
