@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyunwind.arrays import Numbering, groups
+from pyunwind.arrays import ADDRESS_MASK, Numbering, groups
 from pyunwind.binary.module import Kind
 from pyunwind.outputs.pprof_columns import Part, joined, number_fields, sized_field, varints
 from pyunwind.outputs.pprof_schema import message_classes
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from pyunwind.arrays import Ints
     from pyunwind.outputs.profile import Profile
 
-_LAST_ADDRESS = (1 << 64) - 1
 _FILE_SPACING = 1 << 40
 """A profile spans many processes, so each file is placed at a made-up multiple of this."""
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
@@ -112,7 +111,7 @@ class _Encoder:
             self._message.mapping.add(
                 id=number,
                 memory_start=shift or least,
-                memory_limit=min(shift + most + 1, _LAST_ADDRESS),
+                memory_limit=min(shift + most + 1, ADDRESS_MASK),
                 filename=self._strings[path],
                 build_id=self._strings[build_id],
                 has_functions=True,

@@ -72,7 +72,7 @@ class Rows(NamedTuple):
         return Tree(self.frames, starts, lengths, heads, samples, periods, shared)
 
     def distinct(self) -> Rows:
-        """Return the rows of `tree`."""
+        """Return each row once with its summed weights, in the order of `tree`."""
         tree = self.tree()
         frames = self.frames.take(runs(tree.starts, tree.lengths))
         return Rows(frames, tree.lengths, tree.heads, tree.samples, tree.periods)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyunwind.arrays import unsigned
+from pyunwind.arrays import ADDRESS_MASK, unsigned
 from pyunwind.binary.kernel import KERNEL
 from pyunwind.binary.mappings import Mapping, Mappings
 from pyunwind.binary.module import UNKNOWN_NAME, Kind, Module, Symbol
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     """Rows of a batch, and a function with the arguments to call it with at each."""
 
 _UNREGISTER = 1
-_ADDRESS_LIMIT = (1 << 64) - 1
 
 
 class _GeneratedFunction(Module):
@@ -154,14 +153,14 @@ class Sideband:
     def _kernel_mmap(
         self, name: bytes, misc: int, start: int, size: int, offset: int, file: bytes = b""
     ) -> Mapping:
-        path, end = c_string(name), min(start + size, _ADDRESS_LIMIT)
+        path, end = c_string(name), min(start + size, ADDRESS_MASK)
         build_id = recorded_id(self._header, KERNEL if path.startswith(KERNEL) else path, misc, file)
         code = self._files.kernel_module(path, start=start, end=end, offset=offset, build_id=build_id)
         return Mapping(start, end, start, code)
 
     def _kernel_symbol(self, name: bytes, start: int, size: int, flags: int) -> Mapping | None:
         # A batch has one set of kernel mappings, so code that is unloaded stays until it is replaced.
-        end = min(start + size, _ADDRESS_LIMIT)
+        end = min(start + size, ADDRESS_MASK)
         if start == end or flags & _UNREGISTER:
             return None
         return Mapping(start, end, start, _GeneratedFunction(Symbol(c_string(name), start, end)))

@@ -162,7 +162,7 @@ class Interpreter:
                     location += advance
                 elif opcode == DEF_CFA_OFFSET:
                     offset = next(stream)
-                    if offset > 0x7F:
+                    if offset > 0x7F:  # A ULEB128. The 1 takes back the first byte's top bit.
                         offset += next(stream) - 1 << 7
                         if offset > 0x3FFF:
                             with self._operands(program, stream, taken=2) as reader:
@@ -288,7 +288,7 @@ class Interpreter:
 
 
 def refuse_location(_: Reader) -> int:
-    """For instructions that are not known to lie anywhere."""
+    """For instructions whose own address is not at hand: a CIE's, and those that are decoded in bulk."""
     raise FormatError("a CIE sets a location")
 
 

@@ -134,7 +134,7 @@ class Lockstep:
     def saved_at(self, slot: Ints, sp: Ints, current: Ints) -> Ints:
         if self.arch.saves_below_sp:
             current = np.where(slot < -LOST // 2, current, LOST)
-        # Which frames save a register is too irregular for the branches of `np.where`.
+        # `np.where(slot >= sp, slot, current)` without its branches, which saves are too irregular for.
         chosen: Ints = slot - sp
         chosen >>= 63
         chosen &= current ^ slot

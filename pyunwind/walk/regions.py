@@ -31,7 +31,10 @@ def locate(mappings: Mappings, address: int, arrival: int) -> tuple[Module, int]
 
 
 def _scattered(ages: Ints, addresses: Ints) -> Ints:
-    """Move each layout's addresses by an amount of its own, so far that layouts hardly ever meet."""
+    """Move each layout's addresses by an amount of its own, so far that layouts hardly ever meet.
+
+    Where they do, `search` finds a row of the wrong layout, notices, and asks the mappings themselves.
+    """
     keys: Ints = (ages >> AGE_BITS) * np.uint64(_FIBONACCI)
     keys += addresses
     return keys

@@ -137,9 +137,8 @@ class PythonReader:
 
     @_reading()
     def call_site(self, unit: Any, call: Any) -> Place:
-        return self._line_table(unit).paths.get(_value(call, "call_file")), int(
-            _value(call, "call_line", 0)
-        ) or None
+        file, line = _value(call, "call_file"), int(_value(call, "call_line", 0))
+        return self._line_table(unit).paths.get(file), line or None
 
     @_reading()
     def line(self, unit: Any, address: int) -> Place:
