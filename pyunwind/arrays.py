@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections import defaultdict
-from itertools import count, islice, pairwise
+from itertools import count, islice, pairwise, repeat
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
@@ -108,6 +108,19 @@ class Column:
             old, self._room = self._room, np.zeros(2 * self._size, self._room.dtype)
             self._room[:start] = old[:start]
         return self._room[start : self._size]
+
+
+class SparseZeros(dict[int, int]):
+    """Stands in for a long array of zeros, few of which will be changed."""
+
+    def item(self, index: int) -> int:
+        return self.get(index, 0)
+
+    def take(self, indices: Ints) -> Ints:
+        return np.fromiter(map(self.get, indices.tolist(), repeat(0)), np.int64, len(indices))
+
+    def put(self, indices: Ints, values: list[int]) -> None:
+        self.update(zip(indices.tolist(), values, strict=True))
 
 
 class Numbering(defaultdict[Any, int]):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pyunwind.arrays import SparseZeros
 from pyunwind.binary.files import read_file
 from pyunwind.binary.module import Attempt, Function, Functions, Kind, Module, Symbol
 from pyunwind.binary.places import Place, explain
@@ -46,6 +47,9 @@ class PerfMap(Functions):
 
     def __len__(self) -> int:
         return len(self._names)
+
+    def zeros(self) -> SparseZeros:
+        return SparseZeros()  # Thousands of forked processes can share one long map.
 
     def find(self, offsets: Ints) -> Ints:
         return self._owners.take(self._edges.searchsorted(offsets, "right") - 1)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.arrays import ADDRESS_MASK, groups, word_view
+from pyunwind.arrays import ADDRESS_MASK, SparseZeros, groups, word_view
 from pyunwind.binary.demangle import demangle
 from pyunwind.binary.module import Functions, Symbol
 from pyunwind.binary.symbols import GLOBAL, LOCAL, MAX_ALIASES, WEAK
@@ -110,6 +110,9 @@ class Listed(Functions):
 
     def __len__(self) -> int:
         return len(self._lines)
+
+    def zeros(self) -> Ints | SparseZeros:
+        return SparseZeros() if self._owner else super().zeros()  # A module has few of the lines.
 
     def find(self, offsets: Ints) -> Ints:
         wanted = offsets - np.uint64(self._shift & ADDRESS_MASK)

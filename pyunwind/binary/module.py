@@ -13,7 +13,7 @@ from pyunwind.arrays import ADDRESS_MASK, distinct, pick, unsigned
 from pyunwind.rule import Label, Stop
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
+    from pyunwind.arrays import Ints, SparseZeros
     from pyunwind.binary.elf import Elf
 
 
@@ -78,6 +78,10 @@ class Functions(Protocol):
     def describe(self, rows: Ints) -> list[Symbol | None]:
         """Decode some rows. None stands for one that turns out to be no function."""
 
+    def zeros(self) -> Ints | SparseZeros:
+        """Return a number for each row, which a module may change."""
+        return np.zeros(len(self), np.int32)
+
 
 class Module:
     """A module of which only the name is known; subclasses know more.
@@ -138,7 +142,7 @@ class Module:
             if (row := table.find_one(offset & ADDRESS_MASK)) >= 0:
                 if not (known := self._rows_known(table)).item(row):
                     self._learn(table, np.array([row]))
-                if symbol := self.known_symbols[int(known[row]) - 1]:
+                if symbol := self.known_symbols[known.item(row) - 1]:
                     return symbol
         return None
 
@@ -147,18 +151,18 @@ class Module:
         return pick(self.known_symbols, self.symbol_numbers(unsigned(offsets)))
 
     @cached_property
-    def _known_by_table(self) -> dict[Functions, Ints]:
+    def _known_by_table(self) -> dict[Functions, Ints | SparseZeros]:
         return {}
 
-    def _rows_known(self, table: Functions) -> Ints:
+    def _rows_known(self, table: Functions) -> Ints | SparseZeros:
         """Return for each row 1 + its index into `known_symbols`, or 0 if it has not been hit."""
         if table not in self._known_by_table:
-            self._known_by_table[table] = np.zeros(len(table), np.int32)
+            self._known_by_table[table] = table.zeros()
         return self._known_by_table[table]
 
     def _learn(self, table: Functions, rows: Ints) -> None:
         symbols, numbers = table.describe(rows), count(len(self.known_symbols) + 1)
-        self._rows_known(table)[rows] = [next(numbers) if symbol else 1 for symbol in symbols]
+        self._rows_known(table).put(rows, [next(numbers) if symbol else 1 for symbol in symbols])
         self.known_symbols += filter(None, symbols)
 
     def function(self, offset: int) -> Function | None:

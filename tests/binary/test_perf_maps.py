@@ -1,4 +1,5 @@
 import os
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -47,6 +48,19 @@ def test_a_long_line_of_forks_keeps_the_ancestors_names(tmp_path):
     for pid in range(PID, PID + 2000):
         module = finder.jit(pid, module)
     assert names(module, [0x1000, 0x2000]) == ["inherited", "new"]
+
+
+def test_a_child_takes_no_memory_for_the_lines_that_it_does_not_hit(tmp_path):
+    lines, children = 20_000, 200
+    finder = finder_with(tmp_path, b"".join(b"%x 1 f%d\n" % (line, line) for line in range(lines)))
+    assert names(parent := finder.jit(PID), [0]) == ["f0"]
+    tracemalloc.start()
+    try:
+        for child in range(1, children + 1):
+            assert names(finder.jit(PID + child, parent), [child, lines]) == [f"f{child}", None]
+        assert tracemalloc.get_traced_memory()[0] < lines * children
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_file_of_something_else_is_reported(tmp_path):
