@@ -1,4 +1,7 @@
-"""Fuzz perf-PID.map and kallsyms: python fuzz/mapfile.py -max_total_time=600"""
+"""Fuzz perf-PID.map and kallsyms. atheris leaks each array that a comparison makes, so keep runs short:
+
+for _ in $(seq 20); do python fuzz/mapfile.py CORPUS_DIR -max_total_time=30; done
+"""
 
 import sys
 import warnings

@@ -1,9 +1,10 @@
 """Fuzz the reading and converting of perf.data.
 
     pip install atheris
-    python fuzz/perfdata.py CORPUS_DIR -max_total_time=600
+    for _ in 1 2 3 4; do python fuzz/perfdata.py CORPUS_DIR -max_total_time=150; done
 
-An empty CORPUS_DIR is given a small recording of each form to start from.
+An empty CORPUS_DIR is given a small recording of each form to start from. atheris leaks each array that a
+comparison makes, so one long run would reach its limit on memory.
 """
 
 import contextlib

@@ -33,6 +33,7 @@ UNCHANGED = -LOST
 WALK_AGAIN = len(STOPS)
 """As a stop: only a walk with all registers can tell."""
 UNDECIDED = WALK_AGAIN + 1
+_NO_CALLER = -1
 
 
 class Shape(NamedTuple):
@@ -88,24 +89,30 @@ class Rulebook:
 
     def node(self, module: Module, offset: int, arrival: int) -> int:
         """Make the node for an address."""
-        plan = self._planner.plan(module, offset, arrival)
-        if plan is None:
+        fields = self._fields(module, offset, arrival)
+        if fields == _NO_CALLER:
             return NOWHERE
-        site = self._sites.add(module, max(offset - plan.back, 0))
-        return site << SITE_SHIFT | self._bits_for(plan, arrival == EXACT) | plan.back
+        return self._sites.add(module, max(offset - (fields & BACK_MASK), 0)) << SITE_SHIFT | fields
 
     def nodes(self, module: Module, offsets: Ints, arrival: int) -> Ints:
         """Make the nodes for many addresses, with one plan for all those that one row decides."""
-        nodes = np.zeros(len(offsets), np.int64)
+        fields, unsigned = np.zeros(len(offsets), np.int64), offsets.view(np.uint64)
         decided, rows = self._planner.deciding_rows(module, offsets, arrival)
         if rows:
-            bits = self._row_fields(module, offsets.take(decided), rows, arrival)
-            decided, bits = decided[bits != 0], bits[bits != 0]
-            back = step_back(self._arch, own := offsets.take(decided), arrival == EXACT)
-            nodes[decided] = self._sites.add_many(module, own - back) << SITE_SHIFT | bits | back
-        others = (nodes == 0).nonzero()[0]
-        nodes[others] = [self.node(module, at, arrival) for at in offsets.view(np.uint64)[others].tolist()]
+            bits = self._row_fields(module, own := offsets.take(decided), rows, arrival)
+            fields[decided] = (bits | step_back(self._arch, own, arrival == EXACT)) * (bits != 0)
+        others = (fields == 0).nonzero()[0]
+        fields[others] = [self._fields(module, at, arrival) for at in unsigned.take(others).tolist()]
+        nodes, kept = np.full(len(offsets), NOWHERE), (fields != _NO_CALLER).nonzero()[0]
+        fields, unsigned = fields.take(kept), unsigned.take(kept)
+        instructions = unsigned - np.minimum((fields & BACK_MASK).view(np.uint64), unsigned)
+        nodes[kept] = self._sites.add_many(module, instructions) << SITE_SHIFT | fields
         return nodes
+
+    def _fields(self, module: Module, offset: int, arrival: int) -> int:
+        """Return all of a node but its site."""
+        plan = self._planner.plan(module, offset, arrival)
+        return _NO_CALLER if plan is None else self._bits_for(plan, arrival == EXACT) | plan.back
 
     def _row_fields(self, module: Module, offsets: Ints, rows: list[Row], arrival: int) -> Ints:
         """Return `bits` for each row, or 0 if its addresses need plans of their own."""

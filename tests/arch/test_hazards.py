@@ -120,3 +120,22 @@ def test_an_unrolled_function_is_not_read_from_its_top_for_each_pc(monkeypatch):
     for done in range(0, pushes, 7):
         assert tableless.rule_without_table(arch, module, CODE_AT + done, True).cfa == Place(7, 8 + 8 * done)
     assert len(applied) < 10 * pushes
+
+
+def test_the_pcs_of_an_unrolled_loop_share_a_search(monkeypatch):
+    adds, applied, original = 1000, [], State.apply
+    # add $1, %rax; ...; jne 1f; 1: add $24, %rsp; ret
+    code = bytes.fromhex("4883c001" * adds + "7500 4883c418 c3")
+    module = bare_module(data=elf_with_code(arch=named("x86_64"), code=code))
+    monkeypatch.setattr(State, "apply", lambda *args: applied.append(1) or original(*args))
+    for at in range(CODE_AT, CODE_AT + 4 * adds, 40):
+        assert tableless.rule_without_table(named("x86_64"), module, at, True).cfa == Place(7, 32)
+    assert len(applied) < 10
+
+
+def test_a_register_written_before_the_branch_does_not_yet_hold_the_frame():
+    # mov %rbx, %rbp; nop; jne 1f; 1: mov %rbp, %rsp; ret
+    arch, code = named("x86_64"), bytes.fromhex("4889dd 90 7500 4889ec c3")
+    module = bare_module(data=elf_with_code(arch=arch, code=code))
+    rules = [tableless.rule_without_table(arch, module, CODE_AT + at, True) for at in (3, 0)]
+    assert [rule.cfa for rule in rules] == [Place(6, 8), Place(3, 8)]

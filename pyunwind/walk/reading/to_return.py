@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import deque
 from typing import TYPE_CHECKING, NamedTuple
 
-from pyunwind.arch.code.steps import CALL, GO, RETURN, TARGET, Step
+from pyunwind.arch.code.steps import CALL, GO, RETURN, STORE, TARGET, Step
 from pyunwind.walk.reading.state import Caller, State, Term, distance
 
 if TYPE_CHECKING:
@@ -34,16 +34,41 @@ class ReturnFinder:
         self.code = code
         self.arch = code.arch
         self.preserved = code.decoder.preserved
+        self._at_branches: dict[int, Caller | None] = {}
 
     def from_pc(self, pc: int) -> Caller | None:
         """Find the caller of a frame that was interrupted at `pc`."""
-        start = Path(pc, State.initial(self.arch.sp, self.arch.perf_registers.values()), ())
-        steps = self.code.resume(pc)
+        start, steps = self._interrupted(pc), self.code.resume(pc)
+        if caller := self._as_at_next_branch(pc, steps):
+            return caller
         if not any(step.effects for step in steps) or len(steps) == 1:
             return self._search(start, steps)
         # Whether a conditional instruction will run is unknown, and an earlier one may have run with it.
         callers = [self._search(start._replace(state=start.state.copy()), (s,)) for s in steps]
         return self._agreed(callers)
+
+    def _interrupted(self, pc: int) -> Path:
+        return Path(pc, State.initial(self.arch.sp, self.arch.perf_registers.values()), ())
+
+    def _as_at_next_branch(self, address: int, steps: tuple[Step, ...]) -> Caller | None:
+        """In an unrolled loop, hundreds of instructions leave the frame alone, and can share one search."""
+        written = set()
+        for _ in range(MAX_INSTRUCTIONS):
+            if len(steps) != 1 or steps[0].flow != GO:
+                break
+            for operation, register, _, _ in steps[0].effects:
+                if operation == STORE or register == self.arch.sp:
+                    return None
+                written.add(register)
+            steps = self.code.steps(address := steps[0].next)
+        if len(steps) != 2 or any(step.effects or step.flow != GO for step in steps):
+            return None
+        if address not in self._at_branches:
+            self._at_branches[address] = self._search(self._interrupted(address), steps)
+        caller = self._at_branches[address]
+        return (
+            caller if caller and written.isdisjoint(term[0] for term in caller.registers.values()) else None
+        )
 
     def _agreed(self, callers: list[Caller | None]) -> Caller | None:
         first = callers[0]
