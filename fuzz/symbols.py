@@ -1,4 +1,6 @@
-"""Fuzz ELF headers, symbols, PLT stubs and DWARF: python fuzz/symbols.py -max_total_time=600
+"""Fuzz ELF headers, symbols, PLT stubs and DWARF. atheris leaks each array that a comparison makes, so:
+
+    for _ in 1 2 3 4; do python fuzz/symbols.py CORPUS_DIR -max_total_time=150; done
 
 It needs gcc, and uses whichever cross compilers are installed. With PYUNWIND_LIBDW=none, DWARF is read
 by pyelftools.
