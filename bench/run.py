@@ -59,7 +59,10 @@ def run_once(command, piped):
         feeder.stdout.close()
         feeder.wait()
     if status and seconds < PATIENCE_SECONDS:
-        sys.exit(f"failed: {' '.join(map(str, command))}")
+        print(f"failed: {' '.join(map(str, command))}", file=sys.stderr)
+        # perf 7.3's inject can abort on a corrupt heap. The time that it took until then is a lower bound.
+        if command[0] == sys.executable or not os.WIFSIGNALED(status):
+            sys.exit(1)
     return Timing(seconds, usage.ru_maxrss / 1024, not status)
 
 
