@@ -61,7 +61,7 @@ class Callees:
             return True
         if sites.is_called(call.next - start):
             return False
-        is_plain = bool(sites.is_plain(call.next - start))
+        is_plain = sites.is_plain(call.next - start)
         if call.callee is None:
             return is_plain
         # A switch or an exception enters code unseen, so all the calls of a function have a say.
