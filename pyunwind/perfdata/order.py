@@ -74,6 +74,8 @@ def in_time_order(
         if window.crowded:
             sizes = np.cumsum(held.size[by_time])
             due = max(due, int(np.searchsorted(sizes, sizes[-1] // 2)) + 1, len(sizes) // 2)
+        if held.size.sum() > batch_bytes * 3 // 2:  # Rounds are long, so other batches come first.
+            window.release(fresh)
         for rows in _split(held, by_time[:due], batch_bytes):
             batch = held.take(rows)
             yield batch, held

@@ -1,5 +1,8 @@
 """Large but honest input. Each cap is below what a cost that grows with the square would take."""
 
+import re
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,7 +10,9 @@ from hypothesis import strategies as st
 import pyunwind
 from pyunwind.binary.mappings import NO_CODE, Mapping, Mappings
 from pyunwind.binary.module import Module
+from pyunwind.perfdata import order
 from support.capped import BASE, binary, capped, map_binary, sample, writer
+from support.reading import open_data
 
 
 def fold(perf, folder, **caps):
@@ -93,3 +98,16 @@ def test_code_whose_table_gives_no_caller_is_read_once_for_all_its_samples(tmp_p
     sample(perf, map_binary(perf, "/app"), 0xBAD)
     perf.records += perf.records[-1:] * 19_999
     assert fold(perf, tmp_path, cpu_seconds=10) == {":1;[bad unwind information];app+0x1000": 20_000}
+
+
+def test_records_that_wait_for_long_rounds_do_not_stay_resident(large, monkeypatch):
+    def resident():
+        entry = Path("/proc/self/smaps").read_text().partition(str(large))[2]
+        return int(re.search(r"Rss: +(\d+)", entry)[1]) << 10
+
+    # Without marks, all that was read last is due, but only after all the rest.
+    monkeypatch.setattr(order._Rounds, "add", lambda *_: None)
+    monkeypatch.setattr(order, "BATCH_BYTES", batch_bytes := 32 << 20)
+    with open_data(large) as data:
+        most = max(resident() for _ in data.batches())
+    assert batch_bytes // 2 < most < batch_bytes * 5 // 4
