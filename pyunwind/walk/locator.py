@@ -26,6 +26,7 @@ ADDRESS, NODE = range(2)
 _SCATTER = 0x2F1B
 """Odd, so that its multiples visit every context once."""
 _HALF = 1 << 63
+"""Offsets from here up are negative in a column."""
 
 
 class Resolver(Protocol):
