@@ -92,11 +92,7 @@ class Column:
         return self._room[: self._size]
 
     def append(self, value: int) -> None:
-        if self._size == len(self._room):
-            self.grow(1)
-        else:
-            self._size += 1
-        self._room[self._size - 1] = value
+        self.grow(1)[0] = value
 
     def extend(self, values: Ints) -> None:
         self.grow(len(values))[:] = values
@@ -146,7 +142,7 @@ def groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
     """Yield each distinct key, and the indices that have it."""
     order = keys.argsort(kind="stable")
     keys = keys.take(order)
-    starts = [0, *((keys[1:] != keys[:-1]).nonzero()[0] + 1).tolist(), len(keys)] if len(keys) else []
+    starts = [*differs_from_previous(keys).nonzero()[0].tolist(), len(keys)]
     return ((keys.item(start), order[start:end]) for start, end in pairwise(starts))
 
 

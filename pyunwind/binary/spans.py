@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pyunwind.arrays import distinct
+
 if TYPE_CHECKING:
     from pyunwind.arrays import Ints
 
 
 def flatten(starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
     """Return sorted addresses from 0 up, and the last range that holds from each to the next, or -1."""
-    edges = np.sort(np.concatenate([np.zeros(1, np.uint64), starts, ends]))
-    edges = edges[np.append(True, edges[1:] != edges[:-1])]
+    edges = distinct(np.concatenate([np.zeros(1, np.uint64), starts, ends]))
     first, last = edges.searchsorted(starts), edges.searchsorted(ends)
     # A run of pieces is covered by two blocks of the same power of two, one from each end. Going down
     # from the largest, each block hands its owner to its two halves.

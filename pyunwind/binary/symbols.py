@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.arrays import pick, row_bounds, runs
+from pyunwind.arrays import differs_from_previous, pick, row_bounds, runs
 from pyunwind.binary.module import Functions, Symbol
 
 if TYPE_CHECKING:
@@ -38,9 +38,7 @@ class SymbolTable(Functions):
         rows = np.flatnonzero(ends > starts)
         self._rows = rows[np.argsort(starts[rows])]
         starts, ends = starts[self._rows], ends[self._rows]
-        is_first = np.ones(len(starts) + 1, bool)
-        is_first[1:-1] = starts[1:] != starts[:-1]
-        self._bounds = np.flatnonzero(is_first)
+        self._bounds = np.flatnonzero(np.append(differs_from_previous(starts), True))
         self.starts = starts[self._bounds[:-1]]
         self.ends = np.maximum.reduceat(ends, self._bounds[:-1]) if len(ends) else ends
         reach = np.maximum.accumulate(self.ends)

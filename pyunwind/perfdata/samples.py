@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.arrays import row_bounds, runs
+from pyunwind.arrays import groups, row_bounds, runs
 from pyunwind.perfdata.constants import (
     CONTEXT_USER,
     CONTEXT_USER_DEFERRED,
@@ -172,6 +172,4 @@ def by_event(events: Ints) -> list[tuple[int, Ints | slice]]:
     """Return each known event that occurs, with its rows."""
     if len(events) and events.min() == events.max() >= 0:
         return [(int(events[0]), slice(None))]
-    order = np.argsort(events, kind="stable")
-    groups = np.split(order, np.flatnonzero(np.diff(events[order])) + 1)
-    return [(int(events[rows[0]]), rows) for rows in groups if len(rows) and events[rows[0]] >= 0]
+    return [(event, rows) for event, rows in groups(events) if event >= 0]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyunwind.arrays import ADDRESS_MASK, unsigned
+from pyunwind.arrays import ADDRESS_MASK, Numbering, differs_from_previous, unsigned
 from pyunwind.binary.kernel import KERNEL
 from pyunwind.binary.mappings import Mapping, Mappings
 from pyunwind.binary.module import UNKNOWN_NAME, Kind, Module, Symbol
@@ -88,17 +88,15 @@ class Sideband:
         by_thread = np.sort(tid << 32 | np.arange(len(rows))) & 0xFFFFFFFF
         rows, pid, tid = rows.take(by_thread), pid.take(by_thread), tid.take(by_thread)
         epoch = changes.searchsorted(pid << 32 | rows)
-        is_first = np.ones(len(rows), bool)
-        is_first[1:] = (epoch[1:] != epoch[:-1]) | (tid[1:] != tid[:-1]) | (pid[1:] != pid[:-1])
+        is_first = differs_from_previous(epoch) | differs_from_previous(tid) | differs_from_previous(pid)
         rows, pid, tid = rows[is_first], pid[is_first], tid[is_first]
         seen = _in_order([*kinds, (rows, self._state.observe, zip(pid.tolist(), tid.tolist(), strict=True))])
         turn = np.empty_like(by_thread)
         turn[by_thread] = rows.argsort(kind="stable").argsort().take(is_first.cumsum() - 1)
-        comms: dict[str, int] = {}
-        spaces: dict[Mappings, int] = {}
+        comms, spaces = Numbering(), Numbering()
         columns = {
-            "comm": [comms.setdefault(thread[0], len(comms)) for thread in seen],
-            "space": [spaces.setdefault(thread[1], len(spaces)) for thread in seen],
+            "comm": [comms[thread[0]] for thread in seen],
+            "space": [spaces[thread[1]] for thread in seen],
             "ppid": [thread[2] for thread in seen],
             "stack_end": [thread[3] for thread in seen],
         }

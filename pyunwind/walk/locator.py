@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from pyunwind.arrays import groups
+from pyunwind.arrays import ADDRESS_MASK, groups
 from pyunwind.walk.node_table import MISSING, NodeTable
 from pyunwind.walk.plan import ARRIVALS
 from pyunwind.walk.regions import OUTSIDE, Regions, locate
@@ -66,7 +66,7 @@ class Locator:
         found = locate(mappings, address, arrival)
         if found is None:
             return NOWHERE
-        return self._node(self._tables[found[0]] + arrival, (found[1] + _HALF) % (2 * _HALF) - _HALF)
+        return self._node(self._tables[found[0]] + arrival, (found[1] + _HALF & ADDRESS_MASK) - _HALF)
 
     def enter(self, spaces: Sequence[Mappings]) -> Ints:
         """Say which address spaces the next lookups are in, and return the context of each."""
@@ -119,6 +119,6 @@ class Locator:
         """Like all columns, `offset` is signed."""
         node = self._nodes.get(table, offset)
         if node == MISSING:
-            node = self._resolver.node(self._tables.modules[table], offset % (2 * _HALF), table % ARRIVALS)
+            node = self._resolver.node(self._tables.modules[table], offset & ADDRESS_MASK, table % ARRIVALS)
             self._nodes.put(table, offset, node)
         return node

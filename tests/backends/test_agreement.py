@@ -5,7 +5,6 @@ import random
 from collections import Counter
 from functools import cache
 
-import numpy as np
 import pytest
 
 import pyunwind
@@ -14,13 +13,13 @@ from pyunwind.backends.python import apply
 from pyunwind.binary.finder import FileFinder
 from pyunwind.binary.mappings import Mapping, Mappings
 from pyunwind.errors import FormatError
-from pyunwind.rule import STOPS, StackEnds
+from pyunwind.rule import StackEnds
 from pyunwind.tables.ehabi import ExidxEntry, decode
 from pyunwind.walk.sites import Sites
-from pyunwind.walk.snapshots import Snapshots, register_layout
-from pyunwind.walk.stacks import Rows, Stacks
+from pyunwind.walk.snapshots import register_layout
 from pyunwind.walk.walker import Walker
 from support import cfiwriter as w
+from support.batches import snapshots, walk_together
 from support.cfiwriter import OP, STACK, START
 
 SCALE = int(os.environ.get("PYUNWIND_TEST_SCALE", "1"))
@@ -193,17 +192,9 @@ def walk_in_a_batch(path, samples, backend):
     mappings = Mappings(files.jit(-1))
     module = files.module(str(path), start=start, end=start + w.SIZE, offset=START, build_id="")
     mappings = mappings.after([Mapping(start, start + w.SIZE, START, module)])
-    layout, data, columns = register_layout(arch, perf_mask(arch)), b"", []
-    for frame, pc in samples:
-        values = perf_values(frame, pc)
-        columns.append((len(data), len(data) + 8 * len(values), len(frame.dump), 0))
-        data += w.pack(arch, f"{len(values)}Q", *values) + frame.dump
+    dumps = [(perf_values(frame, pc), bytes(frame.dump)) for frame, pc in samples]
     walker = Walker(arch, Sites(), backend=backend, replay=True, max_depth=1000)
-    walked = walker.walk_many(Snapshots(arch, layout, data, *np.array(columns).T, [mappings]))
-    zeros = np.zeros(len(samples), np.int64)
-    stacks = Stacks(Rows(zeros, zeros[:0], zeros[:0]), zeros.copy(), [(np.arange(len(samples)), walked)])
-    rows = np.split(stacks.addresses, stacks.bounds[1:-1])
-    return [(row.tolist(), STOPS[stop]) for row, stop in zip(rows, stacks.stop, strict=True)]
+    return walk_together(walker, snapshots(arch, perf_mask(arch), dumps, mappings), as_frames=True)
 
 
 @pytest.mark.parametrize("arch", architectures(), ids=str)
