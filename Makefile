@@ -26,7 +26,7 @@ bench: $(VENV)/installed-test
 	$(BIN)/python bench/run.py
 
 clean:
-	rm -rf .venv build dist wheelhouse pyunwind.egg-info pyunwind/backends/lib
+	rm -rf .venv build dist wheelhouse pyunwind.egg-info pyunwind/native/lib
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit("pyunwind needs Python 3.10 or later" if sys.version_info < (3, 10) else 0)'

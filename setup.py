@@ -19,7 +19,7 @@ class BuildWithLibraries(build_py):
 
     def run(self) -> None:
         super().run()
-        directory = Path(ROOT if self.editable_mode else self.build_lib, "pyunwind/backends/lib")
+        directory = Path(ROOT if self.editable_mode else self.build_lib, "pyunwind/native/lib")
         directory.mkdir(parents=True, exist_ok=True)
         for name, install in (("the capture stub", stubs.install), ("libunwind", libunwind.install)):
             try:

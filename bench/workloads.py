@@ -93,7 +93,7 @@ def _parallel_build(folder):
 def scale_up(source, target, samples):
     """Write a recording that repeats all samples of `source`, each time later, up to about `samples`."""
     # Imported only in the process that makes the file: see `workload`.
-    from pyunwind.binary.finder import FileFinder
+    from pyunwind.binary.finding.finder import FileFinder
     from pyunwind.perfdata.constants import Sample
     from pyunwind.perfdata.layout import fixed_offsets
     from pyunwind.perfdata.reader import PerfData

@@ -22,7 +22,7 @@ def output(command: str, *options: str) -> str:
 
 def main() -> None:
     assert PACKAGE.parent != ROOT, "this is the checkout, not an installed package"
-    missing = [name for name in BUNDLED if not (PACKAGE / "backends/lib" / name).is_file()]
+    missing = [name for name in BUNDLED if not (PACKAGE / "native/lib" / name).is_file()]
     assert not missing, f"not bundled: {missing}"
 
     folded = output("fold")

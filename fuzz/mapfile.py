@@ -9,9 +9,9 @@ import warnings
 import atheris
 
 with atheris.instrument_imports(include=["pyunwind"]):
-    from pyunwind.arrays import unsigned
     from pyunwind.binary.jit import PerfMap
     from pyunwind.binary.kallsyms import Kallsyms, Listed
+    from pyunwind.columnar.arrays import unsigned
 
 WORDS = [
     *(b"%016x " % address for address in (0, 0x1000, 0x1010, 2**63, 2**64 - 16, 2**64 - 1)),

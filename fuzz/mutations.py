@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from pyunwind.binary.elf import PT_NOTE, SECTION_HEADER, Elf
-from pyunwind.binary.finder import FileFinder
+from pyunwind.binary.elf.file import PT_NOTE, SECTION_HEADER, Elf
+from pyunwind.binary.finding.finder import FileFinder
 from pyunwind.perfdata.constants import Feature, Record
 from pyunwind.perfdata.reader import PerfData
 

@@ -18,9 +18,8 @@ import atheris
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 with atheris.instrument_imports(include=["pyunwind"]):
-    from pyunwind.binary.demangle import demangle
-    from pyunwind.binary.dwarf import python, scopes  # noqa: F401
-    from pyunwind.binary.elf import Elf
+    from pyunwind.binary.elf.demangle import demangle
+    from pyunwind.binary.elf.file import Elf
     from pyunwind.errors import RecordingWarning
     from support.modules import ask_everything, build
 

@@ -8,11 +8,10 @@ TYPE_CHECKING = False  # `pyunwind --help` should not wait for `typing`, let alo
 if TYPE_CHECKING:
     from pyunwind.binary.module import Kind
     from pyunwind.errors import BackendError, Error, FormatError, RecordingWarning
-    from pyunwind.fleet import profile
     from pyunwind.frames import Frame, Sample, Stack
     from pyunwind.live import capture
-    from pyunwind.outputs.profile import Profile
-    from pyunwind.recording import Recording, open
+    from pyunwind.profiles.profile import Profile
+    from pyunwind.recording import Recording, open, profile
     from pyunwind.rule import Method, Stop
     from pyunwind.unwinder import AddressSpace, Registers, Unwinder
 
@@ -41,11 +40,10 @@ __all__ = [
 _HOMES = {
     "binary.module": ["Kind"],
     "errors": ["BackendError", "Error", "FormatError", "RecordingWarning"],
-    "fleet": ["profile"],
     "frames": ["Frame", "Sample", "Stack"],
     "live": ["capture"],
-    "outputs.profile": ["Profile"],
-    "recording": ["Recording", "open"],
+    "profiles.profile": ["Profile"],
+    "recording": ["Recording", "open", "profile"],
     "rule": ["Method", "Stop"],
     "unwinder": ["AddressSpace", "Registers", "Unwinder"],
 }

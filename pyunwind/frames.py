@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pyunwind.arrays import pick
+from pyunwind.columnar.arrays import pick
 from pyunwind.walk.sites import HOWS
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
     from pyunwind.binary.module import Kind, Line, Module
-    from pyunwind.naming import Names
+    from pyunwind.columnar.arrays import Ints
+    from pyunwind.engine.naming import Names
     from pyunwind.rule import Method, Stop
 
 _FIELDS = ("address", "module", "name", "inlined", "method", "backend", "kind", "offset")

@@ -9,14 +9,14 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from pyunwind.binary.elf import Elf
+from pyunwind.binary.elf.file import Elf
 from pyunwind.errors import Error
 from pyunwind.unwinder import AddressSpace, Registers, Unwinder
 
 if TYPE_CHECKING:
     from pyunwind.frames import Stack
 
-STUB_PATH = os.path.join(os.path.dirname(__file__), "backends", "lib", "libcapture.so")
+STUB_PATH = os.path.join(os.path.dirname(__file__), "native", "lib", "libcapture.so")
 MAX_STACK_SIZE = 1 << 28
 
 _Code = tuple[int, int, int, str]

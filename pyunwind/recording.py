@@ -12,23 +12,25 @@ from typing import IO, TYPE_CHECKING, Any, BinaryIO, TypeVar
 import numpy as np
 
 from pyunwind import backends
-from pyunwind.binary.finder import FileFinder
+from pyunwind.binary.finding.finder import FileFinder
+from pyunwind.engine.naming import FrameMemo, Names
+from pyunwind.engine.passes import Passes
+from pyunwind.engine.pipeline import Pipeline
 from pyunwind.errors import Error, RecordingWarning
 from pyunwind.frames import Sample, make_frames
-from pyunwind.naming import FrameMemo, Names
-from pyunwind.passes import Passes
 from pyunwind.perfdata.reader import PerfData
-from pyunwind.pipeline import Pipeline
+from pyunwind.perfdata.selection import Selection, events_named, time_spans
 from pyunwind.rule import STOPS, Stop
-from pyunwind.selection import Selection, events_named, time_spans
 from pyunwind.walk.walker import depth_limit
 
 if TYPE_CHECKING:
-    from pyunwind.columns import Columns
-    from pyunwind.outputs.profile import Profile
+    from concurrent.futures import Executor
+
+    from pyunwind.engine.columns import Columns
+    from pyunwind.engine.workers import Worker
     from pyunwind.perfdata.batch import Batch
+    from pyunwind.profiles.profile import Profile
     from pyunwind.walk.stacks import Stacks
-    from pyunwind.workers import Worker
 
     StrPath = str | os.PathLike[str]
 
@@ -134,9 +136,9 @@ class Recording:
         Without `lines` it has functions but no addresses or source lines, which pprof shows. Without
         `threads`, those of one name count as one, with pid and tid -1. Leaving either out is faster.
         """
-        from pyunwind.aggregate import Aggregator
-        from pyunwind.outputs.profile import Profile
-        from pyunwind.outputs.rows import totals
+        from pyunwind.profiles.aggregate import Aggregator
+        from pyunwind.profiles.profile import Profile
+        from pyunwind.profiles.rows import totals
 
         events = self._data.header.events
 
@@ -163,13 +165,13 @@ class Recording:
 
     def columns(self, *, lines: bool = False) -> Columns:
         """Return `(samples, frames)`: two dicts of NumPy arrays, each ready for pandas or Polars."""
-        from pyunwind.columns import gather
+        from pyunwind.engine.columns import gather
 
         return gather(self._passes.unwound(), self._names, self._data.header.events, lines=lines)
 
     def diagnose(self) -> dict[str, Any]:
         """Account for the stacks that are unfinished, as `pyunwind doctor --json` does."""
-        from pyunwind.diagnosis import account, examine
+        from pyunwind.doctor.findings import account, examine
 
         parts = self._passes.shared(
             lambda worker: examine(self._passes.unwound(worker), self._names, self._data.header)
@@ -224,6 +226,30 @@ class Recording:
 
 
 open = Recording
+
+
+def profile(
+    paths: Iterable[str | os.PathLike[str]],
+    *,
+    executor: Executor | None = None,
+    lines: bool = True,
+    **options: Any,
+) -> Profile:
+    """Profile each recording and merge the results. `options` are those of `open`.
+
+    With an executor, each recording is one task, and its worker must be able to read the paths.
+    """
+    from pyunwind.profiles.profile import Profile
+
+    options = {name: list(value) if isinstance(value, Iterator) else value for name, value in options.items()}
+    paths = [paths] if isinstance(paths, str | os.PathLike) else paths
+    task = partial(_profile_one, lines=lines, options=options)
+    return Profile.merge(executor.map(task, paths) if executor else map(task, paths))
+
+
+def _profile_one(path: str | os.PathLike[str], lines: bool, options: dict[str, Any]) -> Profile:
+    with Recording(path, **options) as recording:
+        return recording.profile(lines=lines)
 
 
 def passes_of(recording: Recording) -> Passes:

@@ -12,18 +12,18 @@ import numpy as np
 
 from pyunwind import arch as architectures
 from pyunwind.backends.base import FrameState
-from pyunwind.binary.finder import FileFinder, Origin
+from pyunwind.binary.finding.finder import FileFinder, Origin
 from pyunwind.binary.mappings import NO_CODE, Mapping, Mappings
+from pyunwind.engine.naming import Names
 from pyunwind.errors import Error
 from pyunwind.frames import Frame, Stack, make_frames
-from pyunwind.naming import Names
 from pyunwind.rule import Method, Stop
 from pyunwind.walk.sites import BACK_MASK, HOW, HOW_MASK, HOW_SHIFT, SITE_SHIFT, Sites
 from pyunwind.walk.snapshots import register_layout
 from pyunwind.walk.walker import Walker, depth_limit
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Buffer
+    from pyunwind.columnar.arrays import Buffer
 
     StrPath = str | os.PathLike[str]
 

@@ -1,4 +1,4 @@
-"""The architectures. Each module here that has `ARCHITECTURES` adds them; nothing else lists them."""
+"""The architectures. Each folder's `abi.py` adds its `ARCHITECTURES`; nothing else lists them."""
 
 from __future__ import annotations
 
@@ -12,17 +12,18 @@ from pyunwind.arch.base import Arch
 from pyunwind.errors import Error
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import ByteOrder
+    from pyunwind.arch.steps import Decoder, Read
+    from pyunwind.columnar.arrays import ByteOrder
 
-__all__ = ["Arch", "architectures", "for_elf", "for_machine", "named"]
+__all__ = ["Arch", "architectures", "decoder_for", "for_elf", "for_machine", "named"]
 
 
 @cache
 def architectures() -> tuple[Arch, ...]:
     """Return every supported architecture."""
-    stems = sorted(name[:-3] for name in os.listdir(__path__[0]) if re.fullmatch(r"[a-z]\w*\.py", name))
-    modules = (import_module(f"{__name__}.{stem}") for stem in stems)
-    return tuple(arch for module in modules for arch in getattr(module, "ARCHITECTURES", ()))
+    folders = sorted(name for name in os.listdir(__path__[0]) if name.isalnum())
+    modules = (import_module(f"{__name__}.{folder}.abi") for folder in folders)
+    return tuple(arch for module in modules for arch in module.ARCHITECTURES)
 
 
 def for_machine(machine: str) -> Arch | None:
@@ -44,3 +45,11 @@ def named(name: str) -> Arch:
         known = ", ".join(a.name for a in architectures())
         raise Error(f"unknown architecture {name!r}; the supported ones are {known}")
     return arch
+
+
+def decoder_for(arch: Arch, read: Read) -> Decoder | None:
+    """Return a decoder of the code that `read` serves, if the architecture has one. It is imported now."""
+    if arch.instruction_set is None:
+        return None
+    decoder: Decoder = import_module(f"{__name__}.{arch.instruction_set}.decoder").DECODER(arch, read)
+    return decoder

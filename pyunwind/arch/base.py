@@ -7,7 +7,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import ByteOrder
+    from pyunwind.columnar.arrays import ByteOrder
+
+Stubs = Iterator[tuple[int, int, int]]
 
 INTERRUPTED_PC = -2
 """Stands for the pc in `Arch.signal_context`."""
@@ -118,7 +120,7 @@ class Arch:
     python_trampolines: Mapping[int, PythonTrampoline] = {}
     """By their size, which is all that a recording tells of their code."""
     instruction_set: str | None = None
-    """The module of `arch.code` that reads this CPU's code. Without one, stacks end where tables do."""
+    """The folder whose `decoder.py` reads this CPU's code. Without one, stacks end where tables do."""
 
     def __repr__(self) -> str:
         return self.name
@@ -128,8 +130,11 @@ class Arch:
         return (1 << 8 * self.word_size) - 1
 
     @staticmethod
-    def plt_stubs(code: memoryview, address: int, got: int) -> Iterator[tuple[int, int, int]]:
-        """Yield each stub's start and end within a section's code, and the address of its GOT slot."""
+    def plt_stubs(code: memoryview, address: int, got: int) -> Stubs:
+        """Yield each stub's start and end within a section's code, and the address of its GOT slot.
+
+        Going by the instructions suits every linker; counting entries does not.
+        """
         return iter(())
 
     def perf_pc_in(self, mask: int) -> int:

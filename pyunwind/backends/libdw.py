@@ -13,11 +13,11 @@ from ctypes import addressof, c_char, c_size_t, c_uint64, c_void_p
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from pyunwind.arrays import STRUCT_ORDER
 from pyunwind.backends.native import LAST_PC, NativeBackend, Staged
 from pyunwind.backends.python import apply
-from pyunwind.backends.staging import Cie, leb128
-from pyunwind.binary import libdw
+from pyunwind.backends.sandbox.staging import Cie, leb128
+from pyunwind.columnar.arrays import STRUCT_ORDER
+from pyunwind.native import libdw_abi as libdw
 from pyunwind.rule import CFA, Place, StackEnds, Value
 from pyunwind.tables.cfi import CfiEntry
 from pyunwind.tables.cfi_program import SAME_VALUE, VAL_OFFSET_SF

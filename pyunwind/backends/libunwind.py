@@ -13,9 +13,9 @@ from ctypes import CDLL, POINTER, PyDLL, Structure, addressof, c_int, c_uint32, 
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pyunwind.arrays import STRUCT_ORDER
 from pyunwind.backends.native import FIRST_PC, NativeBackend, Staged
-from pyunwind.backends.tagged import TaggedFrame
+from pyunwind.backends.sandbox.tagged import TaggedFrame
+from pyunwind.columnar.arrays import STRUCT_ORDER
 from pyunwind.errors import BackendError
 from pyunwind.rule import CFA, Method, Place, Rule, Value
 from pyunwind.tables.cfi_program import VAL_OFFSET, VAL_OFFSET_SF
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from pyunwind.backends.base import Caller, FrameState
     from pyunwind.tables.entry import Entry
 
-BUNDLED = os.path.join(os.path.dirname(__file__), "lib")
+BUNDLED = os.path.join(os.path.dirname(os.path.dirname(__file__)), "native", "lib")
 BYTE_ORDERS = {"little": 1234, "big": 4321}
 CURSOR_SIZE = 1 << 15
 """Twice the largest target's."""

@@ -15,11 +15,11 @@ from os import fsdecode
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pyunwind.backends.base import Backend, Caller, FrameState
-from pyunwind.backends.callbacks import Callbacks
 from pyunwind.backends.python import apply
-from pyunwind.backends.staging import Cie
-from pyunwind.backends.tagged import TaggedFrame
-from pyunwind.backends.vetting import PC_BITS, is_plain_program, is_plain_row
+from pyunwind.backends.sandbox.staging import Cie
+from pyunwind.backends.sandbox.tagged import TaggedFrame
+from pyunwind.backends.sandbox.vetting import PC_BITS, is_plain_program, is_plain_row
+from pyunwind.native.callbacks import Callbacks
 from pyunwind.rule import CFA, Expression, Place, Rule, StackEnds, Value
 from pyunwind.tables.cfi import CfiEntry
 

@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from pyunwind.arrays import pick, unsigned
-from pyunwind.binary.compression import decompress
-from pyunwind.binary.elf import Elf
-from pyunwind.binary.elf_symbols import ElfSymbols, code_table, symbol_section
-from pyunwind.binary.gopclntab import GoFunctions
+from pyunwind.binary.elf.compression import decompress
+from pyunwind.binary.elf.file import Elf
+from pyunwind.binary.elf.gopclntab import GoFunctions
+from pyunwind.binary.elf.plt import plt_tables
+from pyunwind.binary.elf.symbols import ElfSymbols, code_table, symbol_section
+from pyunwind.binary.finding.search import Search, Wanted
 from pyunwind.binary.module import Function, Functions, Line, Module
-from pyunwind.binary.plt import plt_tables
-from pyunwind.binary.search import Search, Wanted
-from pyunwind.binary.symbols import SymbolTable
+from pyunwind.binary.symbol_table import SymbolTable
+from pyunwind.columnar.arrays import pick, unsigned
 from pyunwind.errors import FormatError, RecordingWarning
 from pyunwind.rule import Stop
 
 if TYPE_CHECKING:
-    from pyunwind.binary.dwarf.scopes import DebugInfo
+    from pyunwind.binary.debuginfo.scopes import DebugInfo
 
 T = TypeVar("T")
 
@@ -109,7 +109,7 @@ class FileModule(Module):
     def _debug_info(self) -> DebugInfo | None:
         if not self._debug_files:
             return None
-        from pyunwind.binary.dwarf.scopes import DebugInfo
+        from pyunwind.binary.debuginfo.scopes import DebugInfo
 
         try:
             return DebugInfo(*self._debug_files[:2])

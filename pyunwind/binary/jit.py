@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.arrays import SparseZeros
-from pyunwind.binary.files import read_file
+from pyunwind.binary.finding.candidates import Place, explain
+from pyunwind.binary.finding.files import read_file
+from pyunwind.binary.finding.search import USED, Search
 from pyunwind.binary.module import Attempt, Function, Functions, Kind, Module, Symbol
-from pyunwind.binary.places import Place, explain
-from pyunwind.binary.search import USED, Search
-from pyunwind.binary.spans import flatten
-from pyunwind.binary.symbols import GLOBAL
+from pyunwind.binary.symbol_table import GLOBAL
+from pyunwind.columnar.arrays import SparseZeros
+from pyunwind.columnar.spans import flatten
 from pyunwind.errors import RecordingWarning
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
+    from pyunwind.columnar.arrays import Ints
 
 MAX_MAP_BYTES = 1 << 30
 PIECE_BYTES = 1 << 20

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.arrays import ADDRESS_MASK, SparseZeros, groups, word_view
-from pyunwind.binary.demangle import demangle
+from pyunwind.binary.elf.demangle import demangle
 from pyunwind.binary.module import Functions, Symbol
-from pyunwind.binary.symbols import GLOBAL, LOCAL, MAX_ALIASES, WEAK
+from pyunwind.binary.symbol_table import GLOBAL, LOCAL, MAX_ALIASES, WEAK
+from pyunwind.columnar.arrays import ADDRESS_MASK, SparseZeros, groups, word_view
 
 if TYPE_CHECKING:
     from mmap import mmap
 
-    from pyunwind.arrays import Ints
+    from pyunwind.columnar.arrays import Ints
 
 PAGE = 4096
 MAX_LINE_BYTES = 1024

@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain
 
-from pyunwind.binary import host
-from pyunwind.binary.elf import Elf
-from pyunwind.binary.elf_symbols import ET_REL, ElfSymbols, symbol_section
-from pyunwind.binary.files import map_file, read_file
+from pyunwind.binary.elf.file import Elf
+from pyunwind.binary.elf.symbols import ET_REL, ElfSymbols, symbol_section
+from pyunwind.binary.finding import host
+from pyunwind.binary.finding.candidates import Place, explain
+from pyunwind.binary.finding.files import map_file, read_file
+from pyunwind.binary.finding.search import USED, Search, first_right, other_build
 from pyunwind.binary.kallsyms import PAGE, Kallsyms, Listed
 from pyunwind.binary.module import Attempt, Functions, Kind, Module
-from pyunwind.binary.places import Place, explain
-from pyunwind.binary.search import USED, Search, first_right, other_build
-from pyunwind.binary.symbols import SymbolTable
+from pyunwind.binary.symbol_table import SymbolTable
 from pyunwind.errors import RecordingWarning
 
 KERNEL = "[kernel.kallsyms]"

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from itertools import count
 from typing import NamedTuple
 
-from pyunwind.arrays import ADDRESS_MASK
 from pyunwind.binary.module import Module
+from pyunwind.columnar.arrays import ADDRESS_MASK
 
 NO_CODE = Module("")
 """As the module of a change: the range is unmapped, or holds data."""

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
-from pyunwind.arrays import ADDRESS_MASK, distinct, pick, unsigned
+from pyunwind.columnar.arrays import ADDRESS_MASK, distinct, pick, unsigned
 from pyunwind.rule import Label, Stop
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints, SparseZeros
-    from pyunwind.binary.elf import Elf
+    from pyunwind.binary.elf.file import Elf
+    from pyunwind.columnar.arrays import Ints, SparseZeros
 
 
 UNKNOWN_NAME = "[unknown]"

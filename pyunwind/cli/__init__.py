@@ -23,7 +23,7 @@ def main() -> None:
     from pyunwind.cli import process
 
     process.tune_for_speed()
-    from pyunwind.cli import commands
+    from pyunwind.cli import session
 
     said: set[str] = set()
 
@@ -39,7 +39,7 @@ def main() -> None:
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 (it was closed, and is needed to the end)
     status = 0
     try:
-        if note := commands.run(arguments):
+        if note := session.run(arguments):
             _say(note)
         sys.stdout.flush()
     except BrokenPipeError:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyunwind.arrays import pick
-from pyunwind.naming import FrameMemo, Names
+from pyunwind.columnar.arrays import pick
+from pyunwind.engine.naming import FrameMemo, Names
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Flags, Ints
     from pyunwind.binary.module import Module, Symbol
+    from pyunwind.columnar.arrays import Flags, Ints
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.event import Event
     from pyunwind.walk.stacks import Stacks

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pyunwind import arch as architectures
-from pyunwind.arrays import pick
 from pyunwind.binary.module import NO_LINE, Line
+from pyunwind.columnar.arrays import pick
 from pyunwind.compat import data_source
+from pyunwind.compat.addresses import Place, Places, dso_name, innermost_lines
 from pyunwind.compat.callchains import Callchains, Chains, frame_rows
-from pyunwind.compat.places import Place, Places, dso_name, innermost_lines
 from pyunwind.compat.rare_fields import data_sources, rare_fields, shows_registers
 from pyunwind.perfdata.constants import Read, Sample
 from pyunwind.perfdata.event import SOFTWARE
@@ -22,10 +22,10 @@ from pyunwind.perfdata.fields import SampledRegisters, SampleFields
 from pyunwind.walk.sites import UNKNOWN
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
     from pyunwind.binary.mappings import Mappings
     from pyunwind.binary.module import Symbol
-    from pyunwind.naming import Names
+    from pyunwind.columnar.arrays import Ints
+    from pyunwind.engine.naming import Names
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.event import Event
     from pyunwind.perfdata.header import Header

@@ -16,7 +16,7 @@ from pyunwind.perfdata.event import TRACEPOINT
 
 if TYPE_CHECKING:
     from pyunwind.compat.context import Context
-    from pyunwind.passes import Passes
+    from pyunwind.engine.passes import Passes
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.event import Event
     from pyunwind.perfdata.tracepoints import Tracepoint

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from pyunwind.compat.addresses import Place, Places, dso_name, innermost_lines, source_code
 from pyunwind.compat.callchains import Callchains, frame_rows
-from pyunwind.compat.places import Place, Places, dso_name, innermost_lines, source_code
 from pyunwind.compat.rare_fields import data_sources, rare_fields
 from pyunwind.compat.trace_fields import field_values
 from pyunwind.errors import Error
@@ -26,8 +26,8 @@ from pyunwind.walk.sites import UNKNOWN
 if TYPE_CHECKING:
     import os
 
-    from pyunwind.arrays import Ints
-    from pyunwind.naming import Names
+    from pyunwind.columnar.arrays import Ints
+    from pyunwind.engine.naming import Names
     from pyunwind.perfdata.event import Event
 
 __all__ = ["branch_entry", "callchain_node", "data", "evsel", "sample_event", "session", "thread"]

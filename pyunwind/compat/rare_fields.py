@@ -14,7 +14,7 @@ from pyunwind.perfdata.layout import Words, locate
 from pyunwind.perfdata.samples import by_event
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
+    from pyunwind.columnar.arrays import Ints
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.event import Event
     from pyunwind.perfdata.header import Header

@@ -10,10 +10,10 @@ from contextlib import suppress
 from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
-    from pyunwind.passes import Passes
+    from pyunwind.engine.passes import Passes
+    from pyunwind.engine.workers import Worker
     from pyunwind.perfdata.batch import Batch
     from pyunwind.walk.stacks import Stacks
-    from pyunwind.workers import Worker
 
 T = TypeVar("T")
 

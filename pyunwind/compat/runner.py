@@ -14,7 +14,7 @@ from pyunwind.compat.hooks import Hooks
 from pyunwind.errors import Error
 
 if TYPE_CHECKING:
-    from pyunwind.passes import Passes
+    from pyunwind.engine.passes import Passes
 
 _HELPERS = os.path.join(os.path.dirname(__file__), "helpers")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from pyunwind.arrays import differs_from_previous, row_bounds, runs
 from pyunwind.binary.module import UNKNOWN_NAME
-from pyunwind.outputs.rows import FRAMES_AT_ONCE, REASON_FRAMES, Tree, portions
-from pyunwind.outputs.sorting import Coded, rank_columns
+from pyunwind.columnar.arrays import differs_from_previous, row_bounds, runs
+from pyunwind.columnar.ranking import Coded, rank_columns
 from pyunwind.outputs.text import all_printable
+from pyunwind.profiles.rows import FRAMES_AT_ONCE, REASON_FRAMES, Tree, portions
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
-    from pyunwind.outputs.profile import Profile
+    from pyunwind.columnar.arrays import Ints
+    from pyunwind.profiles.profile import Profile
 
 Weight = Literal["samples", "period"]
 

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from pyunwind.outputs.rows import REASON_FRAMES, totals
-from pyunwind.outputs.sorting import rank_columns
+from pyunwind.columnar.ranking import rank_columns
 from pyunwind.outputs.text import printable
+from pyunwind.profiles.rows import REASON_FRAMES, totals
 from pyunwind.rule import STOPS
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
-    from pyunwind.outputs.profile import Profile
+    from pyunwind.columnar.arrays import Ints
+    from pyunwind.profiles.profile import Profile
 
 Order = Literal["self", "total"]
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Buffer, Ints
     from pyunwind.binary.mappings import Mappings
+    from pyunwind.columnar.arrays import Buffer, Ints
     from pyunwind.perfdata.records import Records
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pyunwind.arrays import ByteOrder
+from pyunwind.columnar.arrays import ByteOrder
 
 MAGIC: dict[ByteOrder, bytes] = {"little": b"PERFILE2", "big": b"2ELIFREP"}
 PIPE_HEADER_SIZE = 16

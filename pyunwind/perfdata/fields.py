@@ -5,12 +5,12 @@ from __future__ import annotations
 import struct
 from typing import TYPE_CHECKING, NamedTuple
 
-from pyunwind.arrays import STRUCT_ORDER
+from pyunwind.columnar.arrays import STRUCT_ORDER
 from pyunwind.perfdata.constants import Branch, Read, Sample
 from pyunwind.perfdata.layout import locate, read_layout
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Buffer
+    from pyunwind.columnar.arrays import Buffer
     from pyunwind.perfdata.event import Event
 
 _WORDS = {

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from pyunwind.arrays import STRUCT_ORDER, ByteOrder
+from pyunwind.columnar.arrays import STRUCT_ORDER, ByteOrder
 from pyunwind.errors import FormatError
 from pyunwind.perfdata.constants import FILE_HEADER_SIZE, MAGIC, RECORD_HEADER_SIZE, Feature, Misc, Record
 from pyunwind.perfdata.event import MIN_ATTR_SIZE, TRACEPOINT, Event
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Buffer
+    from pyunwind.columnar.arrays import Buffer
 
 MAX_EVENTS = 1 << 16
 MAX_EVENT_IDS = 1 << 22

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.arrays import WordArray, row_bounds, runs, word_view
+from pyunwind.columnar.arrays import WordArray, row_bounds, runs, word_view
 from pyunwind.perfdata.constants import (
     CONTEXT_USER,
     MAX_RECORD_SIZE,
@@ -20,7 +20,7 @@ from pyunwind.perfdata.layout import FIELD_ORDER, Words, locate
 from pyunwind.perfdata.samples import by_event
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Buffer, Ints
+    from pyunwind.columnar.arrays import Buffer, Ints
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.event import Event
 

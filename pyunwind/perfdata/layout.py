@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyunwind.arrays import ByteOrder, WordArray
+from pyunwind.columnar.arrays import ByteOrder, WordArray
 from pyunwind.perfdata.constants import MAX_RECORD_SIZE, RECORD_HEADER_SIZE, Branch, Flag, Read, Sample
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Buffer, Ints
+    from pyunwind.columnar.arrays import Buffer, Ints
     from pyunwind.perfdata.event import Event
 
 FIELD_ORDER = (

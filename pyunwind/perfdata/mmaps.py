@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.arrays import distinct
 from pyunwind.binary.mappings import NO_CODE, Mapping
+from pyunwind.columnar.arrays import distinct
 from pyunwind.perfdata.constants import Misc, Record
 from pyunwind.perfdata.header import c_string
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Flags, Ints
-    from pyunwind.binary.finder import FileFinder
+    from pyunwind.binary.finding.finder import FileFinder
     from pyunwind.binary.module import Module
+    from pyunwind.columnar.arrays import Flags, Ints
     from pyunwind.perfdata.header import Header
     from pyunwind.perfdata.layout import Words
     from pyunwind.perfdata.records import Records

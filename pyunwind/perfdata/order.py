@@ -16,7 +16,7 @@ from pyunwind.perfdata.constants import Flag, Record
 from pyunwind.perfdata.records import Damage, EventIndex, Records
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
+    from pyunwind.columnar.arrays import Ints
     from pyunwind.perfdata.layout import Words
     from pyunwind.perfdata.windows import Once, Window
 

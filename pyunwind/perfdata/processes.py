@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from pyunwind.binary.mappings import Layout, Mapping, Mappings
 
 if TYPE_CHECKING:
-    from pyunwind.binary.finder import FileFinder
+    from pyunwind.binary.finding.finder import FileFinder
 
 REMEMBERED_EXITS = 1024
 """A thread is still sampled on its way out of the kernel, so the latest to exit stay known."""

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, TYPE_CHECKING, Any, BinaryIO
 
-from pyunwind.binary.finder import FileFinder, Origin
+from pyunwind.binary.finding.finder import FileFinder, Origin
 from pyunwind.errors import Error, FormatError, RecordingWarning
 from pyunwind.perfdata.batch import Batch
 from pyunwind.perfdata.constants import PIPE_HEADER_SIZE, Feature

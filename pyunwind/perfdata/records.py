@@ -11,7 +11,7 @@ from pyunwind.perfdata.constants import RECORD_HEADER_SIZE, Flag, Record, Sample
 from pyunwind.perfdata.layout import Words, fixed_offsets
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Buffer, Flags, Ints
+    from pyunwind.columnar.arrays import Buffer, Flags, Ints
     from pyunwind.perfdata.event import Event
 
 _PAYLOAD_SIZES = {Record.AUXTRACE: 8, Record.TRACING_DATA: 4}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.arrays import groups, row_bounds, runs
+from pyunwind.columnar.arrays import groups, row_bounds, runs
 from pyunwind.perfdata.constants import (
     CONTEXT_USER,
     CONTEXT_USER_DEFERRED,
@@ -20,7 +20,7 @@ from pyunwind.perfdata.constants import (
 from pyunwind.perfdata.layout import Words, locate, read_layout
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
+    from pyunwind.columnar.arrays import Ints
     from pyunwind.perfdata.event import Event
     from pyunwind.perfdata.records import EventIndex, Records
 

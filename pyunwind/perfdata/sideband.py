@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyunwind.arrays import ADDRESS_MASK, Numbering, differs_from_previous, unsigned
 from pyunwind.binary.kernel import KERNEL
 from pyunwind.binary.mappings import Mapping, Mappings
 from pyunwind.binary.module import UNKNOWN_NAME, Kind, Module, Symbol
-from pyunwind.binary.symbols import SymbolTable
+from pyunwind.binary.symbol_table import SymbolTable
+from pyunwind.columnar.arrays import ADDRESS_MASK, Numbering, differs_from_previous, unsigned
 from pyunwind.perfdata.constants import Misc, Read, Record
 from pyunwind.perfdata.header import Header, c_string
 from pyunwind.perfdata.mmaps import Mmaps, recorded_id
 from pyunwind.perfdata.processes import Processes
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
-    from pyunwind.binary.finder import FileFinder
+    from pyunwind.binary.finding.finder import FileFinder
+    from pyunwind.columnar.arrays import Ints
     from pyunwind.perfdata.layout import Words
     from pyunwind.perfdata.records import Records
 

@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from pyunwind.arrays import ByteOrder
+from pyunwind.columnar.arrays import ByteOrder
 
 _MAGIC = b"\x17\x08Dtracing"
 _FIELD = r"\tfield:([^;\t\n]*);\s*offset:(\d{1,9});\s*size:(\d{1,9});(?:\s*signed:(\d);)?"

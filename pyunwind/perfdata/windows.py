@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
-from pyunwind.arrays import row_bounds
+from pyunwind.columnar.arrays import row_bounds
 from pyunwind.errors import FormatError
 from pyunwind.perfdata.layout import Words
 from pyunwind.perfdata.records import Damage, EventIndex, Records, hop

@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pyunwind.arrays import STRUCT_ORDER
-from pyunwind.binary.elf import PT_GNU_EH_FRAME
+from pyunwind.binary.elf.file import PT_GNU_EH_FRAME
+from pyunwind.columnar.arrays import STRUCT_ORDER
 from pyunwind.errors import FormatError
 from pyunwind.rule import Method, Rule
 from pyunwind.tables.cfi_program import Conventions, Interpreter, Row, Rows
+from pyunwind.tables.encodings import Reader
 from pyunwind.tables.entry import Entry
-from pyunwind.tables.reader import Reader
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
-    from pyunwind.binary.elf import Elf
+    from pyunwind.binary.elf.file import Elf
 
 ABSOLUTE, PC_RELATIVE, PC_RELATIVE_SDATA4, DATA_RELATIVE_SDATA4, OMITTED = 0x00, 0x10, 0x1B, 0x3B, 0xFF
 _POINTER_FORMATS = {2: "H", 3: "I", 4: "Q", 10: "h", 11: "i", 12: "q"}

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.arrays import WordArray, distinct, groups, pick
+from pyunwind.columnar.arrays import WordArray, distinct, groups, pick
 from pyunwind.errors import FormatError
 from pyunwind.tables.cfi import PC_RELATIVE_SDATA4
 from pyunwind.tables.cfi_program import Rows, refuse_location
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
+    from pyunwind.columnar.arrays import Ints
     from pyunwind.tables.cfi import CfiTable
     from pyunwind.tables.cfi_program import Row
 

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from pyunwind.errors import FormatError
 from pyunwind.rule import CFA, Place, Rule, Value
 from pyunwind.tables import expression
-from pyunwind.tables.reader import Reader
+from pyunwind.tables.encodings import Reader
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch

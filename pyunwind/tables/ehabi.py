@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from pyunwind.arrays import STRUCT_ORDER
+from pyunwind.columnar.arrays import STRUCT_ORDER
 from pyunwind.errors import FormatError
 from pyunwind.rule import CFA, Expression, Method, Place, Rule, Value
+from pyunwind.tables.encodings import Reader
 from pyunwind.tables.entry import Entry
 from pyunwind.tables.expression import BREGX, CONSTANT, DEREF, PLUS
-from pyunwind.tables.reader import Reader
 
 if TYPE_CHECKING:
-    from pyunwind.binary.elf import Elf, Segment
+    from pyunwind.binary.elf.file import Elf, Segment
 
 SP, LR, PC = 13, 14, 15
 CANTUNWIND = 1

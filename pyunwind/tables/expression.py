@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from pyunwind.errors import FormatError
 from pyunwind.rule import CFA, Expression, Place, StackEnds, Stop, Value
-from pyunwind.tables.reader import Reader
+from pyunwind.tables.encodings import Reader
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch

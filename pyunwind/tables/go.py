@@ -6,7 +6,7 @@ from bisect import bisect_right
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from pyunwind.binary.gopclntab import TOP_FRAME, WRITES_SP, GoFunctions
+from pyunwind.binary.elf.gopclntab import TOP_FRAME, WRITES_SP, GoFunctions
 from pyunwind.errors import FormatError
 from pyunwind.rule import CFA, Method, Place, Rule, StackEnds, Stop
 from pyunwind.tables.entry import Entry

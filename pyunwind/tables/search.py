@@ -10,7 +10,7 @@ from pyunwind.tables.cfi import CfiTable, Interpreters
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
-    from pyunwind.binary.elf import Elf
+    from pyunwind.binary.elf.file import Elf
     from pyunwind.binary.module import Module
     from pyunwind.tables.entry import Entry, Table
 
@@ -68,7 +68,7 @@ class Tables:
         # It survives stripping, and unlike Go's DWARF it marks the functions that switch stacks.
         if not (elf.section(".gopclntab") or elf.section(".data.rel.ro.gopclntab")):
             return None
-        from pyunwind.binary.gopclntab import GoFunctions
+        from pyunwind.binary.elf.gopclntab import GoFunctions
         from pyunwind.tables.go import GoTable
 
         functions = GoFunctions.of(elf)

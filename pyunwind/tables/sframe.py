@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pyunwind.arrays import STRUCT_ORDER
+from pyunwind.columnar.arrays import STRUCT_ORDER
 from pyunwind.errors import FormatError
 from pyunwind.rule import CFA, Method, Place, Rule
+from pyunwind.tables.encodings import Reader
 from pyunwind.tables.entry import Entry
-from pyunwind.tables.reader import Reader
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch

@@ -12,14 +12,14 @@ from pyunwind.rule import TABLE_METHODS, Method, Rule, StackEnds, Stop
 from pyunwind.tables.cfi import CfiTable, Interpreters
 from pyunwind.tables.cfi_batch import RowFinder
 from pyunwind.tables.search import Tables
-from pyunwind.walk import tableless
-from pyunwind.walk.jit import jit_rule
-from pyunwind.walk.phases import Chooser
+from pyunwind.walk.inference import tableless
+from pyunwind.walk.runtimes.jit import jit_rule
+from pyunwind.walk.runtimes.phases import Chooser
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
-    from pyunwind.arrays import Ints
-    from pyunwind.binary.elf import Elf
+    from pyunwind.binary.elf.file import Elf
+    from pyunwind.columnar.arrays import Ints
     from pyunwind.tables.cfi_program import Row
     from pyunwind.tables.entry import Entry
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.walk import tableless
+from pyunwind.walk.inference import tableless
 from pyunwind.walk.plan import EXACT
 from pyunwind.walk.sites import SITE_SHIFT, Sites
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
     from pyunwind.binary.module import Module
+    from pyunwind.columnar.arrays import Ints
 
 
 class RecordedFrames:

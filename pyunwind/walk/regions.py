@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.arrays import ADDRESS_MASK
 from pyunwind.binary.mappings import AGE_BITS
+from pyunwind.columnar.arrays import ADDRESS_MASK
 from pyunwind.walk.plan import EXACT
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
     from pyunwind.binary.mappings import Mappings
     from pyunwind.binary.module import Module
+    from pyunwind.columnar.arrays import Ints
 
 OUTSIDE = -1
 """As a table: the address is not in executable memory."""

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.arrays import ADDRESS_MASK, Column, Numbering, pick
 from pyunwind.backends import NAMES
 from pyunwind.binary.module import UNKNOWN_NAME, Module
+from pyunwind.columnar.arrays import ADDRESS_MASK, Column, Numbering, pick
 from pyunwind.rule import Method
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Flags, Ints
+    from pyunwind.columnar.arrays import Flags, Ints
 
 SITE_SHIFT = 32
 RULE_SHIFT, RULE_MASK = 10, (1 << 22) - 1

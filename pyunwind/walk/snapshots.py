@@ -6,13 +6,13 @@ import struct
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from pyunwind.arrays import STRUCT_ORDER
 from pyunwind.backends.base import FrameState
+from pyunwind.columnar.arrays import STRUCT_ORDER
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
-    from pyunwind.arrays import Buffer, Ints
     from pyunwind.binary.mappings import Mappings
+    from pyunwind.columnar.arrays import Buffer, Ints
 
 SLOT_SIZE = 8
 """perf stores every register in 64 bits, on 32-bit machines too."""

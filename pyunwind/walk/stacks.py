@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pyunwind.arrays import row_bounds, runs
+from pyunwind.columnar.arrays import row_bounds, runs
 from pyunwind.rule import Method
 from pyunwind.walk.sites import BACK_MASK, HOW, HOW_MASK, HOW_SHIFT, SITE_SHIFT
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
-    from pyunwind.walk.lockstep import Level
+    from pyunwind.columnar.arrays import Ints
+    from pyunwind.walk.replay.lockstep import Level
 
 
 class Rows(NamedTuple):

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from pyunwind.backends.base import Backend, Caller, FrameState, RegisterUnknown
 from pyunwind.backends.python import apply
 from pyunwind.rule import TABLE_METHODS, Rule, StackEnds, Stop
-from pyunwind.walk import tableless
-from pyunwind.walk.phases import Leaf
+from pyunwind.walk.inference import tableless
 from pyunwind.walk.plan import EXACT, UNMAPPED, Plan, Planner, arrival_after, least_rise, refusal
 from pyunwind.walk.regions import locate
+from pyunwind.walk.runtimes.phases import Leaf
 from pyunwind.walk.sites import HOW, HOW_SHIFT, NOWHERE, SITE_SHIFT, Sites
 
 if TYPE_CHECKING:

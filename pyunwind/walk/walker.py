@@ -10,20 +10,20 @@ import numpy as np
 from pyunwind import backends
 from pyunwind.errors import Error
 from pyunwind.rule import STOPS, Stop
-from pyunwind.walk.locator import Locator
-from pyunwind.walk.lockstep import Lockstep
 from pyunwind.walk.plan import Planner
-from pyunwind.walk.rulebook import WALK_AGAIN, Rulebook
-from pyunwind.walk.single import SingleReplay
+from pyunwind.walk.replay.locator import Locator
+from pyunwind.walk.replay.lockstep import Lockstep
+from pyunwind.walk.replay.rulebook import WALK_AGAIN, Rulebook
+from pyunwind.walk.replay.single import SingleReplay
 from pyunwind.walk.sites import SITE_SHIFT, Sites
 from pyunwind.walk.stacks import Rows, Walked
 from pyunwind.walk.stepper import Stepper, Trace
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
-    from pyunwind.arrays import Ints
     from pyunwind.backends.base import FrameState
     from pyunwind.binary.mappings import Mappings
+    from pyunwind.columnar.arrays import Ints
     from pyunwind.walk.snapshots import Snapshots
 
 MAX_DEPTH = 1 << 20

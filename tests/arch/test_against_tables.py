@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from pyunwind.arch.code.x86_encoding import parse
+from pyunwind.arch.x86.encoding import parse
 from pyunwind.rule import Place
 from pyunwind.tables.search import Tables
-from pyunwind.walk import tableless
+from pyunwind.walk.inference import tableless
 from support.captured import TOOLS
 from support.code import bare_module
 from support.tools import run

@@ -6,8 +6,8 @@ import pytest
 
 from pyunwind.arch import architectures, named
 from pyunwind.rule import Place, Rule
-from pyunwind.walk import tableless
-from pyunwind.walk.reading.to_return import MAX_INSTRUCTIONS
+from pyunwind.walk.inference import tableless
+from pyunwind.walk.inference.to_return import MAX_INSTRUCTIONS
 from support.code import CODE_AT, bare_module, elf_with_code
 
 

@@ -12,7 +12,7 @@ import pyunwind
 from pyunwind.arch import named
 from pyunwind.backends.base import FrameState
 from pyunwind.backends.python import apply
-from pyunwind.walk.jit import jit_rule
+from pyunwind.walk.runtimes.jit import jit_rule
 from support.code import Generated
 from support.tools import run
 

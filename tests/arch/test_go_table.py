@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from pyunwind.binary.elf import Elf
-from pyunwind.binary.gopclntab import GoFunctions
+from pyunwind.binary.elf.file import Elf
+from pyunwind.binary.elf.gopclntab import GoFunctions
 from pyunwind.errors import FormatError
 from pyunwind.rule import StackEnds
 from pyunwind.tables.cfi import CfiTable

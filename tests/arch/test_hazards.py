@@ -2,13 +2,12 @@
 
 import pytest
 
-from pyunwind.arch import named
-from pyunwind.arch.code import decoder_for
+from pyunwind.arch import decoder_for, named
 from pyunwind.binary.module import Symbol
 from pyunwind.rule import Place
-from pyunwind.walk import tableless
-from pyunwind.walk.reading import reader
-from pyunwind.walk.reading.state import State
+from pyunwind.walk.inference import frame_reader as reader
+from pyunwind.walk.inference import tableless
+from pyunwind.walk.inference.state import State
 from support.code import CODE_AT, bare_module, elf_with_code
 
 NO_RULE = {

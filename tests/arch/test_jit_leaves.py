@@ -6,12 +6,12 @@ from typing import NamedTuple
 import pytest
 
 from pyunwind.arch import named
-from pyunwind.arch.x86_64 import RBP, RCX, RDI, RSP
+from pyunwind.arch.x86.abi import RBP, RCX, RDI, RSP
 from pyunwind.backends.base import FrameState
 from pyunwind.backends.python import apply
 from pyunwind.rule import Rule
-from pyunwind.walk.jit import jit_rule
-from pyunwind.walk.phases import Leaf
+from pyunwind.walk.runtimes.jit import jit_rule
+from pyunwind.walk.runtimes.phases import Leaf
 from support.code import Generated
 
 ARCH, R10, START = named("x86_64"), 10, 0x7000

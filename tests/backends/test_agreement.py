@@ -10,7 +10,7 @@ import pytest
 import pyunwind
 from pyunwind.arch import architectures, named
 from pyunwind.backends.python import apply
-from pyunwind.binary.finder import FileFinder
+from pyunwind.binary.finding.finder import FileFinder
 from pyunwind.binary.mappings import Mapping, Mappings
 from pyunwind.errors import FormatError
 from pyunwind.rule import StackEnds

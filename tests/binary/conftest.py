@@ -1,7 +1,7 @@
 import pytest
 
-from pyunwind.binary import libdw
 from pyunwind.errors import BackendError
+from pyunwind.native import libdw_abi as libdw
 from support.modules import INLINING, build
 
 

@@ -8,8 +8,8 @@ import zlib
 
 import pytest
 
-from pyunwind.binary.compression import decompress
-from pyunwind.binary.elf import Elf
+from pyunwind.binary.elf.compression import decompress
+from pyunwind.binary.elf.file import Elf
 from pyunwind.errors import FormatError, RecordingWarning
 from support.modules import ask_everything, build, build_id_of, mapped, names, offset_of
 from support.tools import run

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from pyunwind.binary.finder import FileFinder
+from pyunwind.binary.finding.finder import FileFinder
 from pyunwind.errors import RecordingWarning
 from support.modules import add_to_cache, build, build_id_of, mapped, names, offset_of, put
 from support.tools import need, run

@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 
-from pyunwind.binary.finder import FileFinder
+from pyunwind.binary.finding.finder import FileFinder
 from support.modules import INLINING, build, functions_of, mapped, offsets_of, put
 from support.tools import run
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyunwind.binary.finder import FileFinder, Origin
+from pyunwind.binary.finding.finder import FileFinder, Origin
 from pyunwind.binary.jit import PerfMap
 from pyunwind.errors import RecordingWarning
 from support.modules import module_of, names

@@ -5,9 +5,9 @@ import os
 import numpy as np
 import pytest
 
-from pyunwind import debug_lookups
 from pyunwind.binary.module import Line, Module
-from pyunwind.naming import Names
+from pyunwind.engine import debug_lookups
+from pyunwind.engine.naming import Names
 from pyunwind.walk.sites import Sites
 from support.modules import functions_of, mapped, offset_of
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyunwind.binary.demangle import demangle
-from pyunwind.binary.symbols import SymbolTable
+from pyunwind.binary.elf.demangle import demangle
+from pyunwind.binary.symbol_table import SymbolTable
 from support.modules import build, functions_of, mapped, module_of, names, offset_of, offsets_of
 from support.tools import run
 

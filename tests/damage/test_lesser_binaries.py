@@ -2,7 +2,7 @@
 
 import pytest
 
-from pyunwind.binary.elf import Elf
+from pyunwind.binary.elf.file import Elf
 from support.modules import build, functions_of, mapped, names, offset_of, offsets_of
 
 LIBRARY = "".join(f"int f{number}(int x) {{ return x * x + {number}; }}\n" for number in range(40))

@@ -9,13 +9,17 @@ import pytest
 import pyunwind
 from pyunwind.arch import architectures
 from pyunwind.cli.arguments import COMMANDS
-from pyunwind.outputs.script import FIELDS
+from pyunwind.outputs.script.samples import FIELDS
 from support.known import DEMO
 from support.manual import PAGES, page_name, prose, quoted, section, table
 from support.tools import ROOT, cli
 
 LINK = r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)"
 FLAG = r"(?<![\w-])--?[a-zA-Z][\w-]*"
+
+
+def manual():
+    return "".join(prose(page) for page in PAGES if page.parent.name == "docs")
 
 
 def anchors(page):
@@ -49,17 +53,16 @@ def test_the_readme_leads_to_every_page():
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_flag_is_described(command):
-    described = quoted(section("commands", "Common flags") + section("commands", command))
-    assert flags_of(command) - described == {"-h", "--help"}
+    assert flags_of(command) - quoted(manual()) == set()
 
 
 def test_no_flag_is_described_that_is_gone():
-    rows = re.findall(r"(?m)^\| (`-[^|]*)", prose(ROOT / "docs/commands.md"))
-    assert set(re.findall(FLAG, " ".join(rows))) <= flags_of("script")
+    rows = re.findall(r"(?m)^\| (`-[^|]*)", manual())
+    assert set(re.findall(FLAG, " ".join(rows))) <= set().union(*map(flags_of, COMMANDS))
 
 
 def test_every_field_is_described():
-    assert quoted(section("commands", "script")) >= FIELDS
+    assert quoted(prose(ROOT / "docs/script.md")) >= FIELDS
 
 
 def test_every_variable_is_described():
@@ -73,7 +76,7 @@ def test_every_public_name_is_described():
     classes = (pyunwind.Recording, pyunwind.Frame, pyunwind.AddressSpace, pyunwind.Unwinder)
     names = {*pyunwind.__all__, *pyunwind.Sample._fields, *inspect.signature(pyunwind.open).parameters}
     names |= {name for public in classes for name in vars(public) if not name.startswith("_")}
-    assert names - quoted(prose(ROOT / "docs/library.md")) == {"source"}
+    assert names - quoted(manual()) <= {"source"}
 
 
 def test_every_stop_reason_and_method_is_described():

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyunwind.outputs.digits import digits, texts
+from pyunwind.columnar.digits import digits, texts
 
 NUMBERS = st.integers(0, 64).flatmap(lambda bits: st.integers(0, 2**bits - 1))
 

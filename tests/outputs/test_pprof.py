@@ -58,7 +58,7 @@ def test_labels_select_a_thread(pprof, label):
 
 
 def test_random_stacks_come_back_whole(pprof, monkeypatch):
-    monkeypatch.setattr("pyunwind.outputs.pprof.FRAMES_AT_ONCE", 100)
+    monkeypatch.setattr("pyunwind.outputs.pprof.encoder.FRAMES_AT_ONCE", 100)
     rng = random.Random(1)
     pool = [location(f"f{index}", inlined=index % 2 == 0) for index in range(8)]
     stops = [Stop.COMPLETE, Stop.DEPTH_LIMIT]

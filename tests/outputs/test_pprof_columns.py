@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyunwind.outputs.pprof_columns import joined, number_fields, sized_field, varints
-from pyunwind.outputs.pprof_schema import message_classes
+from pyunwind.outputs.pprof.columns import joined, number_fields, sized_field, varints
+from pyunwind.outputs.pprof.schema import message_classes
 
 NUMBERS = st.sampled_from([0, 1, 127, 128, 16383, 16384, (1 << 63) - 1, -1, -(1 << 63)])
 

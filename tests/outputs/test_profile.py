@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyunwind.errors import Error
-from pyunwind.outputs import profile as profile_module
-from pyunwind.outputs.profile import Profile
+from pyunwind.profiles import profile as profile_module
+from pyunwind.profiles.profile import Profile
 from support.profiles import any_rows, profile, row, written
 
 

@@ -38,7 +38,7 @@ def bundled(directory):
     (wheel,) = directory.glob("dist/pyunwind-*-py3-none-linux_*.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(directory / "site")
-    return sorted(path.name for path in directory.glob("site/pyunwind/backends/lib/*"))
+    return sorted(path.name for path in directory.glob("site/pyunwind/native/lib/*"))
 
 
 def need_build_tools():

@@ -7,9 +7,9 @@ from contextlib import nullcontext
 
 import pytest
 
+from pyunwind.engine.workers import Worker
 from pyunwind.errors import Error, RecordingWarning
 from pyunwind.perfdata import streams, windows
-from pyunwind.workers import Worker
 from support.perfwriter import Attr, PerfWriter
 from support.reading import open_data, rows_of, samples
 

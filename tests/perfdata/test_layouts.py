@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyunwind.workers import Worker
+from pyunwind.engine.workers import Worker
 from support.perfwriter import DEFERRED, KERNEL, READ_BITS, SAMPLE_BITS, USER, Attr, PerfWriter
 from support.reading import inject, open_data, samples
 

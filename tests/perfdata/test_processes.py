@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyunwind.binary.finder import FileFinder
+from pyunwind.binary.finding.finder import FileFinder
 from pyunwind.binary.mappings import Mapping
 from pyunwind.binary.module import Module
 from pyunwind.perfdata import processes

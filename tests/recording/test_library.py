@@ -56,7 +56,7 @@ def test_a_stream_gives_what_its_file_gives():
 @pytest.mark.parametrize("piled_frames", [0, 1 << 30])
 @pytest.mark.parametrize("lines", [True, False])
 def test_a_profile_counts_what_the_samples_say(known, lines, piled_frames, monkeypatch):
-    monkeypatch.setattr("pyunwind.aggregate.PILED_FRAMES", piled_frames)
+    monkeypatch.setattr("pyunwind.profiles.aggregate.PILED_FRAMES", piled_frames)
     with pyunwind.open(known) as recording:
         samples = [s for s in recording if s.comm == "known" and all(f.name for f in s.frames)]
         folded = recording.profile(lines=lines, threads=lines).folded()

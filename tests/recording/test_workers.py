@@ -2,8 +2,8 @@ import warnings
 
 import pytest
 
+from pyunwind.engine.workers import Board, in_parallel
 from pyunwind.errors import RecordingWarning
-from pyunwind.workers import Board, in_parallel
 
 
 def test_a_warning_that_every_worker_gives_is_heard_once():

@@ -8,7 +8,7 @@ import pytest
 from pyunwind import backends
 from pyunwind.arch import architectures, named
 from pyunwind.backends.base import FrameState
-from pyunwind.binary.elf import Elf
+from pyunwind.binary.elf.file import Elf
 from pyunwind.binary.module import Module
 from pyunwind.errors import BackendError
 from pyunwind.tables.cfi import CfiTable

@@ -2,7 +2,7 @@
 
 import struct
 
-from pyunwind.binary.elf import Elf
+from pyunwind.binary.elf.file import Elf
 from pyunwind.binary.module import Module, Symbol
 
 CODE_AT = 256

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 
-from pyunwind.binary.finder import FileFinder
+from pyunwind.binary.finding.finder import FileFinder
 from pyunwind.binary.module import Module
 from support.tools import run
 

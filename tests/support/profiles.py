@@ -7,10 +7,10 @@ import numpy as np
 from hypothesis import strategies as st
 
 from pyunwind.binary.module import Kind
-from pyunwind.outputs.locations import Locations, ModuleName
-from pyunwind.outputs.profile import Profile, Thread
-from pyunwind.outputs.rows import Rows
-from pyunwind.outputs.sorting import Coded
+from pyunwind.columnar.ranking import Coded
+from pyunwind.profiles.locations import Locations, ModuleName
+from pyunwind.profiles.profile import Profile, Thread
+from pyunwind.profiles.rows import Rows
 from pyunwind.rule import STOPS, Stop
 
 

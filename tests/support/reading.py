@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from pyunwind.arrays import row_bounds
-from pyunwind.binary.finder import FileFinder
+from pyunwind.binary.finding.finder import FileFinder
+from pyunwind.columnar.arrays import row_bounds
 from pyunwind.outputs.perfdata import open_perf_data
 from pyunwind.perfdata.fields import SampleFields
 from pyunwind.perfdata.inject import convert

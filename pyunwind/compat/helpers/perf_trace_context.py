@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pyunwind.compat import context as _context
-from pyunwind.compat.places import source_code as _source_code
+from pyunwind.compat.addresses import source_code as _source_code
 from pyunwind.errors import Error as _Error
 
 perf_script_context = _context.Context()

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyunwind.outputs.rows import REASON_FRAMES
-from pyunwind.outputs.sorting import Coded, rank_columns
+from pyunwind.columnar.ranking import Coded, rank_columns
 from pyunwind.outputs.text import all_printable, printable
+from pyunwind.profiles.rows import REASON_FRAMES
 from pyunwind.rule import STOPS
 
 if TYPE_CHECKING:
-    from pyunwind.arrays import Ints
-    from pyunwind.outputs.profile import Profile
+    from pyunwind.columnar.arrays import Ints
+    from pyunwind.profiles.profile import Profile
 
 
 def flamegraph_page(profile: Profile, title: str | None = None) -> str:

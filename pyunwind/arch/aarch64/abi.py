@@ -1,0 +1,47 @@
+"""64-bit ARM. AAPCS64 and AADWARF64: https://github.com/ARM-software/abi-aa"""
+
+from pyunwind.arch.aarch64 import plt
+from pyunwind.arch.base import (
+    INTERRUPTED_PC,
+    Arch,
+    LibunwindTarget,
+    PythonTrampoline,
+    SignalTrampoline,
+    numbered,
+)
+
+FP, LR, SP, PC = 29, 30, 31, 32
+VG = 46
+
+
+class Aarch64(Arch):
+    name = "aarch64"
+    machines = "aarch64|arm64"
+    plt_stubs = staticmethod(plt.aarch64)
+    elf_machine = 183
+    word_size = 8
+    compat = "arm"
+    # Frames that hold SVE vectors are sized by the vector granule.
+    perf_registers = {n: n for n in (*range(PC), VG)}
+    perf_names = numbered("x", 30) + " lr sp pc"
+    perf_pc = PC
+    sp = SP
+    pc = PC
+    link = LR
+    frame_registers = (FP,)
+    address_widths = (39, 42, 47, 48, 52)
+    libunwind = LibunwindTarget("aarch64", {n: n for n in range(33)}, PC, LR)
+    marker_symbols = (b"$",)
+    signal_trampolines = (SignalTrampoline("681180d2 010000d4", context=312),)
+    signal_context = (*range(PC), INTERRUPTED_PC)
+    jit_frame_pointer = FP
+    python_trampolines = {
+        # stp; mov; blr; ldp; ret. The longer ones start with bti, or sign and authenticate x30.
+        20: PythonTrampoline(range(4, 16), saves_frame_pointer=True),
+        24: PythonTrampoline(range(8, 20), saves_frame_pointer=True),
+        28: PythonTrampoline(range(8, 20), saves_frame_pointer=True),
+    }
+    instruction_set = "aarch64"
+
+
+ARCHITECTURES = (Aarch64(),)

@@ -1,0 +1,41 @@
+"""32-bit ARM, with Thumb. AAPCS32, AADWARF32 and EHABI: https://github.com/ARM-software/abi-aa"""
+
+from pyunwind.arch.arm import plt
+from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline, numbered
+
+THUMB_FP, FP, IP, SP, LR, PC = 7, 11, 12, 13, 14, 15
+AARCH64_PERF_PC = 32
+
+
+class Arm(Arch):
+    name = "arm"
+    machines = r"armv\d\w*l|armhf|armel"
+    plt_stubs = staticmethod(plt.arm)
+    elf_machine = 40
+    exidx_segment = 0x70000001
+    word_size = 4
+    perf_registers = {n: n for n in range(PC)}
+    perf_names = numbered("r", 11) + " fp ip sp lr pc"
+    perf_pc = PC
+    sp = SP
+    pc = PC
+    link = LR
+    frame_registers = (THUMB_FP, FP)
+    mode_bits = 1
+    libunwind = LibunwindTarget("arm", {n: n for n in range(16)}, PC, PC)
+    marker_symbols = (b"$",)
+    # r7 = sigreturn (0x77) or rt_sigreturn (0xad), whose frame starts with a siginfo; then svc.
+    signal_trampolines = tuple(
+        SignalTrampoline(code.replace("NR", number), context)
+        for code in ("NR70a0e3 000000ef", "NR70a0e3 NR0090ef", "4ff0NR07 00df", "NR27 00df")
+        for number, context in (("77", 32), ("ad", 160))
+    )
+    signal_context = (*range(PC), INTERRUPTED_PC)
+    instruction_set = "arm"
+
+    def perf_pc_in(self, mask: int) -> int:
+        # A 64-bit kernel has the pc in its own place; only newer ones repeat it as r15.
+        return AARCH64_PERF_PC if mask >> AARCH64_PERF_PC & 1 else PC
+
+
+ARCHITECTURES = (Arm(),)

@@ -1,0 +1,30 @@
+"""64-bit RISC-V. psABI: https://github.com/riscv-non-isa/riscv-elf-psabi-doc"""
+
+from pyunwind.arch.base import INTERRUPTED_PC, Arch, SignalTrampoline
+from pyunwind.arch.riscv64 import plt
+
+RA, SP, FP = 1, 2, 8
+
+
+class Riscv64(Arch):
+    name = "riscv64"
+    machines = "riscv64"
+    plt_stubs = staticmethod(plt.riscv64)
+    elf_machine = 243
+    word_size = 8
+    # perf has the pc in the place of x0, which is always zero.
+    perf_registers = {n: n for n in range(1, 32)}
+    perf_names = (
+        "pc ra sp gp tp t0 t1 t2 s0 s1 a0 a1 a2 a3 a4 a5 a6 a7 s2 s3 s4 s5 s6 s7 s8 s9 s10 s11 t3 t4 t5 t6"
+    )
+    perf_pc = 0
+    sp = SP
+    link = RA
+    frame_registers = (FP,)
+    marker_symbols = (b"$",)
+    signal_trampolines = (SignalTrampoline("9308b008 73000000", context=304),)
+    signal_context = (INTERRUPTED_PC, *range(1, 32))
+    instruction_set = "riscv64"
+
+
+ARCHITECTURES = (Riscv64(),)

@@ -1,0 +1,150 @@
+"""What an instruction does, as far as a frame can tell.
+
+A decoder is exact about control flow, about sp, and about whole words that move between registers
+and the stack. Of other instructions it says at most which register they overwrite.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from pyunwind.arch import Arch
+    from pyunwind.arch.x86.calls import CallSites
+    from pyunwind.rule import Rule
+
+Read = Callable[[int, int], memoryview]
+"""(address, size) to the bytes there, or fewer."""
+
+ZERO = -2
+"""A register that always holds 0."""
+TARGET = -3
+"""A register that holds where a RETURN step goes."""
+SCRATCH = -4
+"""A register for a decoder's use within one instruction."""
+POPPED = -5
+"""A register that a RETURN step sets if it also takes arguments off the stack."""
+
+MOVE, LOAD, STORE, ADD, SUBTRACT, LOSE = range(6)
+Effect = tuple[int, int, int, int]
+"""(operation, register, base, operand), as built by the functions below."""
+
+
+def move(register: int, source: int, offset: int = 0) -> Effect:
+    """register = source + offset"""
+    return MOVE, register, source, offset
+
+
+def load(register: int, base: int, offset: int) -> Effect:
+    """register = *(base + offset)"""
+    return LOAD, register, base, offset
+
+
+def store(register: int, base: int, offset: int) -> Effect:
+    """*(base + offset) = register"""
+    return STORE, register, base, offset
+
+
+def add(register: int, left: int, right: int, subtract: bool = False) -> Effect:
+    """register = left + right, or left - right"""
+    return SUBTRACT if subtract else ADD, register, left, right
+
+
+def lose(register: int) -> Effect:
+    """register = something unknown"""
+    return LOSE, register, ZERO, 0
+
+
+GO, CALL, RETURN, COMPUTED = range(4)
+"""How a step ends. A tail call to code that we cannot see is a RETURN; COMPUTED may be one, or a switch."""
+
+
+class Step(NamedTuple):
+    """One way through an instruction."""
+
+    effects: Sequence[Effect]
+    flow: int
+    next: int = 0
+    """Where GO leads, or where a CALL returns."""
+    callee: int | None = None
+
+
+Steps = tuple[Step, ...]
+"""Every way through an instruction: two for a conditional one, none for one that traps or is unknown."""
+
+
+def go(address: int, *effects: Effect) -> Steps:
+    return (Step(effects, GO, address),)
+
+
+def call(following: int, callee: int | None = None) -> Steps:
+    return (Step((), CALL, following, callee),)
+
+
+def return_to(register: int, *effects: Effect) -> Steps:
+    return (Step((*effects, move(TARGET, register)), RETURN),)
+
+
+COMPUTED_JUMP = (Step((), COMPUTED),)
+
+
+def signed(value: int, bits: int) -> int:
+    """Sign-extend the low `bits` of `value`."""
+    sign = 1 << bits - 1
+    return (value & sign - 1) - (value & sign)
+
+
+class Decoder(ABC):
+    """Addresses carry `Arch.mode_bits`."""
+
+    preserved: Sequence[int]
+    """The registers that a call keeps, sp aside."""
+    sizes: Sequence[int] = (4,)
+    """The sizes to try for the instruction before an address. On x86 they are only those of calls."""
+    link_copies: Sequence[int] = ()
+    """Where a prologue has the return address on its way from the link register to the stack."""
+    call_alignment = 1
+    """What a frame's size is a multiple of when it makes a call, where that tells frames apart."""
+    resolver_arguments: Sequence[Effect] = ()
+    """Takes off the stack what the PLT's header passes to the lazy-binding resolver."""
+    suspended: Rule | None = None
+    """A rule that the ABI promises at every return address."""
+
+    def __init__(self, arch: Arch, read: Read) -> None:
+        self.arch = arch
+        self.read = read
+
+    @abstractmethod
+    def decode(self, address: int) -> Steps:
+        """Decode one instruction."""
+
+    def size(self, address: int) -> int:
+        """Return an instruction's length. Not asked on x86."""
+        return 4
+
+    def resume(self, address: int) -> Steps:
+        """Decode an instruction at which a thread was interrupted, whatever state it was in."""
+        return self.decode(address)
+
+    def with_mode(self, pc: int) -> int | None:
+        """Add the mode bits to a pc outside any symbol, if the code shows them."""
+        return pc
+
+    def is_data(self, address: int) -> bool:
+        """Whether constants lie among the code here, as they may after a call that never returns."""
+        return False
+
+    def call_sites(self, start: int, size: int) -> CallSites | None:
+        """Survey the calls in some code. With a link register there is no need: see `to_return`."""
+        return None
+
+    def returning(self) -> Steps:
+        """Return what a function does that returns at once."""
+        assert self.arch.link is not None
+        return return_to(self.arch.link)
+
+    def number(self, address: int, size: int = 4) -> int:
+        """Read an instruction. Outside the file that gives 0, which no decoder may take for progress."""
+        return int.from_bytes(self.read(address, size), self.arch.byte_order)

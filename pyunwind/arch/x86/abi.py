@@ -1,0 +1,85 @@
+"""x86 and x86-64.
+
+System V psABIs: https://gitlab.com/x86-psABIs/i386-ABI and https://gitlab.com/x86-psABIs/x86-64-ABI
+"""
+
+from pyunwind.arch.base import (
+    INTERRUPTED_PC,
+    Arch,
+    LibunwindTarget,
+    PythonTrampoline,
+    SignalTrampoline,
+    V8Layout,
+)
+from pyunwind.arch.x86 import plt
+
+EAX, ECX, EDX, EBX, ESP, EBP, ESI, EDI, EIP = range(9)
+RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP = range(8)
+RIP = 16
+
+
+class X86(Arch):
+    name = "x86"
+    machines = "i[3-6]86"
+    plt_stubs = staticmethod(plt.x86)
+    elf_machine = 3
+    word_size = 4
+    perf_registers = dict(enumerate((EAX, EBX, ECX, EDX, ESI, EDI, EBP, ESP)))
+    perf_names = "AX BX CX DX SI DI BP SP IP FLAGS CS SS DS ES FS GS"
+    perf_pc = 8
+    sp = ESP
+    pc = EIP
+    frame_registers = (EBP,)
+    libunwind = LibunwindTarget(
+        "x86",
+        {register: n for n, register in enumerate((EAX, EDX, ECX, EBX, ESI, EDI, EBP, ESP, EIP))},
+        sampled_pc=8,
+        cursor_pc=8,
+    )
+    signal_trampolines = (
+        SignalTrampoline("58 b877000000 cd80", context=20, popped=4),
+        SignalTrampoline("b8ad000000 cd80", context=176),
+    )
+    signal_context = (EDI, ESI, EBP, ESP, EBX, EDX, ECX, EAX, None, None, INTERRUPTED_PC)
+    jit_frame_pointer = EBP
+    instruction_set = "x86"
+
+
+class X86_64(Arch):
+    name = "x86_64"
+    machines = "x86_64|amd64"
+    plt_stubs = staticmethod(plt.x86_64)
+    elf_machine = 62
+    word_size = 8
+    compat = "x86"
+    # perf has the pc, the flags and six segment registers between rsp and r8.
+    perf_registers = dict(enumerate((RAX, RBX, RCX, RDX, RSI, RDI, RBP, RSP))) | {
+        number + 8: number for number in range(8, 16)
+    }
+    perf_names = "AX BX CX DX SI DI BP SP IP FLAGS CS SS DS ES FS GS R8 R9 R10 R11 R12 R13 R14 R15"
+    perf_pc = 8
+    sp = RSP
+    pc = RIP
+    # The loader's lazy-binding trampoline hangs on rbx.
+    frame_registers = (RBP, RBX)
+    libunwind = LibunwindTarget("x86_64", {n: n for n in range(17)}, RIP, RIP)
+    signal_trampolines = (
+        SignalTrampoline("48c7c00f000000 0f05", context=40),
+        SignalTrampoline("b80f000000 0f05", context=40),
+    )
+    signal_context = (*range(8, 16), RDI, RSI, RBP, RBX, RDX, RAX, RCX, RSP, INTERRUPTED_PC)
+    jit_frame_pointer = RBP
+    v8 = V8Layout(RDI, RCX, {"*": (RCX, 10), "+": (8, 9), "~": (RBX, RCX)}, bytecode=12, baseline_call=15)
+    has_hotspot_prologues = True
+    python_trampolines = {
+        # sub rsp; call; add rsp; ret. The longer of each pair starts with endbr64.
+        11: PythonTrampoline(range(4, 10), saves_frame_pointer=False),
+        15: PythonTrampoline(range(8, 14), saves_frame_pointer=False),
+        # push rbp; mov; call; pop rbp; ret
+        8: PythonTrampoline(range(1, 7), saves_frame_pointer=True),
+        12: PythonTrampoline(range(5, 11), saves_frame_pointer=True),
+    }
+    instruction_set = "x86"
+
+
+ARCHITECTURES = (X86(), X86_64())

@@ -1,0 +1,1 @@
+"""Why stacks are unfinished, and what would help."""

@@ -1,0 +1,1 @@
+"""From batches of samples to named stacks, in one process or several."""

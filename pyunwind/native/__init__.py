@@ -1,0 +1,1 @@
+"""libunwind and libdw, through ctypes."""

@@ -1,0 +1,1 @@
+"""Distinct stacks with their weights: aggregating, weighing, filtering and comparing them."""

@@ -1,0 +1,110 @@
+"""Weighted stacks, as columns of numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, starmap
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from pyunwind.columnar.arrays import distinct, row_bounds, runs
+from pyunwind.columnar.ranking import narrowed, rank_paths
+from pyunwind.rule import STOPS, UNFINISHED
+
+if TYPE_CHECKING:
+    from pyunwind.columnar.arrays import Ints
+
+FRAMES_AT_ONCE = 100_000
+"""How many a writer takes on, so that its temporary arrays stay small."""
+
+REASON_FRAMES = [f"[{stop}]" if stop in UNFINISHED else None for stop in STOPS]
+"""For each of `STOPS`, the frame that an unfinished stack hangs under."""
+
+
+class Rows(NamedTuple):
+    """Row i has the next `lengths[i]` of `frames`, leaf first. Its head stands for all else about it."""
+
+    frames: Ints
+    lengths: Ints
+    heads: Ints
+    samples: Ints
+    periods: Ints
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Rows]) -> Rows:
+        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @property
+    def starts(self) -> Ints:
+        return row_bounds(self.lengths)[:-1]
+
+    @property
+    def size(self) -> int:
+        """A measure of their memory, in frames."""
+        return len(self.frames) + len(self.lengths)
+
+    @property
+    def weights(self) -> Ints:
+        """What shares go by: periods, as in `perf report`, unless none were recorded."""
+        return self.periods if self.periods.any() else self.samples
+
+    def take(self, chosen: Ints) -> Rows:
+        lengths, *rest = (column.take(chosen) for column in self[1:])
+        return Rows(self.frames.take(runs(self.starts.take(chosen), lengths)), lengths, *rest)
+
+    def relabelled(self, labels: Ints, bounds: Ints | None = None) -> Rows:
+        """Replace frame i by `labels[i]`, or with `bounds` by `labels[bounds[i] : bounds[i + 1]]`."""
+        labels = narrowed(labels)
+        if bounds is None or len(labels) == len(bounds) - 1:
+            return self._replace(frames=labels.take(self.frames))
+        frames = self.frames.astype(np.intp)
+        counts = np.diff(bounds).take(frames)
+        lengths = np.diff(row_bounds(counts).take(row_bounds(self.lengths)))
+        return self._replace(frames=labels.take(runs(bounds.take(frames), counts)), lengths=lengths)
+
+    def tree(self) -> Tree:
+        """Add up equal rows, and sort them by head and then by stack from the root."""
+        starts = self.starts
+        (examples, ranks), shared = rank_paths(self.heads, self.frames, starts, self.lengths)
+        starts, lengths, heads = (column.take(examples) for column in (starts, self.lengths, self.heads))
+        samples, periods = (totals(ranks, column, len(examples)) for column in (self.samples, self.periods))
+        return Tree(self.frames, starts, lengths, heads, samples, periods, shared)
+
+    def distinct(self) -> Rows:
+        """Return each row once with its summed weights, in the order of `tree`."""
+        tree = self.tree()
+        frames = self.frames.take(runs(tree.starts, tree.lengths))
+        return Rows(frames, tree.lengths, tree.heads, tree.samples, tree.periods)
+
+
+class Tree(NamedTuple):
+    """Distinct rows in order. Row i has `frames[starts[i] : starts[i] + lengths[i]]`, leaf first."""
+
+    frames: Ints
+    starts: Ints
+    lengths: Ints
+    heads: Ints
+    samples: Ints
+    periods: Ints
+    shared: Ints
+    """How many frames from the root repeat the row before, under the same head. That is most of them."""
+
+    def own_frames(self) -> Ints:
+        """Return the rest of each row's frames, towards the leaf."""
+        counts = self.lengths - self.shared
+        return self.frames.take(runs(self.starts + counts - 1, counts, -1))
+
+
+def portions(lengths: Ints, size: int) -> Iterator[tuple[slice, slice]]:
+    """Yield the rows, and their items, of portions that have whole rows and about `size` items."""
+    bounds = row_bounds(lengths)
+    rows = distinct(np.append(bounds.searchsorted(np.arange(0, bounds[-1], size)), [0, len(lengths)]))
+    return zip(*(starmap(slice, pairwise(cuts.tolist())) for cuts in (rows, bounds.take(rows))), strict=True)
+
+
+def totals(groups: Ints, weights: Ints, size: int) -> Ints:
+    """Sum `weights` by group. `np.bincount` would round periods to floats."""
+    sums = np.zeros(size, np.int64)
+    np.add.at(sums, groups, weights)
+    return sums

@@ -1,0 +1,179 @@
+"""A file's code as steps, with what the file says about it beyond the instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from pyunwind.arch.steps import CALL, COMPUTED, GO, MOVE, TARGET, Step, Steps, lose, move
+from pyunwind.binary.elf.file import SHF_EXECINSTR
+from pyunwind.binary.module import Symbol
+from pyunwind.walk.inference.callees import Callees
+from pyunwind.walk.inference.state import State
+
+if TYPE_CHECKING:
+    from pyunwind.arch.steps import Decoder
+    from pyunwind.binary.elf.file import Elf
+    from pyunwind.binary.module import Module
+
+PLT_SECTIONS = (".plt", ".plt.got", ".plt.sec", ".iplt")
+LONGEST_PROBE_LOOP = 32
+"""In bytes. -fstack-clash-protection lowers sp in a loop, a page at a time."""
+LONGEST_PLT_HEADER = 32
+LONGEST_INSTRUCTION = 15
+RESYNCHRONIZATION = 24
+MAX_CACHED_INSTRUCTIONS = 50_000
+
+
+class Code:
+    """Addresses are the file's own, with their mode bits."""
+
+    def __init__(self, module: Module, elf: Elf, decoder: Decoder) -> None:
+        self.module = module
+        self.elf = elf
+        self.decoder = decoder
+        self.arch = decoder.arch
+        self._steps: dict[int, Steps] = {}
+        self.callees = Callees(self)
+
+    def steps(self, address: int) -> Steps:
+        steps = self._steps.get(address)
+        if steps is None:
+            if len(self._steps) > MAX_CACHED_INSTRUCTIONS:
+                self._steps.clear()
+            steps = self._steps[address] = self._refined(address, self.decoder.decode(address))
+        return steps
+
+    def resume(self, address: int) -> Steps:
+        return self._refined(address, self.decoder.resume(address))
+
+    def _refined(self, address: int, steps: Steps) -> Steps:
+        for step in steps:
+            if step.flow == COMPUTED and self.in_plt(address):
+                (returning,) = self.decoder.returning()
+                passed = self.decoder.resolver_arguments if address in self._plt_header else ()
+                return (returning._replace(effects=(*passed, *returning.effects)),)
+            if step.flow == COMPUTED and (self._follows_epilogue(address) or self._enters_v8(step, address)):
+                return self.decoder.returning()
+            if step.flow == GO and len(steps) > 1 and self._moves_sp(step.next, address):
+                return tuple(way._replace(effects=(*way.effects, lose(self.arch.sp))) for way in steps)
+        return steps
+
+    def run_before(self, address: int) -> Iterator[tuple[int, Step]]:
+        """Go back through the instructions before `address`, as far as a branch. Not for x86."""
+        while size := self._size_before(address):
+            steps = self.decoder.decode(address - size)
+            if len(steps) != 1 or steps[0].flow != GO or steps[0].next != address:
+                return
+            address -= size
+            yield address, steps[0]
+
+    def _size_before(self, address: int) -> int | None:
+        size = self.decoder.size
+        fitting = [length for length in self.decoder.sizes if size(address - length) == length]
+        if len(fitting) < 2:
+            return fitting[0] if fitting else None
+        # Reading from further back falls into step with the instructions.
+        at = address - RESYNCHRONIZATION
+        while (following := at + size(at)) < address:
+            at = following
+        return address - at if following == address else None
+
+    def run_from(self, address: int) -> Iterator[tuple[int, Step]]:
+        """Go on through the instructions from `address`, as far as a branch."""
+        while len(steps := self.decoder.decode(address)) == 1 and steps[0].flow == GO:
+            if not 0 < steps[0].next - address <= LONGEST_INSTRUCTION:
+                return
+            yield address, steps[0]
+            address = steps[0].next
+
+    def _follows_epilogue(self, address: int) -> bool:
+        """Only on x86 does a function's body raise sp, to drop the arguments that it pushed."""
+        if self.arch.link is None:
+            return False
+        effects = (effect for _, step in islice(self.run_before(address), 2) for effect in step.effects)
+        return any(effect[:3] == (MOVE, self.arch.sp, self.arch.sp) and effect[3] > 0 for effect in effects)
+
+    def _enters_v8(self, jump: Step, address: int) -> bool:
+        """V8 has one register for the address of the code that it calls, and another for a switch."""
+        v8 = self.arch.v8
+        return bool(v8 and move(TARGET, v8.code_start) in jump.effects and self.moves_arguments(address))
+
+    def _moves_sp(self, start: int, end: int, longest: int = LONGEST_PROBE_LOOP) -> bool:
+        """Whether straight code leads from `start` to `end`, and changes sp."""
+        if not 0 < end - start <= longest:
+            return False
+        sp = self.arch.sp
+        state = State.initial(sp, ())
+        for address, step in self.run_from(start):
+            state.apply(step.effects, address)
+            if step.next >= end:
+                return step.next == end and state.registers[sp] != (sp, 0)
+        return False
+
+    @cached_property
+    def _plts(self) -> list[range]:
+        sections = filter(None, map(self.elf.section, PLT_SECTIONS))
+        return [range(s.address, s.address + s.size) for s in sections if s.flags & SHF_EXECINSTR]
+
+    def in_plt(self, address: int) -> bool:
+        return any(address in plt for plt in self._plts)
+
+    @cached_property
+    def _plt_header(self) -> list[int]:
+        """The jump to the resolver, if the PLT starts with code that pushes something for it."""
+        start = self._plts[0].start
+        ends = range(start, start + LONGEST_PLT_HEADER)
+        pushed = (end for end in ends if self._moves_sp(start, end, LONGEST_PLT_HEADER))
+        return list(pushed)[-1:]
+
+    def symbol(self, address: int) -> Symbol | None:
+        """Return the function around `address`, with addresses for its bounds."""
+        address &= ~self.arch.mode_bits
+        offset = self._offset(address)
+        if offset is None or (symbol := self.module.symbol(offset)) is None:
+            return None
+        return symbol._replace(start=symbol.start + address - offset, end=symbol.end + address - offset)
+
+    def moves_arguments(self, address: int) -> bool:
+        """Whether this is one of V8's builtins, which add and drop arguments under their return address."""
+        symbol = self.symbol(address) if self.arch.v8 else None
+        return symbol is not None and symbol.name.startswith("Builtins_")
+
+    def goes_on(self, step: Step) -> bool:
+        """Whether a step leads to the instruction at its `next`."""
+        return step.flow == GO or (step.flow == CALL and self.callees.may_return(step))
+
+    def return_from(self, call: Step, state: State) -> None:
+        """Forget what a call may have changed."""
+        state.keep(self.decoder.preserved)
+        if self.moves_arguments(call.next - 1):
+            state.apply([lose(state.sp)], call.next)
+
+    def ends_function(self, address: int) -> bool:
+        """Whether a symbol ends just before `address`."""
+        offset = self._offset((address & ~self.arch.mode_bits) - 1)
+        function = None if offset is None else self.module.function(offset)
+        return function is not None and function.end - 1 == offset
+
+    def _offset(self, address: int) -> int | None:
+        holding = (s for s in self.elf.code_segments if 0 <= address - s.address < s.size)
+        return next((address - segment.address + segment.offset for segment in holding), None)
+
+    def with_mode(self, pc: int) -> int | None:
+        """Add to a sampled pc the mode bits that it lacks."""
+        if not self.arch.mode_bits or pc & self.arch.mode_bits:
+            return pc
+        offset = None if self.in_plt(pc) else self._offset(pc)
+        function = None if offset is None else self.module.function(offset)
+        return pc | function.mode if function else self.decoder.with_mode(pc)
+
+    def call_before(self, address: int) -> Step | None:
+        """Return the call that returns to `address`."""
+        for size in self.decoder.sizes:
+            for step in self.decoder.decode(address - size):
+                if step.flow == CALL and step.next == address:
+                    return step
+        return None

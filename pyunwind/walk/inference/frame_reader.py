@@ -1,0 +1,167 @@
+"""The answers that a file's instructions give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from pyunwind.arch.steps import CALL, COMPUTED_JUMP, GO, RETURN, STORE, Step
+from pyunwind.rule import Method, Place, Rule
+from pyunwind.walk.inference.from_entry import FunctionFrames
+from pyunwind.walk.inference.to_return import ReturnFinder
+
+if TYPE_CHECKING:
+    from pyunwind.tables.entry import Entry
+    from pyunwind.walk.inference.code import Code
+    from pyunwind.walk.inference.state import Caller
+
+MAX_KEPT_INSTRUCTIONS = 400_000
+"""Of functions that were read from their entry. The builtins of node 20 have about 380,000."""
+LONG_FUNCTION = 16384
+LONGEST_PROLOGUE = 32
+MAX_QUIET_INSTRUCTIONS = 200
+MAX_STARTUP_INSTRUCTIONS = 100
+ET_EXEC, PT_INTERP = 2, 3
+
+
+def _writes(step: Step, register: int) -> bool:
+    return any(effect[1] == register and effect[0] != STORE for effect in step.effects)
+
+
+class FrameReader:
+    """Addresses are the file's own. A pc may lack its mode bits."""
+
+    def __init__(self, code: Code) -> None:
+        self.code = code
+        self.arch = code.arch
+        self._returns = ReturnFinder(code)
+        self._functions: dict[tuple[int, int], FunctionFrames] = {}
+        self._kept_instructions = 0
+
+    def at_pc(self, pc: int) -> Rule | None:
+        """Find the rule of a frame that was interrupted at `pc`."""
+        address = self.code.with_mode(pc)
+        if address is None:
+            return None
+        rule = self._find(address, address, lambda: self._returns.from_pc(address), FunctionFrames.at_pc)
+        return rule._replace(method=Method.STUB) if rule and self.code.in_plt(address) else rule
+
+    def at_return_address(self, address: int) -> Rule | None:
+        """Find the rule of a frame that waits for a call to return to `address`."""
+        call = self.code.call_before(address)
+        if call is None:
+            return None
+        inside = address - self.arch.mode_bits - 1
+        rule = self._find(
+            address, inside, lambda: self._returns.from_call(call), FunctionFrames.at_return_address
+        )
+        promised = self.code.decoder.suspended
+        # The ABI's rule needs nothing but sp, whereas a leaf may have hidden the frame pointer below it.
+        return rule if rule and (promised is None or rule.method is Method.INSTRUCTIONS) else promised
+
+    def is_stale(self, pc: int, entry: Entry, rule: Rule) -> bool:
+        """Whether the register under the CFA changes next to `pc`, unnoticed by the table."""
+        if not isinstance(rule.cfa, Place) or (address := self.code.with_mode(pc)) is None:
+            return False
+        for run in (self.code.run_before(address), self.code.run_from(address)):
+            for at, step in islice(run, LONGEST_PROLOGUE):
+                if not entry.start <= at < step.next < entry.end:
+                    break
+                if _writes(step, rule.cfa.base):
+                    before, after = (entry.rule(place & ~self.arch.mode_bits) for place in (at, step.next))
+                    if before.cfa == after.cfa == rule.cfa:
+                        return True
+                    break
+                address = max(address, step.next)
+        # A path that needs no frame may be laid out after the prologue, and then has the body's rule.
+        returns = (step for step in self.code.steps(address) if step.flow == RETURN)
+        has_frame = rule.cfa != Place(self.arch.sp, self.arch.cfa_bias)
+        return has_frame and any(not _writes(step, self.arch.sp) for step in returns)
+
+    def ends_in_tail_call(self, end: int) -> bool:
+        """Whether the function that ends there jumps to a computed address after its epilogue."""
+        lasts = (end - size for size in self.code.decoder.sizes)
+        return any(self.code.decoder.decode(at) == COMPUTED_JUMP != self.code.steps(at) for at in lasts)
+
+    def _find(
+        self,
+        address: int,
+        inside: int,
+        to_return: Callable[[], Caller | None],
+        from_entry: Callable[[FunctionFrames, int], Caller | None],
+    ) -> Rule | None:
+        """A long function is cheaper read once from its entry, than to a return from each address."""
+        symbol = None if self.code.in_plt(inside) else self.code.symbol(inside)
+        ways = [to_return]
+        if symbol and ".cold" not in symbol.name:
+            entry, end = symbol.start | address & self.arch.mode_bits, symbol.end
+            goes_first = end - entry >= LONG_FUNCTION or self.code.moves_arguments(inside)
+            ways.insert(not goes_first, lambda: from_entry(self._function(entry, end), address))
+        caller = next(filter(None, (way() for way in ways)), None)
+        return caller.rule(self.arch) if caller else None
+
+    def _function(self, entry: int, end: int) -> FunctionFrames:
+        if (entry, end) not in self._functions:
+            if self._kept_instructions > MAX_KEPT_INSTRUCTIONS:
+                self._functions, self._kept_instructions = {}, 0
+            self._functions[entry, end] = FunctionFrames(self.code, entry, end)
+            self._kept_instructions += len(self._functions[entry, end])
+        return self._functions[entry, end]
+
+    def is_in_body(self, pc: int, rule: Rule) -> bool:
+        """Whether a call is reached from `pc` with nothing done to the frame that `rule` describes."""
+        start, link = self.code.with_mode(pc), self.arch.link
+        if (
+            start is None
+            or link is None
+            or not isinstance(rule.cfa, Place)
+            or rule.return_address == Place(link)
+        ):
+            return False
+        watched = self.arch.sp, rule.cfa.base
+        waiting, seen = [start], {start}
+        while waiting and len(seen) < MAX_QUIET_INSTRUCTIONS:
+            address = waiting.pop()
+            steps = self.code.resume(start) if address == start else self.code.steps(address)
+            effects = (effect for step in steps for effect in step.effects)
+            if any(
+                register == link if kind == STORE else register in watched for kind, register, _, _ in effects
+            ):
+                continue
+            for step in steps:
+                if step.flow == CALL:
+                    return True
+                if step.flow == GO and step.next not in seen:
+                    seen.add(step.next)
+                    waiting.append(step.next)
+        return False
+
+    @cached_property
+    def startup(self) -> list[range]:
+        """The instructions that run straight from the file's entry point, with no frame to return to."""
+        elf, code = self.code.elf, self.code
+        address, text = elf.entry, elf.section(".text")
+        # A library has no entry point, but old linkers put the start of .text there.
+        if text and text.address == address and elf.type != ET_EXEC and not elf.segment(PT_INTERP):
+            return []
+        if self.arch.descriptor_section and elf.section(self.arch.descriptor_section):
+            address = code.decoder.number(address, self.arch.word_size)
+        symbol = code.symbol(address)
+        found = [range(symbol.start, symbol.end)] if symbol and address else []
+        run: list[range] = []
+        for _ in range(MAX_STARTUP_INSTRUCTIONS if address else 0):
+            steps, start = code.decoder.decode(address), address & ~self.arch.mode_bits
+            step = steps[0] if steps else None
+            if step is None or step.flow not in (GO, CALL):
+                # After a call that does not return, the next function may have been run into.
+                return found + [*run, range(start, start + 1)] * (self._returns.from_pc(address) is None)
+            run.append(range(start, step.next & ~self.arch.mode_bits if step.flow == CALL else start + 1))
+            if step.flow == CALL:
+                found, run = found + run, []
+                if not code.callees.may_return(step):
+                    break
+            if code.in_plt(address := step.next):
+                return found + run
+        return found

@@ -1,0 +1,159 @@
+"""What to try where unwind tables end. Each answer holds for an address in a file, whatever the sample.
+
+An address is the file's own. A return address is as it was found: after the call, with its mode bits.
+The code that reads instructions is imported when first needed, which most recordings never do.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from itertools import accumulate, groupby
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary, proxy
+
+from pyunwind.arch.base import INTERRUPTED_PC
+from pyunwind.rule import Method, Place, Rule
+from pyunwind.tables.cfi import CfiEntry
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from pyunwind.arch import Arch
+    from pyunwind.binary.module import Module
+    from pyunwind.tables.cfi_program import Rows
+    from pyunwind.tables.entry import Entry
+    from pyunwind.walk.inference.frame_reader import FrameReader
+
+STARTS = frozenset(
+    {"_start", "_start_c", "_dl_start_user", "__libc_start_main", "__libc_start_main_impl", "__libc_init"}
+    | {"libc_start_main_stage2", "__start_thread", "runtime.goexit", "runtime.rt0_go", "runtime.mstart"}
+    | {"runtime.mcall"}
+)
+"""Functions above which there is nothing of the program's."""
+LOADERS = ("ld-", "ld.so", "ld64.so")
+CLONES = frozenset({"clone", "__clone", "clone3", "__clone3", "__GI___clone", "__GI___clone3"})
+"""These return in the parent, and make a call only in the new thread."""
+
+_readers: WeakKeyDictionary[Module, FrameReader | None] = WeakKeyDictionary()
+"""Each goes with its module, to which it therefore has only a proxy."""
+
+
+def _reader(arch: Arch, module: Module) -> FrameReader | None:
+    if module not in _readers:
+        from pyunwind.arch import decoder_for
+        from pyunwind.walk.inference.code import Code
+        from pyunwind.walk.inference.frame_reader import FrameReader
+
+        elf = module.elf
+        decoder = elf and decoder_for(arch, elf.read)
+        _readers[module] = FrameReader(Code(proxy(module), elf, decoder)) if elf and decoder else None
+    return _readers[module]
+
+
+@cache
+def _trampoline_positions(arch: Arch) -> list[tuple[bytes, int, Rule]]:
+    """List each instruction of each trampoline: the whole code, the offset in it, and the rule there."""
+    positions = []
+    for trampoline in arch.signal_trampolines:
+        sizes = [len(instruction) // 2 for instruction in trampoline.code.split()]
+        for offset in accumulate(sizes[:-1], initial=0):
+            context = trampoline.context - trampoline.popped * (offset > 0)
+            places = {
+                register: Place(arch.sp, context + arch.word_size * index, load=True)
+                for index, register in enumerate(arch.signal_context)
+                if register is not None
+            }
+            pc = places.pop(INTERRUPTED_PC)
+            saved = tuple(sorted(places.items()))
+            rule = Rule(Place(arch.sp), pc, saved, Method.SIGNAL_TRAMPOLINE, signal=True, keeps_others=False)
+            positions.append((bytes.fromhex(trampoline.code), offset, rule))
+    return positions
+
+
+def signal_trampoline(arch: Arch, module: Module, address: int) -> Rule | None:
+    """Return the rule of the sigreturn trampoline that `address` is in, if it is in one."""
+    if elf := module.elf:
+        for code, offset, rule in _trampoline_positions(arch):
+            if elf.read((address & ~arch.mode_bits) - offset, len(code)) == code:
+                return rule
+    return None
+
+
+def rule_without_table(arch: Arch, module: Module, address: int, exact: bool) -> Rule | None:
+    """Return the rule that the instructions show at a pc, if `exact`, or else at a return address."""
+    reader = _reader(arch, module)
+    if reader is None:
+        return None
+    return reader.at_pc(address) if exact else reader.at_return_address(address)
+
+
+def correct_exidx(arch: Arch, module: Module, address: int, body_rule: Rule) -> Rule | None:
+    """Return `body_rule` itself if it holds at this pc, or else the rule that does, if it can be found.
+
+    EXIDX is meant for exceptions, so it is only true where a function makes calls.
+    """
+    reader = _reader(arch, module)
+    if reader is None or reader.is_in_body(address, body_rule):
+        return body_rule
+    rule = reader.at_pc(address)
+    return body_rule if rule and rule[:2] == body_rule[:2] else rule
+
+
+def _omits_epilogues(rows: Rows) -> bool:
+    """Whether an FDE builds a frame and never takes it down."""
+    frames = [row.cfa for row in rows.rows]
+    return sum(cfa == frames[0] for cfa, _ in groupby(frames)) == 1 < len(set(frames))
+
+
+def _is_loader(module: Module) -> bool:
+    return module.path.rpartition("/")[2].startswith(LOADERS)
+
+
+def _any_function(_: Rows) -> bool:
+    return True
+
+
+def doubts(arch: Arch, module: Module, exact: bool) -> Callable[[Rows], bool] | None:
+    """Return a test for the module's functions whose rules `correct_cfi` may change, if there can be any."""
+    if arch.link is None:
+        return None
+    return _any_function if _is_loader(module) else _omits_epilogues if exact else None
+
+
+def correct_cfi(arch: Arch, module: Module, address: int, exact: bool, entry: Entry, rule: Rule) -> Rule:
+    """Return `rule` itself, unless this is a kind of place where real CFI is false and the code shows so.
+
+    clang up to 14 describes a prologue too late or too early, and no epilogue; gcc leaves out part of a large
+    Thumb epilogue. glibc's CFI for its lazy-binding resolver is wrong on aarch64, PowerPC and RISC-V.
+    On x86 all of these are right.
+    """
+    if not doubts(arch, module, exact):
+        return rule
+    in_loader = _is_loader(module)
+    is_doubtful = exact and isinstance(entry, CfiEntry) and _omits_epilogues(entry.rows())
+    if not (in_loader or is_doubtful) or (reader := _reader(arch, module)) is None:
+        return rule
+    if (in_loader and reader.ends_in_tail_call(entry.end)) or (
+        is_doubtful and reader.is_stale(address, entry, rule)
+    ):
+        found = rule_without_table(arch, module, address, exact)
+        return found if found and found[:2] != rule[:2] else rule
+    return rule
+
+
+def follows_call(arch: Arch, module: Module, address: int) -> bool:
+    """Whether `address` can be a return address."""
+    reader = _reader(arch, module)
+    return reader is None or reader.code.call_before(address) is not None
+
+
+def is_outermost(arch: Arch, module: Module, address: int) -> bool:
+    """Whether a process or thread starts here. `address` is a pc, or the last byte of a call."""
+    reader = _reader(arch, module)
+    if reader is None:
+        return False
+    symbol = reader.code.symbol(address)
+    name = symbol.name.removesuffix(".abi0") if symbol else None
+    if name in CLONES:
+        return any(reader.code.call_before(address + 1 | mode) for mode in {0, arch.mode_bits})
+    return name in STARTS or any(address in part for part in reader.startup)

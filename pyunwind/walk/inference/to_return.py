@@ -1,0 +1,155 @@
+"""Reading on from an address to a return: an epilogue says how to leave a frame.
+
+All paths from one address leave the same frame, so one is enough. The danger is a call that never
+returns, after which other code follows. Paths with fewer calls go first. Beyond a call, the link
+register is unknown, and on x86 the stack is misaligned, so another function's return is not believed.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING, NamedTuple
+
+from pyunwind.arch.steps import CALL, GO, RETURN, STORE, TARGET, Step
+from pyunwind.walk.inference.state import Caller, State, Term, distance
+
+if TYPE_CHECKING:
+    from pyunwind.walk.inference.code import Code
+
+MAX_INSTRUCTIONS = 4000
+"""How many are read for one address."""
+
+Calls = tuple[tuple[Term, int | None], ...]
+"""For each call on a path, sp and the callee."""
+
+
+class Path(NamedTuple):
+    address: int
+    state: State
+    calls: Calls
+
+
+class ReturnFinder:
+    def __init__(self, code: Code) -> None:
+        self.code = code
+        self.arch = code.arch
+        self.preserved = code.decoder.preserved
+        self._at_branches: dict[int, Caller | None] = {}
+
+    def from_pc(self, pc: int) -> Caller | None:
+        """Find the caller of a frame that was interrupted at `pc`."""
+        start, steps = self._interrupted(pc), self.code.resume(pc)
+        if caller := self._as_at_next_branch(pc, steps):
+            return caller
+        if not any(step.effects for step in steps) or len(steps) == 1:
+            return self._search(start, steps)
+        # Whether a conditional instruction will run is unknown, and an earlier one may have run with it.
+        callers = [self._search(start._replace(state=start.state.copy()), (s,)) for s in steps]
+        return self._agreed(callers)
+
+    def _interrupted(self, pc: int) -> Path:
+        return Path(pc, State.initial(self.arch.sp, self.arch.perf_registers.values()), ())
+
+    def _as_at_next_branch(self, address: int, steps: tuple[Step, ...]) -> Caller | None:
+        """In an unrolled loop, hundreds of instructions leave the frame alone, and can share one search."""
+        written = set()
+        for _ in range(MAX_INSTRUCTIONS):
+            if len(steps) != 1 or steps[0].flow != GO:
+                break
+            for operation, register, _, _ in steps[0].effects:
+                if operation == STORE or register == self.arch.sp:
+                    return None
+                written.add(register)
+            steps = self.code.steps(address := steps[0].next)
+        if len(steps) != 2 or any(step.effects or step.flow != GO for step in steps):
+            return None
+        if address not in self._at_branches:
+            self._at_branches[address] = self._search(self._interrupted(address), steps)
+        caller = self._at_branches[address]
+        return (
+            caller if caller and written.isdisjoint(term[0] for term in caller.registers.values()) else None
+        )
+
+    def _agreed(self, callers: list[Caller | None]) -> Caller | None:
+        first = callers[0]
+        if first is None or None in callers:
+            return None
+        shared = {
+            r: t for r, t in first.registers.items() if all(c and c.registers.get(r) == t for c in callers)
+        }
+        return Caller(shared) if self.arch.sp in shared and TARGET in shared else None
+
+    def from_call(self, call: Step) -> Caller | None:
+        """Find the caller of a frame that waits for `call` to return."""
+        start = Path(call.next, State.initial(self.arch.sp, self.preserved), ())
+        return self._search(start, (call._replace(effects=()),))
+
+    def _search(self, start: Path, steps: tuple[Step, ...]) -> Caller | None:
+        paths: deque[Path] = deque()
+        seen: set[int] = set()
+        address, state, calls = start
+        while len(seen) < MAX_INSTRUCTIONS:
+            for step in steps:
+                after = state if step is steps[-1] else state.copy()
+                after.apply(step.effects, address)
+                if step.flow == GO:
+                    paths.appendleft(Path(step.next, after, calls))
+                elif step.flow == RETURN:
+                    if caller := self._checked(after, calls, address):
+                        return caller
+                elif step.flow == CALL and self.code.callees.may_return(step):
+                    self.code.return_from(step, after)
+                    paths.append(Path(step.next, after, (*calls, (after.registers[after.sp], step.callee))))
+            while paths and paths[0].address in seen:
+                paths.popleft()
+            if not paths:
+                break
+            address, state, calls = paths.popleft()
+            seen.add(address)
+            steps = self.code.steps(address)
+            # Most instructions lead to just one other, which need not queue.
+            while len(steps) == 1 and (step := steps[0]).flow == GO and step.next not in seen:
+                state.apply(step.effects, address)
+                seen.add(address := step.next)
+                if len(seen) >= MAX_INSTRUCTIONS:
+                    return None
+                steps = self.code.steps(address)
+        return None
+
+    def _checked(self, state: State, calls: Calls, address: int) -> Caller | None:
+        """Believe a return only if it takes down a frame: longjmp and a switch of stacks do not."""
+        arch, registers = self.arch, state.registers
+        sp, target = registers.get(arch.sp), registers.get(TARGET)
+        if sp and sp[0] < 0 and target and len(target) <= 3 and self.code.moves_arguments(address):
+            sp = Caller.above_return_address(arch, registers).registers[arch.sp]
+        if sp is None or target is None or min(sp[0], target[0]) < 0 or target[-1]:
+            return None
+        on_stack = (arch.sp, *arch.frame_registers)
+        if len(sp) > 3 or (len(sp) > 2 and sp[0] not in on_stack):
+            return None
+        if len(target) > 2 and target[0] not in (sp[0], *on_stack):
+            return None
+        if (growth := distance(sp, (arch.sp, 0))) is not None and growth < 0:
+            return None
+        if not all(self._is_aligned(sp, *call) for call in calls):
+            return None
+        # Late in a prologue, a register may be stored by way of one base and reloaded by way of another.
+        stored = {term[0]: slot[:-1] for slot, term in state.memory.items() if term and term[1:] == (0,)}
+
+        def is_stale(term: Term, register: int | None) -> bool:
+            return len(term) > 2 and register in stored and stored[register] != term[:-2]
+
+        if any(is_stale(target, register) for register in (arch.link, *self.code.decoder.link_copies)):
+            return None
+        kept = {arch.sp: sp, TARGET: target}
+        for register in self.preserved:
+            term = registers.get(register)
+            if term and term[0] >= 0 and (register == sp[0] or not is_stale(term, register)):
+                kept[register] = term
+        return Caller(kept)
+
+    def _is_aligned(self, callers_sp: Term, sp: Term, callee: int | None) -> bool:
+        size = distance(callers_sp, sp)
+        return (
+            size is None or size % self.code.decoder.call_alignment == 0 or self.code.callees.is_plain(callee)
+        )

@@ -1,0 +1,1 @@
+"""Following cached rules, with no Python run per table entry."""

@@ -1,0 +1,124 @@
+"""From runtime addresses to nodes, for many frames of many processes at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from pyunwind.columnar.arrays import ADDRESS_MASK, groups
+from pyunwind.walk.plan import ARRIVALS
+from pyunwind.walk.regions import OUTSIDE, Regions, locate
+from pyunwind.walk.replay.node_table import MISSING, NodeTable
+from pyunwind.walk.sites import NOWHERE
+
+if TYPE_CHECKING:
+    from pyunwind.binary.mappings import Mappings
+    from pyunwind.binary.module import Module
+    from pyunwind.columnar.arrays import Ints
+
+CACHE_SLOTS = 1 << 17
+FEWEST_FOR_NUMPY = 8
+"""Fewer new addresses in a module are resolved faster one by one."""
+ADDRESS, NODE = range(2)
+_SCATTER = 0x2F1B
+"""Odd, so that its multiples visit every context once."""
+_HALF = 1 << 63
+"""Offsets from here up are negative in a column."""
+
+
+class Resolver(Protocol):
+    def node(self, module: Module, offset: int, arrival: int) -> int: ...
+
+    def nodes(self, module: Module, offsets: Ints, arrival: int) -> Ints: ...
+
+
+class _Tables(dict["Module", int]):
+    """Numbers each pair of a module and an arrival: the module's number, plus the arrival."""
+
+    def __init__(self) -> None:
+        self.modules: list[Module] = []
+
+    def __missing__(self, module: Module) -> int:
+        first = self[module] = len(self.modules)
+        self.modules += [module] * ARRIVALS
+        return first
+
+
+class Locator:
+    """A direct-mapped cache of (context, address) to node, over a table of all nodes by module and offset.
+
+    A context is an address space and an arrival: the number that `enter` gives, plus the arrival. The
+    slot is address + context, and there are no more contexts than slots, so the address alone is its tag.
+    """
+
+    def __init__(self, resolver: Resolver) -> None:
+        self._resolver = resolver
+        self._tables = _Tables()
+        self._regions = Regions(self._tables.__getitem__)
+        self._nodes = NodeTable()
+        self._contexts: WeakKeyDictionary[Mappings, int] = WeakKeyDictionary()
+        self._unused = range(0)
+
+    def node(self, mappings: Mappings, address: int, arrival: int) -> int:
+        found = locate(mappings, address, arrival)
+        if found is None:
+            return NOWHERE
+        return self._node(self._tables[found[0]] + arrival, (found[1] + _HALF & ADDRESS_MASK) - _HALF)
+
+    def enter(self, spaces: Sequence[Mappings]) -> Ints:
+        """Say which address spaces the next lookups are in, and return the context of each."""
+        if len(spaces) >= len(self._unused):
+            self._start_afresh(max(CACHE_SLOTS, 2 * ARRIVALS << len(spaces).bit_length()))
+        new = [space for space in spaces if space not in self._contexts]
+        self._contexts.update(zip(new, self._unused, strict=False))
+        self._unused = self._unused[len(new) :]
+        contexts = np.array([self._contexts[space] for space in spaces], np.int64) & len(self._cache) - 1
+        self._space[contexts // ARRIVALS] = np.arange(len(spaces))
+        self._regions.enter(spaces)
+        return contexts
+
+    def lookup(self, contexts: Ints, addresses: Ints) -> Ints:
+        slots = contexts + addresses
+        slots &= len(self._cache) - 1
+        entries = self._cache.take(slots, axis=0)
+        misses = (entries[:, ADDRESS] != addresses).nonzero()[0]
+        nodes: Ints = entries[:, NODE].copy()
+        if len(misses):
+            contexts, addresses, slots = contexts.take(misses), addresses.take(misses), slots.take(misses)
+            space, arrivals = self._space.take(contexts // ARRIVALS), contexts & ARRIVALS - 1
+            nodes[misses] = found = self._by_offset(*self._regions.search(space, addresses, arrivals))
+            self._cache[:, ADDRESS][slots], self._cache[:, NODE][slots] = addresses, found
+        return nodes
+
+    def _start_afresh(self, slots: int) -> None:
+        self._cache = np.zeros((slots, 2), np.int64)
+        self._cache[:, ADDRESS] = -1  # No mapping reaches the last address.
+        self._space = np.zeros(slots // ARRIVALS, np.int64)
+        self._contexts.clear()
+        self._unused = range(0, slots * _SCATTER, ARRIVALS * _SCATTER)
+
+    def _by_offset(self, tables: Ints, offsets: Ints) -> Ints:
+        nodes = self._nodes.get_many(tables, offsets)
+        nodes[tables == OUTSIDE] = NOWHERE
+        new = (nodes == MISSING).nonzero()[0]
+        for table, rows in groups(tables.take(new)):
+            rows = new.take(rows)
+            if len(rows) < FEWEST_FOR_NUMPY:
+                nodes[rows] = [self._node(table, offset) for offset in offsets.take(rows).tolist()]
+                continue
+            own, places = np.unique(offsets.take(rows), return_inverse=True)
+            made = self._resolver.nodes(self._tables.modules[table], own, table % ARRIVALS)
+            self._nodes.put_many(table, own, made)
+            nodes[rows] = made.take(places)
+        return nodes
+
+    def _node(self, table: int, offset: int) -> int:
+        """Like all columns, `offset` is signed."""
+        node = self._nodes.get(table, offset)
+        if node == MISSING:
+            node = self._resolver.node(self._tables.modules[table], offset & ADDRESS_MASK, table % ARRIVALS)
+            self._nodes.put(table, offset, node)
+        return node

@@ -1,0 +1,1 @@
+"""Frames of generated code, by each runtime's conventions."""
