@@ -32,6 +32,8 @@ class Batch(SimpleNamespace):
     time: Ints
     period: Ints
     ip: Ints
+    misc: Ints
+    """Of the record's header: the bits of `Misc`, such as `EXACT_IP`."""
     cpumode: Ints
     chain: Ints
     """All recorded callchains in a row, with their context markers and their deferred parts."""
@@ -49,6 +51,9 @@ class Batch(SimpleNamespace):
     """Indices into `spaces`."""
     spaces: list[Mappings]
     """Unchanged from here on. A process keeps its object from batch to batch until its code changes."""
+    kernel_space: Ints
+    """Indices into `kernel_spaces`: BPF programs and trampolines come and go, and reuse addresses."""
+    kernel_spaces: list[Mappings]
     kernel: Mappings
     ppid: Ints
     """-1 if the thread's creation was not recorded."""

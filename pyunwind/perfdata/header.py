@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from pyunwind.columnar.arrays import STRUCT_ORDER, ByteOrder
+from pyunwind.columnar.strings import c_string
 from pyunwind.errors import FormatError
 from pyunwind.perfdata.constants import FILE_HEADER_SIZE, MAGIC, RECORD_HEADER_SIZE, Feature, Misc, Record
 from pyunwind.perfdata.event import MIN_ATTR_SIZE, TRACEPOINT, Event
@@ -32,11 +33,6 @@ _AFTER_PIPE_HEADER = (
 )
 _UPDATE_NAME = 2
 _BUILD_ID_NAME_AT = 36
-
-
-def c_string(data: Buffer) -> str:
-    """Return the text before the first NUL."""
-    return bytes(data).partition(b"\0")[0].decode(errors="backslashreplace")
 
 
 def byte_order_of(start: bytes) -> ByteOrder:

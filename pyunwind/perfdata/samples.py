@@ -96,8 +96,9 @@ class SampleDecoder:
             decoded = _decode_event(self._index.events[event], self._words, at[own], at[own] + size[own])
             for name, values in decoded.items():
                 columns[name][own] = values
-        cpumode = self._words(at + 4, "u2") & Misc.CPUMODE
-        columns |= {"row": rows, "record_at": at, "event": writer, "writer": writer, "cpumode": cpumode}
+        misc = self._words(at + 4, "u2")
+        columns |= {"row": rows, "record_at": at, "event": writer, "writer": writer}
+        columns |= {"misc": misc, "cpumode": misc & Misc.CPUMODE}
         whole = np.flatnonzero(columns.pop("whole") & (columns["counters"] <= len(self._index.events)))
         if len(whole) < len(rows):
             self.damaged = True

@@ -15,8 +15,9 @@ from pyunwind.binary.mappings import Mapping, Mappings
 from pyunwind.binary.module import UNKNOWN_NAME, Kind, Module, Symbol
 from pyunwind.binary.symbol_table import SymbolTable
 from pyunwind.columnar.arrays import ADDRESS_MASK, Numbering, differs_from_previous, unsigned
+from pyunwind.columnar.strings import c_string
 from pyunwind.perfdata.constants import Misc, Read, Record
-from pyunwind.perfdata.header import Header, c_string
+from pyunwind.perfdata.header import Header
 from pyunwind.perfdata.mmaps import Mmaps, recorded_id
 from pyunwind.perfdata.processes import Processes
 
@@ -83,6 +84,7 @@ class Sideband:
         A thread is looked up once, and again after each record about its process.
         """
         kinds = self._prepare(records)
+        kernel_space = np.zeros_like(rows)
         played = np.concatenate([steps[0] for steps in kinds])
         changes = np.sort(self._words(records.at[played] + 8, "i4") << 32 | played)
         by_thread = np.sort(tid << 32 | np.arange(len(rows))) & 0xFFFFFFFF
@@ -105,6 +107,8 @@ class Sideband:
             "comms": list(comms),
             "spaces": list(spaces),
             "kernel": self._kernel,
+            "kernel_space": kernel_space,
+            "kernel_spaces": [self._kernel],
         }
 
     def _prepare(self, records: Records) -> list[Steps]:
