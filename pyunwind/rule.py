@@ -26,6 +26,21 @@ class Stop(Label):
     NO_USER_REGISTERS = "no user registers"
     RECORDED = "as recorded"
     """The recording holds a finished chain (`--call-graph fp`) or none; it is passed through."""
+    JOINED = "joined"
+    """The dump ran out, and other samples of the thread gave the rest."""
+    RETURN_ADDRESS_POPPED = "return address popped"
+    """A precise sample of a return: its registers are the caller's, whose address is below the dump."""
+    REGISTERS_SKIDDED = "registers skidded"
+    """A precise sample whose registers were taken some instructions after its address."""
+    STACK_SWITCH = "switch of stacks"
+    SIGNAL_STACK = "alternate signal stack"
+    RETURN_PROBE = "return probe"
+    HANDLER_INSTALL = "entering exception handler"
+    """The exception unwinder is overwriting its own saved registers with the handler's."""
+    UNSUPPORTED_ARCHITECTURE = "unsupported architecture"
+    VECTOR_LENGTH_UNKNOWN = "vector length unknown"
+    PERF_TOO_NARROW = "recorded by 32-bit perf"
+    """It asked for the registers of a 32-bit process, and this one has 64 bits."""
 
 
 class Method(Label):
@@ -42,12 +57,14 @@ class Method(Label):
     INSTRUCTIONS = "instructions"
     STUB = "stub"
     SIGNAL_TRAMPOLINE = "signal trampoline"
+    JOINED = "joined"
+    """Taken from another sample of the thread."""
 
 
 STOPS = tuple(Stop)
-"""Columns of stop reasons hold indices into this tuple."""
+"""Columns of stop reasons hold indices into this tuple. Recordings store them, so it only grows."""
 
-UNFINISHED = frozenset(Stop) - {Stop.COMPLETE, Stop.NO_USER_REGISTERS, Stop.RECORDED}
+UNFINISHED = frozenset(Stop) - {Stop.COMPLETE, Stop.JOINED, Stop.NO_USER_REGISTERS, Stop.RECORDED}
 """A kernel thread has no user stack, and of a recorded chain we cannot tell."""
 
 NOT_FOUND = frozenset({Stop.BINARY_MISSING, Stop.BINARY_CHANGED})

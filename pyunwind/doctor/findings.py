@@ -14,7 +14,8 @@ from pyunwind.binary.finding.host import Origin
 from pyunwind.binary.finding.search import USED
 from pyunwind.binary.module import Attempt, Kind
 from pyunwind.rule import NOT_FOUND, NOTEWORTHY_SHARE, STOPS, UNFINISHED, Method, Stop
-from pyunwind.walk.sites import HOWS, NOWHERE, UNKNOWN
+from pyunwind.walk.node import HOWS, NOWHERE
+from pyunwind.walk.sites import UNKNOWN
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Ints

@@ -13,12 +13,12 @@ from pyunwind.columnar.arrays import differs_from_previous, row_bounds, runs
 from pyunwind.errors import RecordingWarning
 from pyunwind.perfdata.constants import CONTEXT_KERNEL, CONTEXT_USER, Misc
 from pyunwind.rule import STOPS, Stop
-from pyunwind.walk.plan import RETURNED
+from pyunwind.walk.arrival import Arrival
 from pyunwind.walk.recorded import RecordedFrames
 from pyunwind.walk.replay.locator import Locator
 from pyunwind.walk.sites import UNKNOWN, Sites
 from pyunwind.walk.snapshots import Snapshots, register_layout
-from pyunwind.walk.stacks import Rows, Stacks
+from pyunwind.walk.stacks import Chains, Stacks
 from pyunwind.walk.walker import Walker
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ class Pipeline:
             arch = next(relatives, None)
         return arch if arch and arch.byte_order == self._header.byte_order else None
 
-    def _recorded_frames(self, batch: Batch, unwound: Flags) -> tuple[Rows, Flags]:
+    def _recorded_frames(self, batch: Batch, unwound: Flags) -> tuple[Chains, Flags]:
         """Return the frames that the kernel recorded, and which samples had more than there is room for."""
         sample, context, starts, lengths = _stretches(batch)
         leading = differs_from_previous(sample).nonzero()[0]
@@ -133,12 +133,12 @@ class Pipeline:
         spaces = [self._elsewhere, batch.kernel, *(batch.spaces if in_user.any() else ())]
         space = np.where(in_user, batch.space.take(sample) + 2, context == CONTEXT_KERNEL)
         # The kernel's chains mix return addresses with interrupted pcs, so only a process's are told apart.
-        contexts = np.repeat(self._recorded.enter(spaces).take(space) + in_user * RETURNED, lengths)
+        contexts = np.repeat(self._recorded.enter(spaces).take(space) + in_user * Arrival.RETURNED, lengths)
         is_leaf = in_user & (differs_from_previous(sample) | differs_from_previous(in_user))
-        contexts[row_bounds(lengths)[:-1][is_leaf]] -= RETURNED
+        contexts[row_bounds(lengths)[:-1][is_leaf]] -= Arrival.RETURNED
         chain = np.append(batch.chain, batch.ip).take(runs(starts, lengths))
         nodes = self._recorded.lookup(contexts, chain)
-        return Rows(np.minimum(totals, self._max_depth), nodes, chain), totals > self._max_depth
+        return Chains(np.minimum(totals, self._max_depth), nodes, chain), totals > self._max_depth
 
 
 def _stretches(batch: Batch) -> tuple[Ints, Ints, Ints, Ints]:

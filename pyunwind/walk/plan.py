@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from pyunwind.rule import TABLE_METHODS, Method, Rule, StackEnds, Stop
 from pyunwind.tables.cfi import CfiTable, Interpreters
 from pyunwind.tables.cfi_batch import RowFinder
 from pyunwind.tables.search import Tables
+from pyunwind.walk.arrival import Arrival
 from pyunwind.walk.inference import tableless
 from pyunwind.walk.runtimes.jit import jit_rule
 from pyunwind.walk.runtimes.phases import Chooser
@@ -23,13 +24,7 @@ if TYPE_CHECKING:
     from pyunwind.tables.cfi_program import Row
     from pyunwind.tables.entry import Entry
 
-# How a walk came to an address.
-EXACT = 0  # It is the pc: the thread was sampled or interrupted there.
-RETURNED = 1  # It is a return address that a table led to.
-GUESSED = 2  # It is a return address found without a table.
-LEVEL = 3  # It is a return address that a table led to from a caller with no frame of its own.
-ARRIVALS = 4
-
+EXACT, ARRIVALS = Arrival.EXACT, len(Arrival)  # Moving to walk.arrival.
 FEWEST_SIGNAL_REGISTERS = 8
 """Some kernels mark the vdso's trampoline as a signal frame, yet do not say where the registers are."""
 
@@ -60,17 +55,12 @@ def least_rise(arch: Arch, rule: Rule, exact: bool) -> int:
     return int(rule.signal or not (exact or is_frameless(arch, rule)))
 
 
-def step_back(arch: Arch, offset: Any, exact: bool) -> Any:
-    """Return how far before a pc or return address, or an array of them, the frame's instruction is."""
-    return (offset & arch.mode_bits) + (not exact)
-
-
-def arrival_after(arch: Arch, rule: Rule, exact: bool) -> int:
+def arrival_after(arch: Arch, rule: Rule, exact: bool) -> Arrival:
     if rule.signal:
-        return EXACT
+        return Arrival.EXACT
     if rule.method not in TABLE_METHODS:
-        return GUESSED
-    return LEVEL if not exact and is_frameless(arch, rule) else RETURNED
+        return Arrival.GUESSED
+    return Arrival.LEVEL if not exact and is_frameless(arch, rule) else Arrival.RETURNED
 
 
 def refusal(rule: Rule, return_address: int | None = None) -> Stop:
@@ -89,10 +79,10 @@ class Planner:
         self._tables: dict[Module, Tables] = {}
         self._row_finders: dict[tuple[Module, object], RowFinder | None] = {}
 
-    def plan(self, module: Module, offset: int, arrival: int) -> Plan | None:
+    def plan(self, module: Module, offset: int, arrival: Arrival) -> Plan | None:
         """Return None if no caller can be at `offset`."""
-        arch, exact, elf = self.arch, arrival == EXACT, module.elf
-        mode, back = offset & arch.mode_bits, step_back(arch, offset, exact)
+        arch, exact, elf = self.arch, arrival == Arrival.EXACT, module.elf
+        mode, back = offset & arch.mode_bits, arrival.step_back(arch, offset)
         if elf is None:
             if module.kind is Kind.JIT:
                 return Plan(back, jit_rule(arch, module, offset, exact) or Stop.NO_UNWIND_INFO)
@@ -121,14 +111,14 @@ class Planner:
             trampoline := tableless.signal_trampoline(arch, module, found)
         ):
             return Plan(mode, trampoline)
-        if arrival == GUESSED and not tableless.follows_call(arch, module, found):
+        if arrival == Arrival.GUESSED and not tableless.follows_call(arch, module, found):
             return None
 
         if rule is None or entry is None:
             if tableless.is_outermost(arch, module, address):
                 return Plan(back, Stop.COMPLETE)
             return Plan(back, tableless.rule_without_table(arch, module, found, exact) or stop)
-        if arrival == LEVEL and is_frameless(arch, rule):
+        if arrival == Arrival.LEVEL and is_frameless(arch, rule):
             return Plan(back, Stop.BAD_UNWIND_INFO)  # Two in a row would share one slot, and could loop.
         if exact and rule.method is Method.EXIDX:
             corrected = tableless.correct_exidx(arch, module, found, rule)
@@ -140,10 +130,10 @@ class Planner:
                 return Plan(back, corrected)
         return Plan(back, rule, entry, address)
 
-    def deciding_rows(self, module: Module, offsets: Ints, arrival: int) -> tuple[Ints, list[Row]]:
+    def deciding_rows(self, module: Module, offsets: Ints, arrival: Arrival) -> tuple[Ints, list[Row]]:
         """Return the indices where `plan` goes by a CFI row alone (signal frames aside), and those rows."""
-        arch, exact, elf = self.arch, arrival == EXACT, module.elf
-        if elf is None or elf.arch is not arch or arrival == GUESSED:
+        arch, exact, elf = self.arch, arrival == Arrival.EXACT, module.elf
+        if elf is None or elf.arch is not arch or arrival == Arrival.GUESSED:
             return offsets[:0], []
         doubts = tableless.doubts(arch, module, exact)
         if (module, doubts) not in self._row_finders:
@@ -153,7 +143,7 @@ class Planner:
                 self._row_finders[module, doubts] = RowFinder(table, doubts)
         if not (finder := self._row_finders[module, doubts]):
             return offsets[:0], []
-        in_code, addresses = elf.code_addresses((offsets - step_back(arch, offsets, exact)).view(np.uint64))
+        in_code, addresses = elf.code_addresses((offsets - arrival.step_back(arch, offsets)).view(np.uint64))
         covered, rows = finder.rows(addresses.view(np.int64).clip(-1), margin=not exact)
         return in_code.take(covered), rows
 

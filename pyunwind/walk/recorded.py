@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pyunwind.walk.arrival import Arrival
 from pyunwind.walk.inference import tableless
-from pyunwind.walk.plan import EXACT
-from pyunwind.walk.sites import SITE_SHIFT, Sites
+from pyunwind.walk.node import (
+    make_node,
+)
+from pyunwind.walk.sites import Sites
 
 if TYPE_CHECKING:
     from pyunwind.binary.module import Module
@@ -25,19 +28,20 @@ class RecordedFrames:
     def __init__(self, sites: Sites) -> None:
         self._sites = sites
 
-    def node(self, module: Module, offset: int, arrival: int) -> int:
+    def node(self, module: Module, offset: int, arrival: Arrival) -> int:
         return int(self.nodes(module, np.array([offset], np.uint64).view(np.int64), arrival)[0])
 
-    def nodes(self, module: Module, offsets: Ints, arrival: int) -> Ints:
+    def nodes(self, module: Module, offsets: Ints, arrival: Arrival) -> Ints:
         after_call = np.zeros(len(offsets), np.bool_)
-        if arrival != EXACT:
+        if arrival != Arrival.EXACT:
             own = offsets.view(np.uint64)
             before, at = np.split(module.symbol_numbers(np.append(own - np.uint64(1), own)), 2)
             after_call = own != 0
             for index in (after_call & (before != at)).nonzero()[0].tolist():
                 symbol, offset = module.known_symbols[at[index]], own.item(index)
                 after_call[index] = not symbol or symbol.start != offset or _follows_call(module, offset)
-        return self._sites.add_many(module, offsets, after_call) << SITE_SHIFT
+        nodes: Ints = make_node(self._sites.add_many(module, offsets, after_call))
+        return nodes
 
 
 def _follows_call(module: Module, offset: int) -> bool:

@@ -1,10 +1,7 @@
-"""Frames as integers.
+"""Instructions as integers.
 
 A site is an instruction of a module. It is the same in every process that maps the module, so all that
-takes Python to work out (a rule, a name) is worked out once per site. A node is a site together with
-how a frame there is left, packed in one integer so that one cache lookup gives both:
-
-    site << 32 | rule << 10 | how << 2 | back
+takes Python to work out (a rule, a name) is worked out once per site.
 """
 
 from __future__ import annotations
@@ -13,27 +10,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.backends import NAMES
 from pyunwind.binary.module import UNKNOWN_NAME, Module
 from pyunwind.columnar.arrays import ADDRESS_MASK, Column, Numbering, pick
-from pyunwind.rule import Method
+from pyunwind.walk import node
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Flags, Ints
+    from pyunwind.columnar.arrays import Flags, Ints, Unsigned
 
-SITE_SHIFT = 32
-RULE_SHIFT, RULE_MASK = 10, (1 << 22) - 1
-HOW_SHIFT, HOW_MASK = 2, (1 << 8) - 1
-BACK_MASK = 3
-
-NOWHERE = 0
-"""The site, and the node, of every address outside executable memory."""
-UNKNOWN = Module(UNKNOWN_NAME)
-"""The module of that site."""
-
-HOWS = tuple((method, backend) for method in Method for backend in (None, *NAMES))
-"""How a frame was found, and by which backend."""
+# Moving to walk.node.
+SITE_SHIFT, HOW_SHIFT, HOW_MASK, BACK_MASK = 32, 2, 1023, 3
+HOWS, NOWHERE = node.HOWS, node.NOWHERE
 HOW = {pair: index for index, pair in enumerate(HOWS)}
+
+UNKNOWN = Module(UNKNOWN_NAME)
+"""The module of the site NOWHERE."""
 
 
 class Sites:
@@ -59,16 +49,16 @@ class Sites:
         return self._module.values
 
     @property
-    def offset(self) -> Ints:
+    def offset(self) -> Unsigned:
         return self._offset.values
 
     def listed(self, sites: Ints) -> tuple[list[Module], list[int]]:
         """Return each site's module and offset."""
         return pick(self.modules, self.module.take(sites)), self.offset.take(sites).tolist()
 
-    def instructions(self, sites: Ints) -> Ints:
+    def instructions(self, sites: Ints) -> Unsigned:
         """Return the offset that names each site."""
-        offsets: Ints = self.offset.take(sites) - self._after_call.values.take(sites)
+        offsets: Unsigned = self.offset.take(sites) - self._after_call.values.take(sites)
         return offsets
 
     def add(self, module: Module, offset: int) -> int:

@@ -9,14 +9,19 @@ import numpy as np
 
 from pyunwind.columnar.arrays import row_bounds, runs
 from pyunwind.rule import Method
-from pyunwind.walk.sites import BACK_MASK, HOW, HOW_MASK, HOW_SHIFT, SITE_SHIFT
+from pyunwind.walk.node import (
+    back_of,
+    how_number,
+    how_of,
+    site_of,
+)
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Ints
+    from pyunwind.columnar.arrays import Ints, Unsigned
     from pyunwind.walk.replay.lockstep import Level
 
 
-class Rows(NamedTuple):
+class Chains(NamedTuple):
     """The frames of some samples, one sample after the other."""
 
     lengths: Ints
@@ -33,7 +38,7 @@ class Walked(NamedTuple):
     last_sp: Ints
     stepped: Ints
     """The samples whose frames are in `rows`. They may have left a beginning in `levels` too."""
-    rows: Rows
+    rows: Chains
     levels: list[Level]
 
 
@@ -43,7 +48,7 @@ class Stacks:
     Its first `recorded[i]` frames come from the recording's own callchain; the rest were unwound.
     """
 
-    def __init__(self, recorded: Rows, stop: Ints, walks: list[tuple[Ints, Walked]]) -> None:
+    def __init__(self, recorded: Chains, stop: Ints, walks: list[tuple[Ints, Walked]]) -> None:
         self._recorded = recorded
         self._walks = walks
         self.recorded = recorded.lengths
@@ -59,20 +64,20 @@ class Stacks:
 
     @cached_property
     def sites(self) -> Ints:
-        return self._nodes >> SITE_SHIFT
+        return site_of(self._nodes)
 
     @cached_property
-    def addresses(self) -> Ints:
-        """Unsigned: the pc, or in a caller an address inside the call instruction."""
-        addresses: Ints = self._flatten("pc") - (self._nodes & BACK_MASK)
+    def addresses(self) -> Unsigned:
+        """The pc, or in a caller an address inside the call instruction."""
+        addresses: Ints = self._flatten("pc") - back_of(self._nodes)
         return addresses.view(np.uint64)
 
     @cached_property
     def hows(self) -> Ints:
         """Indices into `HOWS`. A node tells how its frame was left, which is how the next was found."""
-        hows = np.roll(self._nodes >> HOW_SHIFT & HOW_MASK, 1)
-        hows[runs(self.bounds[:-1], self.recorded)] = HOW[Method.RECORDED, None]
-        hows[(self.bounds[:-1] + self.recorded)[self.lengths > self.recorded]] = HOW[Method.SAMPLED, None]
+        hows = np.roll(how_of(self._nodes), 1)
+        hows[runs(self.bounds[:-1], self.recorded)] = how_number(Method.RECORDED)
+        hows[(self.bounds[:-1] + self.recorded)[self.lengths > self.recorded]] = how_number(Method.SAMPLED)
         return hows
 
     @cached_property
@@ -90,3 +95,6 @@ class Stacks:
             for depth, level in enumerate(walk.levels):
                 flat[depth:][first.take(level.sample)] = getattr(level, field)
         return flat[:total]
+
+
+Rows = Chains  # Being renamed.

@@ -13,11 +13,18 @@ from typing import TYPE_CHECKING, NamedTuple
 from pyunwind.backends.base import Backend, Caller, FrameState, RegisterUnknown
 from pyunwind.backends.python import apply
 from pyunwind.rule import TABLE_METHODS, Rule, StackEnds, Stop
+from pyunwind.walk.arrival import Arrival
 from pyunwind.walk.inference import tableless
-from pyunwind.walk.plan import EXACT, UNMAPPED, Plan, Planner, arrival_after, least_rise, refusal
+from pyunwind.walk.node import (
+    NOWHERE,
+    how_number,
+    make_node,
+    with_how,
+)
+from pyunwind.walk.plan import UNMAPPED, Plan, Planner, arrival_after, least_rise, refusal
 from pyunwind.walk.regions import locate
 from pyunwind.walk.runtimes.phases import Leaf
-from pyunwind.walk.sites import HOW, HOW_SHIFT, NOWHERE, SITE_SHIFT, Sites
+from pyunwind.walk.sites import Sites
 
 if TYPE_CHECKING:
     from pyunwind.binary.mappings import Mappings
@@ -34,7 +41,7 @@ class Trace(NamedTuple):
     last_sp: int
 
 
-Resume = Callable[["Mappings", int, FrameState, int, int], Trace | None]
+Resume = Callable[["Mappings", int, FrameState, Arrival, int], Trace | None]
 """Goes on from a pc, its frame, its arrival and its depth to the end of the stack, if it can."""
 
 
@@ -44,7 +51,7 @@ class _Visit(NamedTuple):
     pc: int
     plan: Plan
     site: int
-    arrival: int
+    arrival: Arrival
     frame: FrameState
     switched_stacks: bool = False
     """Whether a signal frame has led to a lower sp, which an alternate stack explains only once."""
@@ -58,22 +65,22 @@ class Stepper:
         self._backend = backend
         self._sites = sites
         self._max_depth = max_depth
-        self._plans: dict[tuple[Module, int, int], tuple[Plan, int] | None] = {}
+        self._plans: dict[tuple[Module, int, Arrival], tuple[Plan, int] | None] = {}
         self._read_code = cache(tableless.rule_without_table)
 
     def walk(
         self, mappings: Mappings, pc: int, leaf: FrameState, resume: Resume | None = None, steps: int = 0
     ) -> Trace:
         """After so many `steps`, the rest is left to `resume`."""
-        plan, site = self._plan(mappings, pc, EXACT) or (UNMAPPED, NOWHERE)
-        visit = _Visit(pc, plan, site, EXACT, leaf)
+        plan, site = self._plan(mappings, pc, Arrival.EXACT) or (UNMAPPED, NOWHERE)
+        visit = _Visit(pc, plan, site, Arrival.EXACT, leaf)
         pcs, nodes = [], []
         try:
             while True:
                 pcs.append(visit.pc)
-                nodes.append(visit.site << SITE_SHIFT | visit.plan.back)
+                nodes.append(make_node(visit.site, back=visit.plan.back))
                 how, caller = self._leave(visit, mappings)
-                nodes[-1] |= how << HOW_SHIFT
+                nodes[-1] = with_how(nodes[-1], how)
                 if len(pcs) == self._max_depth:
                     raise StackEnds(Stop.DEPTH_LIMIT)
                 visit = caller
@@ -86,7 +93,7 @@ class Stepper:
         except StackEnds as end:
             return Trace(pcs, nodes, end.stop, visit.frame.registers[leaf.arch.sp])
 
-    def _plan(self, mappings: Mappings, address: int, arrival: int) -> tuple[Plan, int] | None:
+    def _plan(self, mappings: Mappings, address: int, arrival: Arrival) -> tuple[Plan, int] | None:
         found = locate(mappings, address, arrival)
         if found is None:
             return None
@@ -99,7 +106,7 @@ class Stepper:
     def _leave(self, visit: _Visit, mappings: Mappings) -> tuple[int, _Visit]:
         """Return how the caller was found, and the caller."""
         pc, (back, way, entry, address), site, arrival, frame, _ = visit
-        exact = arrival == EXACT
+        exact = arrival == Arrival.EXACT
         if frame.arch.pc is not None:
             frame.registers[frame.arch.pc] = pc
         if isinstance(way, Stop):
@@ -112,7 +119,7 @@ class Stepper:
             raise StackEnds(Stop.COMPLETE)
         try:
             caller = self._backend.step(entry, address, frame)
-            how = HOW[way.method, self._backend.name if caller else "python"]
+            how = how_number(way.method, self._backend.name if caller else "python")
             return how, self._checked(way, caller or apply(way, frame), visit, mappings)
         except StackEnds as end:
             # Hand-written assembly often has a table that is true only at its first instruction.
@@ -134,11 +141,11 @@ class Stepper:
             caller = apply(rule, visit.frame)
         except StackEnds as end:
             raise StackEnds(end.stop if end.stop is Stop.DUMP_EXHAUSTED else refusal(rule)) from None
-        return HOW[rule.method, "python"], self._checked(rule, caller, visit, mappings)
+        return how_number(rule.method, "python"), self._checked(rule, caller, visit, mappings)
 
     def _checked(self, rule: Rule, caller: Caller, visit: _Visit, mappings: Mappings) -> _Visit:
         """Believe a caller only in executable memory, and further up the stack."""
-        frame, arch, exact = visit.frame, visit.frame.arch, visit.arrival == EXACT
+        frame, arch, exact = visit.frame, visit.frame.arch, visit.arrival == Arrival.EXACT
         pc = caller.return_address & arch.address_mask(mappings.end)
         arrival = arrival_after(arch, rule, exact)
         found = self._plan(mappings, pc, arrival)

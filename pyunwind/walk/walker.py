@@ -10,13 +10,16 @@ import numpy as np
 from pyunwind import backends
 from pyunwind.errors import Error
 from pyunwind.rule import STOPS, Stop
+from pyunwind.walk.node import (
+    site_of,
+)
 from pyunwind.walk.plan import Planner
 from pyunwind.walk.replay.locator import Locator
 from pyunwind.walk.replay.lockstep import Lockstep
 from pyunwind.walk.replay.rulebook import WALK_AGAIN, Rulebook
 from pyunwind.walk.replay.single import SingleReplay
-from pyunwind.walk.sites import SITE_SHIFT, Sites
-from pyunwind.walk.stacks import Rows, Walked
+from pyunwind.walk.sites import Sites
+from pyunwind.walk.stacks import Chains, Walked
 from pyunwind.walk.stepper import Stepper, Trace
 
 if TYPE_CHECKING:
@@ -58,7 +61,7 @@ class Walker:
     def walk_one(self, mappings: Mappings, pc: int, leaf: FrameState) -> Trace:
         trace = self._single.walk(mappings, pc, leaf) if self._replay else None
         trace = trace or self._stepper.walk(mappings, pc, leaf)
-        if trace.stop in _MAY_BE_WHOLE and self._is_outermost(trace.nodes[-1] >> SITE_SHIFT):
+        if trace.stop in _MAY_BE_WHOLE and self._is_outermost(site_of(trace.nodes[-1])):
             return trace._replace(stop=Stop.COMPLETE)
         return trace
 
@@ -82,10 +85,10 @@ class Walker:
         pcs = _wrapped(list(chain.from_iterable(trace.pcs for trace in traces)))
 
         doubtful = np.array([stop in _MAY_BE_WHOLE for stop in STOPS]).take(walk.stop).nonzero()[0]
-        sites, inverse = np.unique(walk.last_node.take(doubtful) >> SITE_SHIFT, return_inverse=True)
+        sites, inverse = np.unique(site_of(walk.last_node.take(doubtful)), return_inverse=True)
         whole = np.array([self._is_outermost(site) for site in sites.tolist()], np.bool_)
         walk.stop[doubtful[whole.take(inverse)]] = STOPS.index(Stop.COMPLETE)
-        rows = Rows(walk.depth.take(stepped), nodes, pcs)
+        rows = Chains(walk.depth.take(stepped), nodes, pcs)
         return Walked(walk.depth, walk.stop, walk.sp, walk.last_sp, stepped, rows, walk.levels)
 
     def _is_outermost(self, site: int) -> bool:

@@ -6,9 +6,9 @@ import numpy as np
 
 from pyunwind.binary.mappings import Mapping, Mappings
 from pyunwind.binary.module import Module
-from pyunwind.walk.plan import ARRIVALS
+from pyunwind.walk.arrival import ARRIVALS
+from pyunwind.walk.node import NOWHERE
 from pyunwind.walk.replay import locator, node_table
-from pyunwind.walk.sites import NOWHERE
 
 BASE, SIZE = 0x10000, 0x400
 

@@ -9,10 +9,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from pyunwind.columnar.arrays import ADDRESS_MASK, groups
-from pyunwind.walk.plan import ARRIVALS
+from pyunwind.walk.arrival import ARRIVALS, Arrival
+from pyunwind.walk.node import NOWHERE
 from pyunwind.walk.regions import OUTSIDE, Regions, locate
 from pyunwind.walk.replay.node_table import MISSING, NodeTable
-from pyunwind.walk.sites import NOWHERE
 
 if TYPE_CHECKING:
     from pyunwind.binary.mappings import Mappings
@@ -30,9 +30,9 @@ _HALF = 1 << 63
 
 
 class Resolver(Protocol):
-    def node(self, module: Module, offset: int, arrival: int) -> int: ...
+    def node(self, module: Module, offset: int, arrival: Arrival) -> int: ...
 
-    def nodes(self, module: Module, offsets: Ints, arrival: int) -> Ints: ...
+    def nodes(self, module: Module, offsets: Ints, arrival: Arrival) -> Ints: ...
 
 
 class _Tables(dict["Module", int]):
@@ -62,7 +62,7 @@ class Locator:
         self._contexts: WeakKeyDictionary[Mappings, int] = WeakKeyDictionary()
         self._unused = range(0)
 
-    def node(self, mappings: Mappings, address: int, arrival: int) -> int:
+    def node(self, mappings: Mappings, address: int, arrival: Arrival) -> int:
         found = locate(mappings, address, arrival)
         if found is None:
             return NOWHERE
@@ -110,7 +110,7 @@ class Locator:
                 nodes[rows] = [self._node(table, offset) for offset in offsets.take(rows).tolist()]
                 continue
             own, places = np.unique(offsets.take(rows), return_inverse=True)
-            made = self._resolver.nodes(self._tables.modules[table], own, table % ARRIVALS)
+            made = self._resolver.nodes(self._tables.modules[table], own, Arrival(table % ARRIVALS))
             self._nodes.put_many(table, own, made)
             nodes[rows] = made.take(places)
         return nodes
@@ -119,6 +119,8 @@ class Locator:
         """Like all columns, `offset` is signed."""
         node = self._nodes.get(table, offset)
         if node == MISSING:
-            node = self._resolver.node(self._tables.modules[table], offset & ADDRESS_MASK, table % ARRIVALS)
+            node = self._resolver.node(
+                self._tables.modules[table], offset & ADDRESS_MASK, Arrival(table % ARRIVALS)
+            )
             self._nodes.put(table, offset, node)
         return node

@@ -14,9 +14,12 @@ from pyunwind.backends.base import STACK_REACH
 from pyunwind.columnar.arrays import WordArray
 from pyunwind.rule import CFA, STOPS, Place, Rule, StackEnds, Stop, Value
 from pyunwind.tables.expression import evaluate, locate
+from pyunwind.walk.node import (
+    NOWHERE,
+    rule_of,
+)
 from pyunwind.walk.replay.rulebook import CHOSEN, COMPUTED, IN_LINK, LOST, ON_REGISTER, UNDECIDED, WALK_AGAIN
 from pyunwind.walk.runtimes.phases import Leaf
-from pyunwind.walk.sites import NOWHERE, RULE_MASK, RULE_SHIFT
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Flags, Ints
@@ -74,7 +77,7 @@ class Lockstep:
         while len(node):
             sample = state[SAMPLE].copy()
             self.levels.append(Level(sample, node, pc))
-            rule = node >> RULE_SHIFT & RULE_MASK
+            rule = rule_of(node)
             shapes = self._rulebook.columns()
             top, return_at = self._step(state, shapes, rule, pc)
             overrun = return_at - state[LAST_WORD]
@@ -158,14 +161,14 @@ class Lockstep:
         return np.where(sound, top, sp), _or_lost(return_at, sound)
 
     def _choose_rules(self, node: Ints) -> None:
-        rule = node >> RULE_SHIFT & RULE_MASK
+        rule = rule_of(node)
         for sample in (self._rulebook.columns().kind.take(rule) == CHOSEN).nonzero()[0].tolist():
             mappings, _, frame = self.snapshots.unpack(sample)
             node[sample] = self._rulebook.settle(node.item(sample), Leaf(frame, mappings))
 
     def _explain(self, endings: list[tuple[int, list[Ints]]]) -> None:
         sample, sp, last, overrun, pc, node = map(np.concatenate, zip(*(e[1] for e in endings), strict=True))
-        rule = last >> RULE_SHIFT & RULE_MASK
+        rule = rule_of(last)
         shapes = self._rulebook.columns()
         certain = shapes.stop.take(rule)
         self.stop[sample] = np.select(

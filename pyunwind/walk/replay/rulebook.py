@@ -10,8 +10,20 @@ import numpy as np
 from pyunwind.backends.base import STACK_REACH, Backend
 from pyunwind.rule import CFA, STOPS, TABLE_METHODS, Place, Rule, Stop, Value
 from pyunwind.tables.expression import is_straight
-from pyunwind.walk.plan import ARRIVALS, EXACT, Plan, Planner, arrival_after, least_rise, refusal, step_back
-from pyunwind.walk.sites import BACK_MASK, HOW, HOW_SHIFT, NOWHERE, RULE_MASK, RULE_SHIFT, SITE_SHIFT, Sites
+from pyunwind.walk.arrival import ARRIVALS, Arrival
+from pyunwind.walk.node import (
+    LAST_RULE,
+    NOWHERE,
+    back_of,
+    how_number,
+    make_node,
+    rule_of,
+    site_of,
+    with_back,
+    with_site,
+)
+from pyunwind.walk.plan import Plan, Planner, arrival_after, least_rise, refusal
+from pyunwind.walk.sites import Sites
 
 if TYPE_CHECKING:
     from pyunwind.binary.module import Module
@@ -45,7 +57,7 @@ class Shape(NamedTuple):
     top: int = 0
     return_slot: int = LOST
     least_rise: int = 1
-    arrival: int = EXACT
+    arrival: Arrival = Arrival.EXACT
     stop: int = UNDECIDED
     """Why every stack ends here, if it does."""
     if_zero: int = WALK_AGAIN
@@ -87,34 +99,38 @@ class Rulebook:
         self._filled = 0
         self.bits(Stop.NO_UNWIND_INFO, exact=True)  # Rule 0, of the node NOWHERE.
 
-    def node(self, module: Module, offset: int, arrival: int) -> int:
+    def node(self, module: Module, offset: int, arrival: Arrival) -> int:
         """Make the node for an address."""
         fields = self._fields(module, offset, arrival)
         if fields == _NO_CALLER:
             return NOWHERE
-        return self._sites.add(module, max(offset - (fields & BACK_MASK), 0)) << SITE_SHIFT | fields
+        return with_site(fields, self._sites.add(module, max(offset - back_of(fields), 0)))
 
-    def nodes(self, module: Module, offsets: Ints, arrival: int) -> Ints:
+    def nodes(self, module: Module, offsets: Ints, arrival: Arrival) -> Ints:
         """Make the nodes for many addresses, with one plan for all those that one row decides."""
         fields, unsigned = np.zeros(len(offsets), np.int64), offsets.view(np.uint64)
         decided, rows = self._planner.deciding_rows(module, offsets, arrival)
         if rows:
             bits = self._row_fields(module, own := offsets.take(decided), rows, arrival)
-            fields[decided] = (bits | step_back(self._arch, own, arrival == EXACT)) * (bits != 0)
+            fields[decided] = with_back(bits, arrival.step_back(self._arch, own)) * (bits != 0)
         others = (fields == 0).nonzero()[0]
         fields[others] = [self._fields(module, at, arrival) for at in unsigned.take(others).tolist()]
         nodes, kept = np.full(len(offsets), NOWHERE), (fields != _NO_CALLER).nonzero()[0]
         fields, unsigned = fields.take(kept), unsigned.take(kept)
-        instructions = unsigned - np.minimum((fields & BACK_MASK).view(np.uint64), unsigned)
-        nodes[kept] = self._sites.add_many(module, instructions) << SITE_SHIFT | fields
+        instructions = unsigned - np.minimum(back_of(fields).view(np.uint64), unsigned)
+        nodes[kept] = with_site(fields, self._sites.add_many(module, instructions))
         return nodes
 
-    def _fields(self, module: Module, offset: int, arrival: int) -> int:
+    def _fields(self, module: Module, offset: int, arrival: Arrival) -> int:
         """Return all of a node but its site."""
         plan = self._planner.plan(module, offset, arrival)
-        return _NO_CALLER if plan is None else self._bits_for(plan, arrival == EXACT) | plan.back
+        return (
+            _NO_CALLER
+            if plan is None
+            else with_back(self._bits_for(plan, arrival == Arrival.EXACT), plan.back)
+        )
 
-    def _row_fields(self, module: Module, offsets: Ints, rows: list[Row], arrival: int) -> Ints:
+    def _row_fields(self, module: Module, offsets: Ints, rows: list[Row], arrival: Arrival) -> Ints:
         """Return `bits` for each row, or 0 if its addresses need plans of their own."""
         known = self._row_bits[arrival]
         bits = np.fromiter(map(known.get, rows, repeat(-1)), np.int64, len(rows))
@@ -122,7 +138,7 @@ class Rulebook:
             if (row := rows[index]) not in known:
                 plan = self._planner.plan(module, offsets.item(index), arrival)
                 ordinary = plan and plan.entry and isinstance(plan.way, Rule) and not plan.way.signal
-                known[row] = self._bits_for(plan, arrival == EXACT) if plan and ordinary else 0
+                known[row] = self._bits_for(plan, arrival == Arrival.EXACT) if plan and ordinary else 0
             bits[index] = known[row]
         return bits
 
@@ -139,18 +155,18 @@ class Rulebook:
         """Return the rule and how fields of a node."""
         bits = self._bits.get((way, exact))
         if bits is None:
-            how = HOW[way.method, way.backend] if isinstance(way, Rule) else 0
-            bits = self._bits[way, exact] = min(len(self.ways), RULE_MASK) << RULE_SHIFT | how << HOW_SHIFT
-            self.shapes.append(self._shape(way, exact) if len(self.ways) < RULE_MASK else self._again())
+            how = how_number(way.method, way.backend) if isinstance(way, Rule) else 0
+            bits = self._bits[way, exact] = make_node(rule=min(len(self.ways), LAST_RULE), how=how)
+            self.shapes.append(self._shape(way, exact) if len(self.ways) < LAST_RULE else self._again())
             self.ways.append(way)
         return bits
 
     def settle(self, node: int, leaf: Leaf) -> int:
         """Replace a leaf's rule of the kind CHOSEN by the one that its stack calls for."""
-        chooser = self.ways[node >> RULE_SHIFT & RULE_MASK]
+        chooser = self.ways[rule_of(node)]
         assert callable(chooser)
         bits = self.bits(chooser(leaf) or Stop.NO_UNWIND_INFO, exact=True)
-        return node & (-1 << SITE_SHIFT | BACK_MASK) | bits
+        return with_back(with_site(bits, site_of(node)), back_of(node))
 
     def columns(self) -> Columns:
         count = len(self.shapes)

@@ -9,10 +9,13 @@ from pyunwind.backends.base import STACK_REACH, FrameState
 from pyunwind.backends.python import apply
 from pyunwind.columnar.arrays import STRUCT_ORDER
 from pyunwind.rule import STOPS, Rule, StackEnds, Stop
-from pyunwind.walk.plan import ARRIVALS, EXACT
+from pyunwind.walk.arrival import ARRIVALS, Arrival
+from pyunwind.walk.node import (
+    NOWHERE,
+    rule_of,
+)
 from pyunwind.walk.replay.rulebook import CHOSEN, LOST, ON_REGISTER, ON_SP, UNCHANGED, UNDECIDED, WALK_AGAIN
 from pyunwind.walk.runtimes.phases import Leaf
-from pyunwind.walk.sites import NOWHERE, RULE_MASK, RULE_SHIFT
 from pyunwind.walk.stepper import Trace
 
 if TYPE_CHECKING:
@@ -34,7 +37,7 @@ class SingleReplay:
         self._mappings: Mappings | None = None
 
     def walk(
-        self, mappings: Mappings, pc: int, leaf: FrameState, arrival: int = EXACT, depth: int = 0
+        self, mappings: Mappings, pc: int, leaf: FrameState, arrival: Arrival = Arrival.EXACT, depth: int = 0
     ) -> Trace | None:
         """Return None if the sample needs a walk with all registers. `leaf` may be the frame at a `depth`."""
         arch, rulebook, read = self._arch, self._rulebook, self._read
@@ -53,14 +56,14 @@ class SingleReplay:
         if sp < 0:  # A signal frame has led to another stack.
             return None
         registers = {number: leaf.registers[number] for number in followed if number in leaf.registers}
-        interrupted: dict[int, int] | None = leaf.registers if arrival == EXACT else None
+        interrupted: dict[int, int] | None = leaf.registers if arrival == Arrival.EXACT else None
 
         node = known[arrival].get(pc) or self._learn(mappings, pc, arrival)
-        if shapes[node >> RULE_SHIFT & RULE_MASK].kind == CHOSEN:
+        if shapes[rule_of(node)].kind == CHOSEN:
             node = rulebook.settle(node, Leaf(leaf, mappings))
         pcs, nodes, room = [pc], [node], self._max_depth - depth
         while True:
-            rule = node >> RULE_SHIFT & RULE_MASK
+            rule = rule_of(node)
             kind, base, top, return_at, least_rise, arrival, stop, if_zero, if_refused, slots = shapes[rule]
             if stop != UNDECIDED:
                 break
@@ -118,7 +121,7 @@ class SingleReplay:
         except StackEnds:
             return None
 
-    def _learn(self, mappings: Mappings, address: int, arrival: int) -> int:
+    def _learn(self, mappings: Mappings, address: int, arrival: Arrival) -> int:
         node = self._locator.node(mappings, address, arrival)
         if node != NOWHERE:
             self._nodes[arrival][address] = node
