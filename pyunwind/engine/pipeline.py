@@ -130,8 +130,12 @@ class Pipeline:
         sample, context, starts, lengths = (each[lengths > 0] for each in (sample, context, starts, lengths))
 
         in_user = context == CONTEXT_USER
-        spaces = [self._elsewhere, batch.kernel, *(batch.spaces if in_user.any() else ())]
-        space = np.where(in_user, batch.space.take(sample) + 2, context == CONTEXT_KERNEL)
+        spaces = [self._elsewhere, *batch.kernel_spaces, *(batch.spaces if in_user.any() else ())]
+        space = np.where(
+            in_user,
+            1 + len(batch.kernel_spaces) + batch.space.take(sample),
+            (1 + batch.kernel_space.take(sample)) * (context == CONTEXT_KERNEL),
+        )
         # The kernel's chains mix return addresses with interrupted pcs, so only a process's are told apart.
         contexts = np.repeat(self._recorded.enter(spaces).take(space) + in_user * Arrival.RETURNED, lengths)
         is_leaf = in_user & (differs_from_previous(sample) | differs_from_previous(in_user))
