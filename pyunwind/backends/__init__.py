@@ -1,28 +1,50 @@
-"""The ops tables, and the choice between them."""
+"""The ops tables, and the choice between them. docs/native.md tells how to write one."""
 
 from __future__ import annotations
 
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from pyunwind.backends.base import Backend, Caller, FrameState
+from pyunwind.backends.python import apply
 from pyunwind.errors import BackendError
+from pyunwind.rule import CFA, Place, Rule, StackEnds
+from pyunwind.tables.entry import Entry
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
-    from pyunwind.backends.base import Backend
+
+__all__ = ["CFA", "Backend", "Caller", "Entry", "FrameState", "Place", "Rule", "StackEnds", "apply"]
 
 NAMES = ("libdw", "libunwind", "python")
 """In the order that "auto" tries them."""
 
-
-def check_name(name: str) -> None:
-    if name not in ("auto", *NAMES):
-        raise BackendError(f"unknown backend {name!r}; choose auto, {', '.join(NAMES)}")
+Choice = str | Backend | type[Backend]
+"""What `backend=` takes: a name, or a user's own ops table or its class."""
 
 
-def load(name: str, arch: Arch) -> Backend:
+def name_of(choice: Choice) -> str:
+    """Raises BackendError for what is no backend."""
+    if isinstance(choice, str) and choice in ("auto", *NAMES):
+        return choice
+    if not issubclass(choice if isinstance(choice, type) else type(choice), Backend):
+        raise BackendError(f"unknown backend {choice!r}; choose auto, {', '.join(NAMES)}, or pass a Backend")
+    name = getattr(choice, "name", None)
+    if not (isinstance(name, str) and name and name.isprintable()):
+        raise BackendError(f"the backend {choice!r} needs a `name`, for its frames to carry")
+    return name
+
+
+check_name = name_of
+
+
+def load(choice: Choice, arch: Arch) -> Backend:
     """Make an architecture's ops table. Raises BackendError, which says what to install."""
-    check_name(name)
+    name = name_of(choice)
+    if not isinstance(choice, str):
+        from pyunwind.backends.custom import CustomBackend
+
+        return CustomBackend(choice, arch)
     if name == "auto":
         for native in NAMES[:-1]:
             with suppress(BackendError):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from pyunwind.arch import named
 from pyunwind.rule import Rule, StackEnds, Stop
 
 if TYPE_CHECKING:
@@ -26,13 +27,27 @@ class FrameState:
         self.dump = dump
         self.dump_start = dump_start
 
+    def with_registers(self, registers: dict[int, int]) -> FrameState:
+        """Return another frame in the same memory."""
+        return FrameState(self.arch, registers, self.dump, self.dump_start)
+
+    def is_past_memory(self) -> bool:
+        """Whether the frame lies above all of the stack that can be read."""
+        return self.registers[self.arch.sp] > self.dump_start + len(self.dump)
+
+    def may_read(self, start: int, end: int) -> bool:
+        """Whether a step of this frame may load from that range."""
+        return start - len(self.dump) <= self.dump_start <= end
+
     def register(self, number: int) -> int:
+        """Raises StackEnds if it is not known."""
         try:
             return self.registers[number]
         except KeyError:
             raise RegisterUnknown(Stop.NO_UNWIND_INFO) from None
 
     def load(self, address: int, size: int) -> int:
+        """Read an unsigned number from the stack. Raises StackEnds if it is not there."""
         position = (address & self.arch.word_mask) - self.dump_start
         overrun = position + size - len(self.dump)
         if position < 0 or overrun > STACK_REACH:
@@ -44,11 +59,11 @@ class FrameState:
     def signed(self, value: int) -> int:
         mask = self.arch.word_mask
         half = (mask + 1) >> 1
-        return (value + half & mask) - half
+        return ((value + half) & mask) - half
 
     def was_popped(self, address: int) -> bool:
         """Whether a save slot is already given up, so that its register holds the value again."""
-        return not self.arch.saves_below_sp and address & self.arch.word_mask < self.registers[self.arch.sp]
+        return not self.arch.saves_below_sp and (address & self.arch.word_mask) < self.registers[self.arch.sp]
 
 
 class RegisterUnknown(StackEnds):
@@ -56,6 +71,8 @@ class RegisterUnknown(StackEnds):
 
 
 class Caller(NamedTuple):
+    """What a step finds."""
+
     return_address: int
     """As stored, perhaps signed. 0 if the frame is the outermost."""
     registers: dict[int, int]
@@ -69,19 +86,22 @@ class Backend:
     """
 
     name: str
+    """What the frames that it finds have as their `backend`."""
     library: str | None = None
     """The file that was loaded."""
+    tells_rules = True
+    """If not, there is nothing of its own to replay, and it steps every frame."""
 
-    def __init__(self, arch: Arch) -> None:
-        self.arch = arch
+    def __init__(self, arch: Arch | str) -> None:
+        self.arch = named(arch) if isinstance(arch, str) else arch
 
     def rule(self, entry: Entry, address: int) -> Rule | None:
         """Tell the rule at `address`, for replay. Equal rows should give the same object."""
-        raise NotImplementedError
+        return None
 
     def step(self, entry: Entry, address: int, frame: FrameState) -> Caller | None:
         """Step one frame with all registers. `address` is the file's, inside the frame's instruction."""
-        raise NotImplementedError
+        return None
 
     def close(self) -> None:
         """Free native objects."""

@@ -13,8 +13,8 @@ from ctypes import addressof, c_char, c_size_t, c_uint64, c_void_p
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from pyunwind.backends.native import LAST_PC, NativeBackend, Staged
 from pyunwind.backends.python import apply
+from pyunwind.backends.sandbox.library import LAST_PC, LibraryBackend, Staged
 from pyunwind.backends.sandbox.staging import Cie, leb128
 from pyunwind.columnar.arrays import STRUCT_ORDER
 from pyunwind.native import libdw_abi as libdw
@@ -38,7 +38,7 @@ THREAD_ID = 1
 CONTINUE, ABORT = 0, 1
 
 
-class LibdwBackend(NativeBackend):
+class LibdwBackend(LibraryBackend):
     name = "libdw"
 
     def __init__(self, arch: Arch) -> None:

@@ -13,7 +13,7 @@ from ctypes import CDLL, POINTER, PyDLL, Structure, addressof, c_int, c_uint32, 
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pyunwind.backends.native import FIRST_PC, NativeBackend, Staged
+from pyunwind.backends.sandbox.library import FIRST_PC, LibraryBackend, Staged
 from pyunwind.backends.sandbox.tagged import TaggedFrame
 from pyunwind.columnar.arrays import STRUCT_ORDER
 from pyunwind.errors import BackendError
@@ -116,7 +116,7 @@ def load(arch: Arch) -> Library:
 _open = cache(Library)
 
 
-class LibunwindBackend(NativeBackend):
+class LibunwindBackend(LibraryBackend):
     name = "libunwind"
     # It passes over an unknown opcode, and then runs the operands as instructions.
     _lacking = frozenset({VAL_OFFSET, VAL_OFFSET_SF})

@@ -49,5 +49,5 @@ def apply(rule: Rule, frame: FrameState) -> Caller:
         except StackEnds:
             if number == arch.sp:
                 raise
-    registers.setdefault(arch.sp, cfa - arch.cfa_bias & mask)
+    registers.setdefault(arch.sp, (cfa - arch.cfa_bias) & mask)
     return Caller(return_address & mask, registers)

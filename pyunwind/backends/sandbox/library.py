@@ -43,7 +43,7 @@ class Staged(NamedTuple):
     """In the library's own form."""
 
 
-class NativeBackend(Backend):
+class LibraryBackend(Backend):
     """Subclasses tell how their library loads a table, reads a rule and takes a step."""
 
     _lacking: frozenset[int] = frozenset()
