@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import pkgutil
 import re
 from functools import cache
 from importlib import import_module
@@ -21,21 +21,23 @@ __all__ = ["Arch", "architectures", "decoder_for", "for_elf", "for_machine", "na
 @cache
 def architectures() -> tuple[Arch, ...]:
     """Return every supported architecture."""
-    folders = sorted(name for name in os.listdir(__path__[0]) if name.isalnum())
+    folders = (found.name for found in pkgutil.iter_modules(__path__) if found.ispkg)
     modules = (import_module(f"{__name__}.{folder}.abi") for folder in folders)
     return tuple(arch for module in modules for arch in module.ARCHITECTURES)
 
 
-def for_machine(machine: str) -> Arch | None:
-    """Find an architecture by our name for it, or by what `uname -m` prints."""
-    matching = (a for a in architectures() if machine == a.name or re.fullmatch(a.machines, machine))
-    return next(matching, None)
+def for_machine(machine: str, byte_order: ByteOrder | None = None) -> Arch | None:
+    """Find an architecture by our name for it, or by what `uname -m` prints, which may not tell the order."""
+    candidates = [a for a in architectures() if byte_order in (None, a.byte_order)]
+    printed = (a for a in candidates if re.fullmatch(a.machines, machine))
+    return next((a for a in candidates if a.name == machine), None) or next(printed, None)
 
 
-def for_elf(elf_machine: int, word_size: int, byte_order: ByteOrder) -> Arch | None:
-    """Find the architecture of an ELF file."""
+def for_elf(elf_machine: int, word_size: int, byte_order: ByteOrder, flags: int = 0) -> Arch | None:
+    """Find the architecture of an ELF file. `flags` is its e_flags."""
     wanted = (elf_machine, word_size, byte_order)
-    return next((a for a in architectures() if (a.elf_machine, a.word_size, a.byte_order) == wanted), None)
+    matching = (a for a in architectures() if (a.elf_machine, a.word_size, a.byte_order) == wanted)
+    return next((a for a in matching if not flags & a.other_abi_flags), None)
 
 
 def named(name: str) -> Arch:

@@ -64,6 +64,14 @@ class V8Layout(NamedTuple):
     """The last offset at which baseline code can call the builtin that makes its frame."""
 
 
+class VectorLength(NamedTuple):
+    """The register by which tables size the frames that hold scalable vectors. No call changes it."""
+
+    register: int
+    unit: int
+    """The bits of a vector that it counts as one."""
+
+
 class Arch:
     """An ABI. Register numbers are DWARF's unless their name says otherwise."""
 
@@ -71,6 +79,8 @@ class Arch:
     machines: str
     """A regular expression for what `uname -m` prints there."""
     elf_machine: int
+    other_abi_flags: int = 0
+    """The bits of an ELF file's e_flags that mark another ABI of the same machine and class."""
     word_size: int
     byte_order: ByteOrder = "little"
     compat: str | None = None
@@ -86,6 +96,8 @@ class Arch:
     """The number under which expressions read the pc, if there is one."""
     link: int | None = None
     """The register in which a call leaves its return address, if any."""
+    pushes_return_address: bool = False
+    """Whether a call leaves its return address on top of the stack, where a return pops it."""
     frame_registers: tuple[int, ...]
     """What frames hang on, besides sp. Replay follows only these."""
     cfa_bias: int = 0
@@ -96,6 +108,7 @@ class Arch:
     """Low bits of a code address that select an instruction set."""
     address_widths: tuple[int, ...] = ()
     """Where pointers are signed: the widths that user addresses can have, ascending."""
+    vector_length: VectorLength | None = None
     libunwind: LibunwindTarget | None = None
 
     exidx_segment: int | None = None

@@ -1,12 +1,27 @@
-"""Fields of instructions."""
+"""Fields of words and instructions."""
 
 import struct
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from pyunwind.columnar.arrays import Ints
+
+Number = TypeVar("Number", int, "Ints")
 
 
-def signed(value: int, bits: int) -> int:
-    """Read the low `bits` of a value as two's complement."""
+def signed(value: Number, bits: int) -> Number:
+    """Read the low `bits` of a value as two's complement. For an array they must be fewer than 63."""
     half = 1 << (bits - 1)
-    return (value + half) % (1 << bits) - half
+    return ((value + half) & (2 * half - 1)) - half
+
+
+def field(word: int, high: int, low: int) -> int:
+    """Return what the manuals write as word[high:low]."""
+    return (word >> low) & ((2 << (high - low)) - 1)
+
+
+def bit(word: int, position: int) -> int:
+    return (word >> position) & 1
 
 
 def little_words(code: memoryview) -> list[int]:

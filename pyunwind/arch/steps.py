@@ -90,12 +90,6 @@ def return_to(register: int, *effects: Effect) -> Steps:
 COMPUTED_JUMP = (Step((), COMPUTED),)
 
 
-def signed(value: int, bits: int) -> int:
-    """Sign-extend the low `bits` of `value`."""
-    sign = 1 << bits - 1
-    return (value & sign - 1) - (value & sign)
-
-
 class Decoder(ABC):
     """Addresses carry `Arch.mode_bits`."""
 

@@ -7,6 +7,7 @@ from pyunwind.arch.base import (
     LibunwindTarget,
     PythonTrampoline,
     SignalTrampoline,
+    VectorLength,
     numbered,
 )
 
@@ -30,6 +31,7 @@ class Aarch64(Arch):
     link = LR
     frame_registers = (FP,)
     address_widths = (39, 42, 47, 48, 52)
+    vector_length = VectorLength(VG, unit=64)
     libunwind = LibunwindTarget("aarch64", {n: n for n in range(33)}, PC, LR)
     marker_symbols = (b"$",)
     signal_trampolines = (SignalTrampoline("681180d2 010000d4", context=312),)

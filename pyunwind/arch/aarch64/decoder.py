@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pyunwind.arch.aarch64.abi import LR, SP
+from pyunwind.arch.bits import signed
 from pyunwind.arch.steps import (
     COMPUTED_JUMP,
     SCRATCH,
@@ -17,7 +18,6 @@ from pyunwind.arch.steps import (
     lose,
     move,
     return_to,
-    signed,
     store,
 )
 

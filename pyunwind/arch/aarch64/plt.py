@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from pyunwind.arch.base import Stubs
 from pyunwind.arch.bits import little_words, signed
-
-if TYPE_CHECKING:
-    pass
 
 
 def aarch64(code: memoryview, address: int, got: int) -> Stubs:

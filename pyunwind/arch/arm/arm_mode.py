@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from pyunwind.arch.arm.abi import LR, PC
+from pyunwind.arch.bits import signed
 from pyunwind.arch.steps import (
     COMPUTED_JUMP,
     SCRATCH,
@@ -18,7 +19,6 @@ from pyunwind.arch.steps import (
     lose,
     move,
     return_to,
-    signed,
     store,
 )
 

@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from pyunwind.arch.base import Stubs
 from pyunwind.arch.bits import little_words
-
-if TYPE_CHECKING:
-    pass
 
 
 def arm(code: memoryview, address: int, got: int) -> Stubs:

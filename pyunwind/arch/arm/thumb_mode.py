@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from pyunwind.arch.arm.abi import LR, PC, SP
 from pyunwind.arch.arm.arm_mode import coprocessor, exchange, transfer, transfer_multiple
-from pyunwind.arch.steps import COMPUTED_JUMP, ZERO, Decoder, Effect, Steps, add, call, go, lose, move, signed
+from pyunwind.arch.bits import signed
+from pyunwind.arch.steps import COMPUTED_JUMP, ZERO, Decoder, Effect, Steps, add, call, go, lose, move
 
 PUSH, POP, AT_OFFSET, LOADS = 0x012D0000, 0x00BD0000, 0x01800000, 0x00100000
 """As A32 encodes them."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from pyunwind.arch.bits import signed
 from pyunwind.arch.powerpc.abi import LR, SP
 from pyunwind.arch.steps import (
     COMPUTED_JUMP,
@@ -17,7 +18,6 @@ from pyunwind.arch.steps import (
     load,
     lose,
     move,
-    signed,
     store,
 )
 from pyunwind.rule import CFA, Method, Place, Rule

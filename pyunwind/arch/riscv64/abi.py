@@ -1,9 +1,11 @@
 """64-bit RISC-V. psABI: https://github.com/riscv-non-isa/riscv-elf-psabi-doc"""
 
-from pyunwind.arch.base import INTERRUPTED_PC, Arch, SignalTrampoline
+from pyunwind.arch.base import INTERRUPTED_PC, Arch, SignalTrampoline, VectorLength
 from pyunwind.arch.riscv64 import plt
 
 RA, SP, FP = 1, 2, 8
+VLENB = 4096 + 0xC22
+"""DWARF numbers the CSRs from 4096. perf never records this one."""
 
 
 class Riscv64(Arch):
@@ -21,6 +23,7 @@ class Riscv64(Arch):
     sp = SP
     link = RA
     frame_registers = (FP,)
+    vector_length = VectorLength(VLENB, unit=8)
     marker_symbols = (b"$",)
     signal_trampolines = (SignalTrampoline("9308b008 73000000", context=304),)
     signal_context = (INTERRUPTED_PC, *range(1, 32))

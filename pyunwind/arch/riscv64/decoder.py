@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pyunwind.arch.bits import signed
 from pyunwind.arch.riscv64.abi import RA, SP
 from pyunwind.arch.steps import (
     COMPUTED_JUMP,
@@ -16,7 +17,6 @@ from pyunwind.arch.steps import (
     load,
     lose,
     move,
-    signed,
     store,
 )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pyunwind.arch.bits import signed
 from pyunwind.arch.s390x.abi import FLOATS, LINK, SP
 from pyunwind.arch.steps import (
     COMPUTED_JUMP,
@@ -15,7 +16,6 @@ from pyunwind.arch.steps import (
     load,
     lose,
     move,
-    signed,
     store,
 )
 

@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import struct
-from typing import TYPE_CHECKING
 
 from pyunwind.arch.base import Stubs
-
-if TYPE_CHECKING:
-    pass
 
 
 def s390x(code: memoryview, address: int, got: int) -> Stubs:

@@ -29,6 +29,7 @@ class X86(Arch):
     perf_pc = 8
     sp = ESP
     pc = EIP
+    pushes_return_address = True
     frame_registers = (EBP,)
     libunwind = LibunwindTarget(
         "x86",
@@ -60,6 +61,7 @@ class X86_64(Arch):
     perf_pc = 8
     sp = RSP
     pc = RIP
+    pushes_return_address = True
     # The loader's lazy-binding trampoline hangs on rbx.
     frame_registers = (RBP, RBX)
     libunwind = LibunwindTarget("x86_64", {n: n for n in range(17)}, RIP, RIP)
