@@ -122,6 +122,9 @@ class Arch:
     got_sections: tuple[str, ...] = (".got.plt", ".got")
     """The first of these that a file has is what its stubs count from."""
 
+    has_false_cfi: bool = True
+    """Whether compilers or glibc are known to misdescribe some code here. See `tableless.correct_cfi`."""
+
     signal_trampolines: tuple[SignalTrampoline, ...] = ()
     signal_context: tuple[int | None, ...] = ()
     """The register in each word of the kernel's `struct sigcontext`; None for the words we do not need."""

@@ -8,11 +8,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
-    from pyunwind.arch.x86.calls import CallSites
     from pyunwind.rule import Rule
 
 Read = Callable[[int, int], memoryview]
@@ -90,13 +89,34 @@ def return_to(register: int, *effects: Effect) -> Steps:
 COMPUTED_JUMP = (Step((), COMPUTED),)
 
 
+class Sequels(NamedTuple):
+    """How many calls a function has, and after how many of them comes plain code, or another function."""
+
+    calls: int
+    plain: int
+    functions: int
+
+
+class CallSites(Protocol):
+    """What follows the calls in a stretch of code. Positions count from its start."""
+
+    def is_called(self, position: int) -> bool: ...
+
+    def is_plain(self, position: int) -> bool:
+        """Whether there is code that only the call before it leads to."""
+
+    def sequels(self, callee: int, /) -> Sequels: ...
+
+
 class Decoder(ABC):
     """Addresses carry `Arch.mode_bits`."""
 
     preserved: Sequence[int]
     """The registers that a call keeps, sp aside."""
     sizes: Sequence[int] = (4,)
-    """The sizes to try for the instruction before an address. On x86 they are only those of calls."""
+    """The sizes to try for the instruction before an address."""
+    reads_backwards = True
+    """Whether `sizes` and `size` suit every instruction. If not, `sizes` are only those of calls."""
     link_copies: Sequence[int] = ()
     """Where a prologue has the return address on its way from the link register to the stack."""
     call_alignment = 1
@@ -115,7 +135,7 @@ class Decoder(ABC):
         """Decode one instruction."""
 
     def size(self, address: int) -> int:
-        """Return an instruction's length. Not asked on x86."""
+        """Return an instruction's length, if `reads_backwards`."""
         return 4
 
     def resume(self, address: int) -> Steps:

@@ -8,16 +8,17 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pyunwind.arch.bits import Number, bit, field, signed
 from pyunwind.columnar.arrays import STRUCT_ORDER
 from pyunwind.errors import FormatError
-from pyunwind.rule import CFA, Expression, Method, Place, Rule, Value
+from pyunwind.rule import Method, Place, Rule
 from pyunwind.tables.encodings import Reader
 from pyunwind.tables.entry import Entry
-from pyunwind.tables.expression import BREGX, CONSTANT, DEREF, PLUS
+from pyunwind.tables.terms import Term, as_value, loaded, shifted
 
 if TYPE_CHECKING:
     from pyunwind.binary.elf.file import Elf, Segment
@@ -25,8 +26,18 @@ if TYPE_CHECKING:
 SP, LR, PC = 13, 14, 15
 CANTUNWIND = 1
 COMPACT = 1 << 31
-FINISH, POP_ARGUMENTS, ADD_LARGE, POP_VFP_FSTMX, POP_AUTHENTICATION_CODE, AUTHENTICATE = range(0xB0, 0xB6)
-POP_WMMX, POP_WMMX_CONTROL, POP_VFP_HIGH, POP_VFP = range(0xC6, 0xCA)
+SU16, LU16, LU32 = 0x80, 0x81, 0x82
+"""The top bytes of the compact models (section 7.3): that bit, and the index of a personality routine."""
+
+# The instructions, from section 10.3. Those with a range have an operand in their low bits.
+ADD, SUBTRACT = range(0x40), range(0x40, 0x80)
+POP_UNDER_MASK, SET_VSP, POP_FROM_R4 = range(0x80, 0x90), range(0x90, 0xA0), range(0xA0, 0xB0)
+FINISH, POP_ARGUMENTS, ADD_LARGE, POP_VFP_FSTMX = 0xB0, 0xB1, 0xB2, 0xB3
+POP_AUTHENTICATION_CODE, AUTHENTICATE = 0xB4, 0xB5
+POP_FROM_D8_FSTMX, POP_FROM_WR10, POP_FROM_D8 = range(0xB8, 0xC0), range(0xC0, 0xC6), range(0xD0, 0xD8)
+POP_WMMX, POP_WMMX_CONTROL, POP_VFP_HIGH, POP_VFP = 0xC6, 0xC7, 0xC8, 0xC9
+LEAST_LARGE = 0x204
+"""What ADD_LARGE adds with an operand of 0."""
 
 
 class ExidxEntry(Entry):
@@ -85,11 +96,11 @@ class ExidxTable:
 
     def _instructions(self, address: int) -> bytes:
         first = self._words(address, 1)
-        if first[0] == 0x80:
+        if first[0] == SU16:
             return first[1:]
-        if first[0] in (0x81, 0x82):
+        if first[0] in (LU16, LU32):
             return first[2:] + self._words(address + 4, first[1])
-        if first[0] & 0x80:
+        if bit(first[0], 7):
             raise FormatError("an EXIDX entry has an unknown personality index")
         # A routine of the language's own. Those of GCC and LLVM all go on with a count and instructions.
         second = self._words(address + 4, 1)
@@ -101,65 +112,44 @@ class ExidxTable:
         return b"".join(reader.unsigned(4).to_bytes(4, "big") for _ in range(count))
 
 
-def _follow(prel31: Any, address: Any) -> Any:
+def _follow(prel31: Number, address: Number) -> Number:
     """Return where the signed 31-bit distance that is stored at `address` leads."""
-    return address + (prel31 & 0x3FFFFFFF) - (prel31 & 0x40000000) & 0xFFFFFFFF
-
-
-class _Term(NamedTuple):
-    """value = register + offsets[0], then for each further offset, value = *value + offset."""
-
-    register: int
-    offsets: tuple[int, ...] = (0,)
-
-    def plus(self, distance: int) -> _Term:
-        return _Term(self.register, (*self.offsets[:-1], self.offsets[-1] + distance))
-
-    def loaded(self) -> _Term:
-        return _Term(self.register, (*self.offsets, 0))
-
-    def value(self, cfa: Place) -> Value:
-        first, *further = self.offsets
-        if further in ([], [0]):
-            if self.register == cfa.base:
-                return Place(CFA, first - cfa.offset, bool(further))
-            return Place(self.register, first, bool(further))
-        operations = [(BREGX, self.register, first)]
-        for offset in further:
-            operations += [(DEREF, 0, 0), (CONSTANT, offset, 0), (PLUS, 0, 0)]
-        return Expression(tuple(operations))
+    return (address + signed(prel31, 31)) & 0xFFFFFFFF
 
 
 class _Machine:
     """The virtual stack pointer and the popped registers, in terms of the frame's own registers."""
 
     def __init__(self) -> None:
-        self.vsp = _Term(SP)
-        self.popped: dict[int, _Term] = {}
-        self._cfa = Place(SP)
+        self.vsp: Term = (SP, 0)
+        self.popped: dict[int, Term] = {}
+        self._cfa = self.vsp
 
-    def move_to(self, vsp: _Term) -> None:
+    def move_to(self, vsp: Term) -> None:
         self.vsp = vsp
-        if len(vsp.offsets) == 1:
-            self._cfa = Place(vsp.register, vsp.offsets[0])
+        if len(vsp) == 2:
+            self._cfa = vsp
 
-    def pop(self, mask: int) -> None:
-        for number in _bits(mask):
-            self.popped[number] = self.vsp.loaded()
-            self.move_to(self.vsp.plus(4))
+    def pop(self, registers: Iterable[int]) -> None:
+        for number in registers:
+            self.popped[number] = loaded(self.vsp)
+            self.move_to(shifted(self.vsp, 4))
         self.vsp = self.popped.pop(SP, self.vsp)
 
     def rule(self) -> Rule:
-        saved = {number: term.value(self._cfa) for number, term in self.popped.items()}
-        if (sp := self.vsp.value(self._cfa)) != Place(CFA):
-            saved[SP] = sp
+        saved = {number: as_value(term, self._cfa) for number, term in self.popped.items()}
+        if self.vsp != self._cfa:
+            saved[SP] = as_value(self.vsp, self._cfa)
         return_address = saved.get(PC) or saved.get(LR) or Place(LR)
         # Only the kernel saves the pc of a frame that made no call.
-        return Rule(self._cfa, return_address, tuple(sorted(saved.items())), Method.EXIDX, PC in saved)
+        interrupted = PC in saved
+        return Rule(
+            as_value(self._cfa), return_address, tuple(sorted(saved.items())), Method.EXIDX, interrupted
+        )
 
 
-def _bits(mask: int) -> Iterable[int]:
-    return (number for number in range(16) if mask >> number & 1)
+def _registers(mask: int, first: int) -> list[int]:
+    return [first + position for position in range(mask.bit_length()) if bit(mask, position)]
 
 
 @lru_cache(maxsize=4096)
@@ -167,37 +157,37 @@ def decode(instructions: bytes) -> Rule | None:
     """Turn unwinding instructions into a rule, or None if they refuse to unwind."""
     reader, machine = Reader(instructions, "big"), _Machine()
     while reader.position < len(instructions) and (opcode := reader.unsigned(1)) != FINISH:
-        if opcode >> 4 == 0x8:
-            mask = (opcode & 0xF) << 12 | reader.unsigned(1) << 4
+        if opcode in POP_UNDER_MASK:
+            mask = (field(opcode, 3, 0) << 8) | reader.unsigned(1)
             if not mask:
                 return None
-            machine.pop(mask)
-        elif opcode >> 4 == 0x9 and (source := opcode & 0xF) not in (SP, PC):
-            machine.move_to(machine.popped.get(source) or _Term(source))
-        elif opcode >> 4 == 0xA:
-            machine.pop((2 << (opcode & 7)) - 1 << 4 | bool(opcode & 8) << LR)
+            machine.pop(_registers(mask, first=4))
+        elif opcode in SET_VSP and (source := field(opcode, 3, 0)) not in (SP, PC):
+            machine.move_to(machine.popped.get(source) or (source, 0))
+        elif opcode in POP_FROM_R4:
+            machine.pop([*range(4, 5 + field(opcode, 2, 0)), *[LR] * bit(opcode, 3)])
         elif opcode == POP_ARGUMENTS:
-            machine.pop(_four_bit_mask(reader))
+            machine.pop(_registers(_four_bit_mask(reader), first=0))
         else:
-            machine.move_to(machine.vsp.plus(_distance(opcode, reader)))
+            machine.move_to(shifted(machine.vsp, _distance(opcode, reader)))
     return machine.rule()
 
 
 def _distance(opcode: int, reader: Reader) -> int:
     """Return how far an instruction that pops no core register moves the stack pointer."""
-    if opcode < 0x80:
-        return ((opcode & 0x3F) * 4 + 4) * (-1 if opcode & 0x40 else 1)
-    if opcode == ADD_LARGE and (words := reader.uleb()) < 1 << 28:
-        return 0x204 + 4 * words
+    if opcode in ADD or opcode in SUBTRACT:
+        return (4 * field(opcode, 5, 0) + 4) * (1 if opcode in ADD else -1)
+    if opcode == ADD_LARGE and (words := reader.uleb()) < (1 << 28):
+        return LEAST_LARGE + 4 * words
     if opcode in (POP_AUTHENTICATION_CODE, AUTHENTICATE):
         return 4 if opcode == POP_AUTHENTICATION_CODE else 0
     if opcode == POP_WMMX_CONTROL:
         return 4 * _four_bit_mask(reader).bit_count()
     # FSTMX stores one word more than the doublewords that it saves.
     if opcode in (POP_VFP_FSTMX, POP_WMMX, POP_VFP_HIGH, POP_VFP):
-        return 8 * (reader.unsigned(1) & 0xF) + (12 if opcode == POP_VFP_FSTMX else 8)
-    if opcode & 0xF8 in (0xB8, 0xC0, 0xD0):
-        return 8 * (opcode & 7) + (12 if opcode < 0xC0 else 8)
+        return 8 * field(reader.unsigned(1), 3, 0) + (12 if opcode == POP_VFP_FSTMX else 8)
+    if opcode in (*POP_FROM_D8_FSTMX, *POP_FROM_WR10, *POP_FROM_D8):
+        return 8 * field(opcode, 2, 0) + (12 if opcode in POP_FROM_D8_FSTMX else 8)
     raise FormatError(f"the EXIDX instruction {opcode:#x} is reserved, or its operand is")
 
 

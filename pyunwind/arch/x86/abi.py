@@ -37,6 +37,7 @@ class X86(Arch):
         sampled_pc=8,
         cursor_pc=8,
     )
+    has_false_cfi = False
     signal_trampolines = (
         SignalTrampoline("58 b877000000 cd80", context=20, popped=4),
         SignalTrampoline("b8ad000000 cd80", context=176),
@@ -65,6 +66,7 @@ class X86_64(Arch):
     # The loader's lazy-binding trampoline hangs on rbx.
     frame_registers = (RBP, RBX)
     libunwind = LibunwindTarget("x86_64", {n: n for n in range(17)}, RIP, RIP)
+    has_false_cfi = False
     signal_trampolines = (
         SignalTrampoline("48c7c00f000000 0f05", context=40),
         SignalTrampoline("b80f000000 0f05", context=40),

@@ -7,10 +7,11 @@ only look like a branch add a few false targets, which cost an answer but never 
 from __future__ import annotations
 
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pyunwind.arch.steps import Sequels
 from pyunwind.columnar.arrays import word_view
 
 if TYPE_CHECKING:
@@ -31,13 +32,7 @@ PADDING = (
 )
 
 
-class Sequels(NamedTuple):
-    calls: int
-    plain: int
-    functions: int
-
-
-class CallSites:
+class X86CallSites:
     """Positions count from the start of `code`. It keeps two bits for each: a browser has 250 MB of code."""
 
     def __init__(self, code: memoryview, pushes_arguments: bool) -> None:

@@ -27,7 +27,7 @@ from pyunwind.arch.steps import (
     store,
 )
 from pyunwind.arch.x86 import abi
-from pyunwind.arch.x86.calls import CallSites
+from pyunwind.arch.x86.calls import X86CallSites
 from pyunwind.arch.x86.encoding import RIP, Instruction, parse
 
 if TYPE_CHECKING:
@@ -51,6 +51,7 @@ REMEMBERED_INSTRUCTIONS = 50_000
 
 class X86Decoder(Decoder):
     sizes = (5, 2, 3, 6, 7, 4, 8)
+    reads_backwards = False
     call_alignment = 16
 
     def __init__(self, arch: Arch, read: Read) -> None:
@@ -69,8 +70,8 @@ class X86Decoder(Decoder):
         """What the instructions do that lead on to the next. Most of them recur."""
         self._size_guesses: dict[bytes, int] = {}
 
-    def call_sites(self, start: int, size: int) -> CallSites:
-        return CallSites(self.read(start, size), pushes_arguments=self.word == 4)
+    def call_sites(self, start: int, size: int) -> X86CallSites:
+        return X86CallSites(self.read(start, size), pushes_arguments=self.word == 4)
 
     def returning(self) -> Steps:
         return return_to(SCRATCH, *self._pop(SCRATCH))

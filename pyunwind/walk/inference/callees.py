@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from pyunwind.arch.steps import CALL, COMPUTED, GO, POPPED, RETURN, Step
 
 if TYPE_CHECKING:
-    from pyunwind.arch.x86.calls import CallSites
+    from pyunwind.arch.steps import CallSites
     from pyunwind.walk.inference.code import Code
 
 MAX_CALLEE_INSTRUCTIONS = 600
@@ -37,7 +37,7 @@ class Callees:
     def __init__(self, code: Code) -> None:
         self._code = code
         # With a link register, code that runs on past such a call gives itself away.
-        self._depth = MAX_CALLEE_DEPTH if code.arch.link is None else 0
+        self._depth = MAX_CALLEE_DEPTH if code.arch.pushes_return_address else 0
         self._returns: dict[tuple[int, int], bool | None] = {}
         self._continues: dict[tuple[int, int], bool] = {}
         self._sites: dict[int, CallSites | None] = {}

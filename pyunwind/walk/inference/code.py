@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from pyunwind.arch.steps import CALL, COMPUTED, GO, MOVE, TARGET, Step, Steps, lose, move
+from pyunwind.arch.steps import CALL, COMPUTED, GO, MOVE, Step, Steps, lose
 from pyunwind.binary.elf.file import SHF_EXECINSTR
 from pyunwind.binary.module import Symbol
 from pyunwind.walk.inference.callees import Callees
@@ -55,15 +55,15 @@ class Code:
                 (returning,) = self.decoder.returning()
                 passed = self.decoder.resolver_arguments if address in self._plt_header else ()
                 return (returning._replace(effects=(*passed, *returning.effects)),)
-            if step.flow == COMPUTED and (self._follows_epilogue(address) or self._enters_v8(step, address)):
+            if step.flow == COMPUTED and self.is_tail_call(step, address):
                 return self.decoder.returning()
             if step.flow == GO and len(steps) > 1 and self._moves_sp(step.next, address):
                 return tuple(way._replace(effects=(*way.effects, lose(self.arch.sp))) for way in steps)
         return steps
 
     def run_before(self, address: int) -> Iterator[tuple[int, Step]]:
-        """Go back through the instructions before `address`, as far as a branch. Not for x86."""
-        while size := self._size_before(address):
+        """Go back through the instructions before `address`, as far as a branch, if the decoder can."""
+        while self.decoder.reads_backwards and (size := self._size_before(address)):
             steps = self.decoder.decode(address - size)
             if len(steps) != 1 or steps[0].flow != GO or steps[0].next != address:
                 return
@@ -89,17 +89,10 @@ class Code:
             yield address, steps[0]
             address = steps[0].next
 
-    def _follows_epilogue(self, address: int) -> bool:
-        """Only on x86 does a function's body raise sp, to drop the arguments that it pushed."""
-        if self.arch.link is None:
-            return False
+    def is_tail_call(self, jump: Step, address: int) -> bool:
+        """Whether a computed jump is seen to leave its function: it comes just after sp was raised."""
         effects = (effect for _, step in islice(self.run_before(address), 2) for effect in step.effects)
         return any(effect[:3] == (MOVE, self.arch.sp, self.arch.sp) and effect[3] > 0 for effect in effects)
-
-    def _enters_v8(self, jump: Step, address: int) -> bool:
-        """V8 has one register for the address of the code that it calls, and another for a switch."""
-        v8 = self.arch.v8
-        return bool(v8 and move(TARGET, v8.code_start) in jump.effects and self.moves_arguments(address))
 
     def _moves_sp(self, start: int, end: int, longest: int = LONGEST_PROBE_LOOP) -> bool:
         """Whether straight code leads from `start` to `end`, and changes sp."""
@@ -137,11 +130,6 @@ class Code:
             return None
         return symbol._replace(start=symbol.start + address - offset, end=symbol.end + address - offset)
 
-    def moves_arguments(self, address: int) -> bool:
-        """Whether this is one of V8's builtins, which add and drop arguments under their return address."""
-        symbol = self.symbol(address) if self.arch.v8 else None
-        return symbol is not None and symbol.name.startswith("Builtins_")
-
     def goes_on(self, step: Step) -> bool:
         """Whether a step leads to the instruction at its `next`."""
         return step.flow == GO or (step.flow == CALL and self.callees.may_return(step))
@@ -149,8 +137,6 @@ class Code:
     def return_from(self, call: Step, state: State) -> None:
         """Forget what a call may have changed."""
         state.keep(self.decoder.preserved)
-        if self.moves_arguments(call.next - 1):
-            state.apply([lose(state.sp)], call.next)
 
     def ends_function(self, address: int) -> bool:
         """Whether a symbol ends just before `address`."""

@@ -33,10 +33,12 @@ def _writes(step: Step, register: int) -> bool:
 class FrameReader:
     """Addresses are the file's own. A pc may lack its mode bits."""
 
+    return_finder = ReturnFinder
+
     def __init__(self, code: Code) -> None:
         self.code = code
         self.arch = code.arch
-        self._returns = ReturnFinder(code)
+        self._returns = self.return_finder(code)
         self._functions: dict[tuple[int, int], FunctionFrames] = {}
         self._kept_instructions = 0
 
@@ -92,21 +94,27 @@ class FrameReader:
         to_return: Callable[[], Caller | None],
         from_entry: Callable[[FunctionFrames, int], Caller | None],
     ) -> Rule | None:
-        """A long function is cheaper read once from its entry, than to a return from each address."""
         symbol = None if self.code.in_plt(inside) else self.code.symbol(inside)
         ways = [to_return]
         if symbol and ".cold" not in symbol.name:
             entry, end = symbol.start | address & self.arch.mode_bits, symbol.end
-            goes_first = end - entry >= LONG_FUNCTION or self.code.moves_arguments(inside)
+            goes_first = self._reads_from_entry_first(entry, end)
             ways.insert(not goes_first, lambda: from_entry(self._function(entry, end), address))
         caller = next(filter(None, (way() for way in ways)), None)
         return caller.rule(self.arch) if caller else None
+
+    def _reads_from_entry_first(self, entry: int, end: int) -> bool:
+        """A long function is cheaper read once from its entry, than to a return from each address."""
+        return end - entry >= LONG_FUNCTION
+
+    def _read_function(self, entry: int, end: int) -> FunctionFrames:
+        return FunctionFrames(self.code, entry, end)
 
     def _function(self, entry: int, end: int) -> FunctionFrames:
         if (entry, end) not in self._functions:
             if self._kept_instructions > MAX_KEPT_INSTRUCTIONS:
                 self._functions, self._kept_instructions = {}, 0
-            self._functions[entry, end] = FunctionFrames(self.code, entry, end)
+            self._functions[entry, end] = self._read_function(entry, end)
             self._kept_instructions += len(self._functions[entry, end])
         return self._functions[entry, end]
 

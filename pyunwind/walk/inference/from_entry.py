@@ -7,8 +7,9 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING
 
 from pyunwind.arch.steps import CALL, RETURN, TARGET
+from pyunwind.tables.terms import Term, distance
 from pyunwind.walk.inference.blocks import Block, blocks_of
-from pyunwind.walk.inference.state import Caller, State, Term, distance
+from pyunwind.walk.inference.state import Caller, State
 
 if TYPE_CHECKING:
     from pyunwind.walk.inference.code import Code
@@ -23,7 +24,6 @@ class FunctionFrames:
     """Keeps the state at the top of each block, and reads on from there when asked."""
 
     def __init__(self, code: Code, entry: int, end: int) -> None:
-        self._moves_arguments = code.moves_arguments(entry)
         self.code = code
         self.arch = arch = code.arch
         self.preserved = code.decoder.preserved
@@ -39,7 +39,7 @@ class FunctionFrames:
         self.calls: dict[int, tuple[State, int | None]] = {}
         """By return address: the state in which it returns, and the callee."""
         blocks = blocks_of(code, entry, end, MAX_VISITS)
-        if blocks and self._read(blocks) and (self._moves_arguments or self._is_function(blocks)):
+        if blocks and self._read(blocks) and self._is_function(blocks):
             self._tops = {at: top for top, block in blocks.items() for at, _ in block.instructions}
         else:
             self._states, self.calls = {}, {}
@@ -56,7 +56,7 @@ class FunctionFrames:
         states = (
             state for top, block in blocks.items() for state in self._through(top, block.instructions[-1][0])
         )
-        if self.arch.link is None and any(state.registers[state.sp][0] < 0 for state in states):
+        if self.arch.pushes_return_address and any(state.registers[state.sp][0] < 0 for state in states):
             return False
         return all(self._is_aligned(state) or self.code.callees.is_plain(callee) for state, callee in calls)
 
@@ -99,12 +99,9 @@ class FunctionFrames:
             yield state
 
     def _can_return(self, state: State) -> bool:
-        if self._moves_arguments:  # Some are jumped to, to take down the frame of a function.
-            target = state.registers.get(TARGET)
-            return target is None or target[0] < 0 or target == self.target
         excess = distance(state.registers[state.sp], self.callers_sp) or 0
         # Some code moves its return address up the stack, to pop its arguments.
-        moved = excess > 0 and self.arch.link is None and state.registers.get(TARGET) == self.target
+        moved = excess > 0 and self.arch.pushes_return_address and state.registers.get(TARGET) == self.target
         return excess == 0 or moved
 
     def _is_aligned(self, state: State) -> bool:
@@ -156,9 +153,8 @@ class FunctionFrames:
             holders = ((r, 0) for r in (value[0], *state.registers) if state.registers.get(r) == value)
             if term := self._slot(state, value, base) or next(holders, None):
                 registers[register] = term
-        if self._moves_arguments and TARGET not in registers and base != state.sp:
-            # It has dropped its return address, and so stands in for the function that called it.
-            registers[TARGET], size = (base, self.arch.word_size, 0), None
-        if self._moves_arguments and TARGET in registers and (size is None or size < 0):
-            return Caller.above_return_address(self.arch, registers)
-        return Caller(registers) if size is not None and TARGET in registers else None
+        return self._completed(registers, base)
+
+    def _completed(self, registers: dict[int, Term], base: int) -> Caller | None:
+        """Make a caller of the registers that were found, in terms of `base`, if they are enough."""
+        return Caller(registers) if self.arch.sp in registers and TARGET in registers else None

@@ -38,15 +38,18 @@ _readers: WeakKeyDictionary[Module, FrameReader | None] = WeakKeyDictionary()
 """Each goes with its module, to which it therefore has only a proxy."""
 
 
-def _reader(arch: Arch, module: Module) -> FrameReader | None:
+def reader_of(arch: Arch, module: Module) -> FrameReader | None:
+    """Return the reader of a module's instructions, if it has any that can be read."""
     if module not in _readers:
         from pyunwind.arch import decoder_for
         from pyunwind.walk.inference.code import Code
         from pyunwind.walk.inference.frame_reader import FrameReader
+        from pyunwind.walk.inference.v8_builtins import V8Code, V8Reader
 
+        code, reader = (V8Code, V8Reader) if arch.v8 else (Code, FrameReader)
         elf = module.elf
         decoder = elf and decoder_for(arch, elf.read)
-        _readers[module] = FrameReader(Code(proxy(module), elf, decoder)) if elf and decoder else None
+        _readers[module] = reader(code(proxy(module), elf, decoder)) if elf and decoder else None
     return _readers[module]
 
 
@@ -81,7 +84,7 @@ def signal_trampoline(arch: Arch, module: Module, address: int) -> Rule | None:
 
 def rule_without_table(arch: Arch, module: Module, address: int, exact: bool) -> Rule | None:
     """Return the rule that the instructions show at a pc, if `exact`, or else at a return address."""
-    reader = _reader(arch, module)
+    reader = reader_of(arch, module)
     if reader is None:
         return None
     return reader.at_pc(address) if exact else reader.at_return_address(address)
@@ -92,7 +95,7 @@ def correct_exidx(arch: Arch, module: Module, address: int, body_rule: Rule) -> 
 
     EXIDX is meant for exceptions, so it is only true where a function makes calls.
     """
-    reader = _reader(arch, module)
+    reader = reader_of(arch, module)
     if reader is None or reader.is_in_body(address, body_rule):
         return body_rule
     rule = reader.at_pc(address)
@@ -115,7 +118,7 @@ def _any_function(_: Rows) -> bool:
 
 def doubts(arch: Arch, module: Module, exact: bool) -> Callable[[Rows], bool] | None:
     """Return a test for the module's functions whose rules `correct_cfi` may change, if there can be any."""
-    if arch.link is None:
+    if not arch.has_false_cfi:
         return None
     return _any_function if _is_loader(module) else _omits_epilogues if exact else None
 
@@ -125,13 +128,12 @@ def correct_cfi(arch: Arch, module: Module, address: int, exact: bool, entry: En
 
     clang up to 14 describes a prologue too late or too early, and no epilogue; gcc leaves out part of a large
     Thumb epilogue. glibc's CFI for its lazy-binding resolver is wrong on aarch64, PowerPC and RISC-V.
-    On x86 all of these are right.
     """
     if not doubts(arch, module, exact):
         return rule
     in_loader = _is_loader(module)
     is_doubtful = exact and isinstance(entry, CfiEntry) and _omits_epilogues(entry.rows())
-    if not (in_loader or is_doubtful) or (reader := _reader(arch, module)) is None:
+    if not (in_loader or is_doubtful) or (reader := reader_of(arch, module)) is None:
         return rule
     if (in_loader and reader.ends_in_tail_call(entry.end)) or (
         is_doubtful and reader.is_stale(address, entry, rule)
@@ -143,13 +145,13 @@ def correct_cfi(arch: Arch, module: Module, address: int, exact: bool, entry: En
 
 def follows_call(arch: Arch, module: Module, address: int) -> bool:
     """Whether `address` can be a return address."""
-    reader = _reader(arch, module)
+    reader = reader_of(arch, module)
     return reader is None or reader.code.call_before(address) is not None
 
 
 def is_outermost(arch: Arch, module: Module, address: int) -> bool:
     """Whether a process or thread starts here. `address` is a pc, or the last byte of a call."""
-    reader = _reader(arch, module)
+    reader = reader_of(arch, module)
     if reader is None:
         return False
     symbol = reader.code.symbol(address)

@@ -11,7 +11,8 @@ from collections import deque
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.arch.steps import CALL, GO, RETURN, STORE, TARGET, Step
-from pyunwind.walk.inference.state import Caller, State, Term, distance
+from pyunwind.tables.terms import Term, distance
+from pyunwind.walk.inference.state import Caller, State
 
 if TYPE_CHECKING:
     from pyunwind.walk.inference.code import Code
@@ -116,13 +117,15 @@ class ReturnFinder:
                 steps = self.code.steps(address)
         return None
 
+    def _callers_sp(self, state: State, address: int) -> Term:
+        """Return sp after the return at `address`."""
+        return state.registers[state.sp]
+
     def _checked(self, state: State, calls: Calls, address: int) -> Caller | None:
         """Believe a return only if it takes down a frame: longjmp and a switch of stacks do not."""
         arch, registers = self.arch, state.registers
-        sp, target = registers.get(arch.sp), registers.get(TARGET)
-        if sp and sp[0] < 0 and target and len(target) <= 3 and self.code.moves_arguments(address):
-            sp = Caller.above_return_address(arch, registers).registers[arch.sp]
-        if sp is None or target is None or min(sp[0], target[0]) < 0 or target[-1]:
+        sp, target = self._callers_sp(state, address), registers.get(TARGET)
+        if target is None or min(sp[0], target[0]) < 0 or target[-1]:
             return None
         on_stack = (arch.sp, *arch.frame_registers)
         if len(sp) > 3 or (len(sp) > 2 and sp[0] not in on_stack):
