@@ -7,7 +7,7 @@ from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pyunwind.columnar.arrays import pick
-from pyunwind.walk.sites import HOWS
+from pyunwind.walk.node import HOWS
 
 if TYPE_CHECKING:
     from pyunwind.binary.module import Kind, Line, Module

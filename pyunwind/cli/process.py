@@ -12,6 +12,8 @@ from functools import cache
 from pyunwind.outputs.files import remove_scratch_files
 
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
+"""From glibc's malloc.h."""
+_USUAL_THRESHOLDS = gc.get_threshold()
 
 
 def tune_for_speed() -> None:
@@ -30,20 +32,27 @@ def tune_for_speed() -> None:
         del os.environ["OPENBLAS_NUM_THREADS"]
 
 
-def end_cleanly_on_signals(*, reads_pipe: bool) -> None:
-    """End on any of them as on Ctrl-C, which removes a half-written output and stops the workers.
+def collect_garbage_as_usual() -> None:
+    """For a user's script, whose garbage may be cyclic. What we have made so far is still not scanned."""
+    gc.freeze()
+    gc.set_threshold(*_USUAL_THRESHOLDS)
 
-    The first Ctrl-C is for the `perf record` that feeds a pipe: it ends the input, and we finish the job.
-    """
 
-    def interrupt(number: int, _: object) -> None:
-        raise KeyboardInterrupt(number)
+def _interrupt(number: int, _: object) -> None:
+    raise KeyboardInterrupt(number)
 
-    for number in (signal.SIGTERM, signal.SIGHUP):
+
+def end_cleanly_on_signals() -> None:
+    """End by an exception, which removes a half-written output and stops the workers."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, interrupt)
-    if reads_pipe and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, interrupt))
+            signal.signal(number, _interrupt)
+
+
+def leave_first_interrupt() -> None:
+    """The first Ctrl-C is for the `perf record` that feeds a pipe: it ends the input, and we finish."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_DFL:
+        signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, _interrupt))
 
 
 @cache

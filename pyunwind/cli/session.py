@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from pyunwind.cli.progress import Progress
 from pyunwind.engine.workers import reaping_late
@@ -15,9 +15,6 @@ from pyunwind.errors import Error
 from pyunwind.outputs.files import open_output
 from pyunwind.recording import Recording, passes_of
 from pyunwind.rule import NOTEWORTHY_SHARE, UNFINISHED, Stop
-
-if TYPE_CHECKING:
-    pass
 
 _RECORDING_OPTIONS = (
     "symfs buildid_dir binaries kallsyms backend replay inline max_stack jobs event pids tids comms cpus time"

@@ -65,8 +65,8 @@ class Places(Generic[T]):
         """Describe each sample's ip; a guest's is not known."""
         found = np.full(len(batch), None, object)
         space = np.where(batch.cpumode == Misc.USER, batch.space, -1)
-        space[batch.cpumode == Misc.KERNEL] = len(batch.spaces)
-        spaces = [*batch.spaces, batch.kernel]
+        space = np.where(batch.cpumode == Misc.KERNEL, len(batch.spaces) + batch.kernel_space, space)
+        spaces = [*batch.spaces, *batch.kernel_spaces]
         order = np.argsort(space, kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(space[order])) + 1):
             if len(rows) and space[rows[0]] >= 0:

@@ -196,7 +196,9 @@ class Describer:
             keys["iregs"] = self._register_text(fields.interrupt_registers)
             keys["uregs"] = self._register_text(fields.user_registers)
         if fields.branches:
-            keys |= self._branch_keys(fields, batch.spaces[batch.space[row]], batch.kernel)
+            keys |= self._branch_keys(
+                fields, batch.spaces[batch.space[row]], batch.kernel_spaces[batch.kernel_space[row]]
+            )
         return keys
 
     def _fault_keys(self, batch: Batch, row: int) -> Dictionary:

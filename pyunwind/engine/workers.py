@@ -6,6 +6,7 @@ to a job that takes 300.
 
 from __future__ import annotations
 
+import fcntl
 import mmap
 import os
 import pickle
@@ -14,7 +15,7 @@ import struct
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from contextvars import ContextVar
 from typing import IO, Any, NoReturn, TypeVar
 
@@ -59,6 +60,23 @@ class Board:
         return result
 
 
+class Tickets:
+    """Hands out 0, 1, 2... among forked processes. The kernel frees the lock of one that is killed."""
+
+    def __init__(self) -> None:
+        self._file = os.memfd_create("tickets")
+
+    def take(self) -> int:
+        fcntl.lockf(self._file, fcntl.LOCK_EX)
+        number = int.from_bytes(os.pread(self._file, 8, 0), "little")
+        os.pwrite(self._file, (number + 1).to_bytes(8, "little"), 0)
+        fcntl.lockf(self._file, fcntl.LOCK_UN)
+        return number
+
+    def close(self) -> None:
+        os.close(self._file)
+
+
 class Worker:
     """One of `count` processes.
 
@@ -71,7 +89,7 @@ class Worker:
         index: int = 0,
         count: int = 1,
         ring: tuple[int, int] | None = None,
-        counter: int | None = None,
+        counter: Tickets | None = None,
         board: Board | None = None,
     ) -> None:
         self.index, self.count = index, count
@@ -89,7 +107,7 @@ class Worker:
         if self._counter is None:
             return batch % self.count == self.index
         if self._claimed < batch:
-            self._claimed = os.lseek(self._counter, 1, os.SEEK_CUR) - 1  # A shared offset moves atomically.
+            self._claimed = self._counter.take()
         return self._claimed == batch
 
     @contextmanager
@@ -108,8 +126,7 @@ def in_parallel(job: Callable[[Worker], T], count: int, *, in_turn: bool) -> lis
     pipes = [os.pipe() for _ in range(count)]
     os.write(pipes[0][1], b".")
     with _each_warning_once(), ExitStack() as cleanup:
-        # Any regular file's offset can count the batches.
-        counter = None if in_turn else cleanup.enter_context(open(__file__, "rb")).fileno()
+        counter = None if in_turn else cleanup.enter_context(closing(Tickets()))
         board = Board(2 * count + 2)
         children = []
         for index in range(1, count):
@@ -142,7 +159,9 @@ def _each_warning_once() -> Iterator[None]:
 
 
 @contextmanager
-def _join(index: int, pipes: list[tuple[int, int]], counter: int | None, board: Board) -> Iterator[Worker]:
+def _join(
+    index: int, pipes: list[tuple[int, int]], counter: Tickets | None, board: Board
+) -> Iterator[Worker]:
     ring = pipes[index][0], pipes[(index + 1) % len(pipes)][1]
     for descriptor in {end for pipe in pipes for end in pipe} - set(ring):
         os.close(descriptor)
@@ -173,7 +192,9 @@ def _collect(child: IO[bytes]) -> Any:
     try:
         outcome, messages = pickle.load(child)
     except (EOFError, pickle.UnpicklingError):
-        raise Error("a worker process was killed; if memory ran out, use fewer jobs") from None
+        outcome = KeyboardInterrupt()
+    if isinstance(outcome, KeyboardInterrupt):  # A Ctrl-C would have reached this process too.
+        raise Error("a worker process was killed; if memory ran out, use fewer jobs")
     for message in messages:
         warnings.warn(message, stacklevel=2)
     if isinstance(outcome, BaseException):

@@ -5,13 +5,15 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any, cast
 
 from pyunwind.errors import Error
 
 Destination = str | os.PathLike[str] | IO[Any]
+
+RECORDING_MAGICS = (b"PERFILE2", b"2ELIFREP", b"PERFFILE")
 
 _scratch_files: set[str] = set()
 
@@ -31,11 +33,14 @@ def _takes_only_text(file: Destination) -> bool:
 
 
 @contextmanager
-def open_output(file: Destination, mode: int | None = None) -> Iterator[IO[bytes]]:
+def open_output(
+    file: Destination, mode: int | None = None, replaceable: Callable[[str], bool] = lambda _: False
+) -> Iterator[IO[bytes]]:
     """Yield a binary file that writes to `file`: an open one, which is left open, or a path.
 
     A regular file, also behind a symlink, is replaced only once the block has succeeded. It gets the
     permissions `mode`, or else keeps its own. Devices, FIFOs and `/dev/stdout` are written in place.
+    A recording cannot be made again, so one is replaced only if it is `replaceable`.
     """
     if not isinstance(file, str | os.PathLike):
         if _takes_only_text(file):
@@ -62,10 +67,18 @@ def open_output(file: Destination, mode: int | None = None) -> Iterator[IO[bytes
     else:
         if existing is not None and not os.access(path, os.W_OK):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+        if existing is not None and holds_recording(path) and not replaceable(path):
+            raise Error(f"{path} is a recording, which the output would overwrite; name another file")
         if mode is None and existing is not None:
             mode = existing & 0o777
         with _replacement(path, mode) as stream:
             yield stream
+
+
+def holds_recording(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(8) in RECORDING_MAGICS
+    return False
 
 
 def _descriptor_behind(path: str) -> int | None:

@@ -30,8 +30,13 @@ NOP, SET_LOC, ADVANCE_LOC1, ADVANCE_LOC2, ADVANCE_LOC4, OFFSET_EXTENDED, RESTORE
 UNDEFINED, SAME_VALUE, REGISTER, REMEMBER_STATE, RESTORE_STATE, DEF_CFA, DEF_CFA_REGISTER = range(7, 14)
 DEF_CFA_OFFSET, DEF_CFA_EXPRESSION, EXPRESSION, OFFSET_EXTENDED_SF, DEF_CFA_SF = range(14, 19)
 DEF_CFA_OFFSET_SF, VAL_OFFSET, VAL_OFFSET_SF, VAL_EXPRESSION = range(19, 23)
-NEGATE_RA_STATE_WITH_PC, NEGATE_RA_STATE, GNU_ARGS_SIZE, GNU_NEGATIVE_OFFSET_EXTENDED = range(0x2C, 0x30)
+SET_RA_STATE, NEGATE_RA_STATE_WITH_PC, NEGATE_RA_STATE = 0x2B, 0x2C, 0x2D
+"""AArch64's, from AADWARF64: https://github.com/ARM-software/abi-aa"""
+GNU_ARGS_SIZE, GNU_NEGATIVE_OFFSET_EXTENDED = 0x2E, 0x2F
 ADVANCE_LOC, OFFSET, RESTORE = 0x40, 0x80, 0xC0
+
+_STEERING = frozenset({NOP, SET_LOC, ADVANCE_LOC1, ADVANCE_LOC2, ADVANCE_LOC4, REMEMBER_STATE, RESTORE_STATE})
+"""What any other instruction does depends on the state alone, and so can be remembered."""
 
 # The fewest bytes that can follow each opcode.
 _OPERANDS = bytearray([2] * ADVANCE_LOC + [0] * 0x40 + [1] * 0x40 + [0] * 0x40)
@@ -163,16 +168,16 @@ class Interpreter:
                 elif opcode == DEF_CFA_OFFSET:
                     offset = next(stream)
                     if offset > 0x7F:  # A ULEB128. The 1 takes back the first byte's top bit.
-                        offset += next(stream) - 1 << 7
+                        offset += (next(stream) - 1) << 7
                         if offset > 0x3FFF:
                             with self._operands(program, stream, taken=2) as reader:
                                 offset = self._offset(reader.uleb())
                     continue
-                elif opcode > RESTORE_STATE or ADVANCE_LOC4 < opcode < REMEMBER_STATE:
+                elif opcode not in _STEERING:
                     count = _OPERANDS[opcode]
-                    key = opcode << 8 | next(stream) if count else opcode
+                    key = (opcode << 8) | next(stream) if count else opcode
                     if count == 2:
-                        key = key << 8 | next(stream)
+                        key = (key << 8) | next(stream)
                     state, new = state.after.get(key) or self._learn(state, opcode, key, program, stream)
                     if new is not None:
                         offset = new
@@ -229,6 +234,10 @@ class Interpreter:
         # Signatures are always masked off, so it does not matter when there is one.
         if opcode in (NEGATE_RA_STATE, NEGATE_RA_STATE_WITH_PC) or ADVANCE_LOC <= opcode < OFFSET:
             return state, None
+        if opcode == SET_RA_STATE:
+            reader.uleb()
+            reader.sleb()
+            return state, None
         if opcode == GNU_ARGS_SIZE:
             reader.uleb()
             return state, None
@@ -278,7 +287,7 @@ class Interpreter:
     def _offset(self, offset: int) -> int:
         """Hand-written CFI has negative offsets in unsigned operands, and relies on their wrapping."""
         half = (self.arch.word_mask + 1) >> 1
-        offset = (offset + half & self.arch.word_mask) - half
+        offset = ((offset + half) & self.arch.word_mask) - half
         if abs(offset) > MAX_OFFSET:
             raise FormatError("an unwind entry has an offset larger than any stack")
         return offset

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from pyunwind.arch.bits import signed
 from pyunwind.errors import FormatError
 
 if TYPE_CHECKING:
@@ -49,4 +50,4 @@ class Reader:
         start = self.position
         value = self.uleb()
         bits = 7 * (self.position - start)
-        return value - (value >> (bits - 1) << bits)
+        return signed(value, bits)

@@ -1,13 +1,17 @@
-"""C++ and Rust names, spelled as perf spells them."""
+"""C++, Rust and OCaml names, spelled as perf spells them."""
 
 from __future__ import annotations
 
 import ctypes
 import math
 import re
+import warnings
 from collections import Counter
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, cast
+
+from pyunwind.errors import RecordingWarning
 
 MAX_MANGLED_LENGTH = 4096
 MAX_EXPANSION = 1 << 15
@@ -18,8 +22,10 @@ HARMLESS_REFERENCES = 28
 
 def demangle(name: str) -> str:
     """Return the name in source form, or as it is if it is not mangled."""
-    if not name.startswith(("_Z", "_R")) or len(name) > MAX_MANGLED_LENGTH:
+    if not name.startswith(("_Z", "_R", "caml")) or len(name) > MAX_MANGLED_LENGTH:
         return name
+    if name[0] == "c":
+        return _ocaml(name)
     if "@" in name:
         name, _, version = name.partition("@")
         return f"{demangle(name)}@{version}"
@@ -30,13 +36,30 @@ def demangle(name: str) -> str:
         or (name.count("_") > HARMLESS_REFERENCES and _may_explode(name))
         or not (runtime := _runtime())
     ):
-        from multi_demangle import demangle_symbol  # type: ignore[import-untyped]
-
-        return str(demangle_symbol(name))
+        return str(_portable_demangler()(name))
     result = runtime[0](name.encode(), None, None, None)
     text = result.value
     runtime[1](result)
     return text.decode(errors="backslashreplace") if text else name
+
+
+def _ocaml(name: str) -> str:
+    """ocamlopt writes "caml", a module's name, "__" for each dot, and "$" and two digits for other signs."""
+    if not "A" <= name[4:5] <= "Z":
+        return name  # Such as the runtime's caml_alloc.
+    return re.sub(r"__|\$([0-9a-fA-F]{2})", lambda sign: chr(int(sign[1], 16)) if sign[1] else ".", name[4:])
+
+
+@cache
+def _portable_demangler() -> Callable[[str], object]:
+    """multi-demangle is installed only on the hosts for which it has wheels."""
+    try:
+        from multi_demangle import demangle_symbol  # type: ignore[import-untyped]
+    except ImportError:
+        text = "Rust names stay mangled: `pip install multi-demangle`, which needs cargo on this host"
+        warnings.warn(text, RecordingWarning, stacklevel=2)
+        return str
+    return cast("Callable[[str], object]", demangle_symbol)
 
 
 def _may_explode(name: str) -> bool:

@@ -15,12 +15,13 @@ import numpy as np
 from pyunwind.arch import for_elf
 from pyunwind.binary.elf.compression import Codec, decompress
 from pyunwind.columnar.arrays import STRUCT_ORDER
+from pyunwind.columnar.strings import c_string
 from pyunwind.errors import FormatError
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from pyunwind.columnar.arrays import Buffer, ByteOrder, Ints
+    from pyunwind.columnar.arrays import Buffer, ByteOrder, Ints, Unsigned
 
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE = 1, 2, 3, 4
 PT_GNU_EH_FRAME = 0x6474E550
@@ -60,9 +61,7 @@ class Section(NamedTuple):
     info: int
 
 
-def text_at(data: memoryview) -> str:
-    """Return the NUL-terminated text at the start of `data`."""
-    return bytes(data).partition(b"\0")[0].decode(errors="backslashreplace")
+text_at = c_string
 
 
 def noted_build_id(notes: bytes | memoryview, byte_order: ByteOrder) -> str:
@@ -72,10 +71,10 @@ def noted_build_id(notes: bytes | memoryview, byte_order: ByteOrder) -> str:
     while position + header.size <= min(len(notes), MAX_NOTES_BYTES):
         name_size, size, kind = header.unpack_from(notes, position)
         name_at = position + header.size
-        value_at = name_at + (name_size + 3 & -4)
+        value_at = name_at + ((name_size + 3) & -4)
         if kind == NT_GNU_BUILD_ID and notes[name_at:value_at] == b"GNU\0":
             return notes[value_at : value_at + min(size, 64)].hex()
-        position = value_at + (size + 3 & -4)
+        position = value_at + ((size + 3) & -4)
     return ""
 
 
@@ -130,7 +129,7 @@ class Elf:
             return []
         offset, size = rows[self._names_index][4:6]
         names = self.data[offset : offset + size]
-        return [Section(text_at(names[row[0] : row[0] + MAX_SECTION_NAME]), *row[1:8]) for row in rows]
+        return [Section(c_string(names[row[0] : row[0] + MAX_SECTION_NAME]), *row[1:8]) for row in rows]
 
     @cached_property
     def _by_name(self) -> dict[str, Section]:
@@ -162,7 +161,7 @@ class Elf:
     def interpreter(self) -> str | None:
         """The path of the loader that a dynamically linked program asks for."""
         segment = self.segment(PT_INTERP)
-        return text_at(self.contents(segment)[:4096]) if segment else None
+        return c_string(self.contents(segment)[:4096]) if segment else None
 
     def segment(self, segment_type: int) -> Segment | None:
         return next((s for s in self.segments if s.type == segment_type), None)
@@ -195,7 +194,7 @@ class Elf:
                 return offset - segment.offset + segment.address
         return None
 
-    def code_addresses(self, offsets: Ints) -> tuple[Ints, Ints]:
+    def code_addresses(self, offsets: Unsigned) -> tuple[Ints, Unsigned]:
         """Return the indices of the unsigned `offsets` that have a `code_address`, and those addresses."""
         addresses, is_code = np.zeros_like(offsets), np.zeros(len(offsets), np.bool_)
         for segment in reversed(self.code_segments):

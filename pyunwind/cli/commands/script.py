@@ -55,10 +55,12 @@ def run(session: Session) -> None:
 
 
 def _run_script(session: Session) -> None:
+    from pyunwind.cli.process import collect_garbage_as_usual
     from pyunwind.compat.runner import run_script
 
     arguments = session.arguments
     if not session.to_stdout:
         raise Error("a script writes its own output; redirect it with > instead of -o")
     with session.recording(arguments.files[0], streams=True) as recording:
+        collect_garbage_as_usual()
         run_script(session.passes(recording), arguments.script, arguments.script_arguments)

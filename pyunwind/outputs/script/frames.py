@@ -14,7 +14,7 @@ from pyunwind.columnar.digits import digits, texts
 from pyunwind.engine.naming import Scopes
 from pyunwind.outputs.text import all_printable
 from pyunwind.profiles.rows import portions
-from pyunwind.walk.sites import HOWS, NOWHERE
+from pyunwind.walk.node import HOWS, NOWHERE
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Flags, Ints
