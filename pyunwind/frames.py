@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import repeat
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pyunwind.columnar.arrays import pick
@@ -11,7 +12,7 @@ from pyunwind.walk.node import HOWS
 
 if TYPE_CHECKING:
     from pyunwind.binary.module import Kind, Line, Module
-    from pyunwind.columnar.arrays import Ints
+    from pyunwind.columnar.arrays import Ints, Unsigned
     from pyunwind.engine.naming import Names
     from pyunwind.rule import Method, Stop
 
@@ -21,7 +22,7 @@ _FIELDS = ("address", "module", "name", "inlined", "method", "backend", "kind", 
 class Frame:
     """One call in a stack. Samples share their equal frames, so do not change one."""
 
-    __slots__ = (*_FIELDS, "_scope", "_source")
+    __slots__ = (*_FIELDS, "_module", "_scope", "_source")
     address: int
     """The runtime address: the pc, or in an unwound caller the return address minus one."""
     module: str
@@ -52,6 +53,7 @@ class Frame:
     ) -> None:
         self.address = address
         self.module = module.path
+        self._module = module
         self.kind = module.kind
         self.offset = offset
         self.name = name
@@ -91,7 +93,12 @@ class Frame:
         return f"<Frame {self.address:#x} {self.name!r} in {self.module!r}{', inlined' * self.inlined}>"
 
 
-def make_frames(names: Names, scopes: Ints, addresses: Ints, hows: Ints) -> Iterator[Frame]:
+def module_of(frame: Frame) -> Module | None:
+    """For the layers above this one; not for users. An unpickled frame has none."""
+    return getattr(frame, "_module", None)
+
+
+def make_frames(names: Names, scopes: Ints, addresses: Unsigned, hows: Ints) -> Iterator[Frame]:
     """Make a frame for each scope."""
     site, inlined, function = names.describe(scopes)
     return map(
@@ -115,9 +122,7 @@ class Stack(NamedTuple):
     """Why it ends there."""
 
 
-class Sample(NamedTuple):
-    """One sample of a recording."""
-
+class _SampleFields(NamedTuple):
     pid: int
     tid: int
     comm: str
@@ -131,3 +136,12 @@ class Sample(NamedTuple):
     """Leaf first: the kernel's frames, then the process's."""
     stop: Stop
     """Why the stack ends where it does."""
+
+
+class Sample(_SampleFields):
+    """One sample of a recording. It unpacks into nine fields; what only some events have are attributes."""
+
+    data_address: int | None = None
+    """The address that the event was about, if it was recorded (`perf record -d`)."""
+    fields: Mapping[str, int | str | bytes] = MappingProxyType({})
+    """A tracepoint's or probe's."""

@@ -43,7 +43,8 @@ class Recording:
     - `source`: a perf.data file, a `--threads` directory, or a binary stream such as `sys.stdin.buffer`.
     - `symfs`: the folder that stands for the recorded machine's `/`. `buildid_dir`: perf's build-id cache.
       `binaries`: folders to search by build id. `kallsyms`: the recorded kernel's symbols.
-    - `backend`: "auto", "libdw", "libunwind" or "python". With `replay` off it steps every frame.
+    - `backend`: "auto", "libdw", "libunwind", "python", or a `pyunwind.backends.Backend`. With `replay`
+      it confirms each distinct rule once; without, it steps every frame.
     - `inline`: whether inlined functions get frames. `max_stack`: the most machine frames to unwind.
     - `event`, `pids`, `tids`, `comms`, `cpus`, `time`: keep only these samples. `time` is a (first, last)
       pair of nanoseconds, either of which may be None, or text as for perf's `--time`.
@@ -58,7 +59,7 @@ class Recording:
         buildid_dir: StrPath | None = None,
         binaries: Iterable[StrPath] = (),
         kallsyms: StrPath | None = None,
-        backend: str = "auto",
+        backend: backends.Choice = "auto",
         replay: bool = True,
         inline: bool = True,
         max_stack: int | None = None,
@@ -70,7 +71,7 @@ class Recording:
         time: str | tuple[int | None, int | None] | None = None,
         jobs: int = 1,
     ) -> None:
-        backends.check_name(backend)
+        backends.name_of(backend)
         if jobs < 1:
             raise Error(f"jobs must be at least 1, not {jobs}")
         max_depth = depth_limit(max_stack)

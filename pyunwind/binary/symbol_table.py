@@ -12,7 +12,7 @@ from pyunwind.binary.module import Functions, Symbol
 from pyunwind.columnar.arrays import differs_from_previous, pick, row_bounds, runs
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Ints
+    from pyunwind.columnar.arrays import Ints, Unsigned
 
 LOCAL, GLOBAL, WEAK = 0, 1, 2
 MAX_ALIASES = 4096
@@ -33,7 +33,7 @@ class SymbolTable(Functions):
     Rows that start together are aliases. Where one function lies inside another, the inner one counts.
     """
 
-    def __init__(self, starts: Ints, ends: Ints, namer: Namer) -> None:
+    def __init__(self, starts: Unsigned, ends: Unsigned, namer: Namer) -> None:
         self._namer = namer
         rows = np.flatnonzero(ends > starts)
         self._rows = rows[np.argsort(starts[rows])]
@@ -47,7 +47,7 @@ class SymbolTable(Functions):
     def __len__(self) -> int:
         return len(self.starts)
 
-    def find(self, offsets: Ints) -> Ints:
+    def find(self, offsets: Unsigned) -> Ints:
         """Return the index into `starts` and `ends` of each offset's function, or -1."""
         if not len(self.starts):
             return np.full(len(offsets), -1)

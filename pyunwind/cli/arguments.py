@@ -6,6 +6,7 @@ import argparse
 from functools import partial
 from importlib import import_module
 from types import ModuleType
+from typing import cast
 
 from pyunwind import __version__
 from pyunwind.cli import commands
@@ -33,6 +34,9 @@ def parse(argv: list[str]) -> argparse.Namespace:
     )
     command.add_flags(parser)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    if hasattr(command, "parse"):  # It passes flags on to another program.
+        known = argparse.Namespace(command=name, run=command.run, files=[])
+        return cast("argparse.Namespace", command.parse(parser, argv, known))
     split = argv.index("--") if "--" in argv else len(argv)
     arguments = parser.parse_intermixed_args(
         _join_removals(argv[:split]), argparse.Namespace(command=name, run=command.run)

@@ -62,8 +62,18 @@ def add_finding(parser: Parser) -> None:
 
 def add_unwinding(parser: Parser) -> None:
     add = parser.add_argument_group("unwinding").add_argument
-    add("--backend", choices=("auto", *NAMES), default="auto", help="who reads the tables (auto)")
-    add("--no-replay", dest="replay", action="store_false", help="have the backend step every frame")
+    add(
+        "--backend",
+        choices=("auto", *NAMES),
+        default="auto",
+        help="the library that confirms each distinct rule, or with --no-replay steps each frame (auto)",
+    )
+    add(
+        "--no-replay",
+        dest="replay",
+        action="store_false",
+        help="have the backend step every frame itself; slower, with the same stacks",
+    )
     add("--max-stack", type=positive, metavar="N", help="unwind at most N frames (all)")
     add("--inline", action=argparse.BooleanOptionalAction, default=True, help="show inlined functions")
     jobs = min(len(os.sched_getaffinity(0)), MAX_DEFAULT_JOBS)

@@ -43,6 +43,7 @@ def run_and_exit() -> None:
         if note := session.run(arguments):
             _say(note)
         sys.stdout.flush()
+        status = getattr(arguments, "status", 0)  # `record` ends as its command did.
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Whoever read the output has seen enough.
     except KeyboardInterrupt as interrupt:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from array import array
 from collections import defaultdict
 from itertools import count, islice, pairwise, repeat
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 import numpy as np
 
@@ -19,15 +19,20 @@ if TYPE_CHECKING:
     Ints = NDArray[np.int64]
     Unsigned = NDArray[np.uint64]
     Objects = NDArray[np.object_]
+    Bytes = NDArray[np.uint8]
+    Structs = NDArray[np.void]
+    Integers = NDArray[np.integer[Any]]
+    """Of any width and sign."""
     Flags = NDArray[np.bool_]
 
 T = TypeVar("T")
+Number = TypeVar("Number", bound=np.generic)
 ADDRESS_MASK = (1 << 64) - 1
 ByteOrder = Literal["little", "big"]
 STRUCT_ORDER = {"little": "<", "big": ">"}
 
 
-def word_view(data: Buffer, kind: str, byte_order: ByteOrder) -> Ints:
+def word_view(data: Buffer, kind: str, byte_order: ByteOrder) -> NDArray[Any]:
     """View `data` so that item i is the word (of NumPy `kind`, such as "i8") starting at byte i.
 
     Index it with `view[positions]`: `take` would first copy the whole view.
@@ -79,27 +84,27 @@ def runs(starts: Ints, lengths: Ints, step: int = 1) -> Ints:
     return items
 
 
-class Column:
+class Column(Generic[Number]):
     """An array that grows at its end. `values` is a view, and goes stale when it does."""
 
-    def __init__(self, dtype: type, first: Sequence[int] = ()) -> None:
-        self._room: Ints = np.array(first, dtype)
+    def __init__(self, dtype: type[Number], first: Sequence[int] = ()) -> None:
+        self._room: NDArray[Number] = np.array(first, dtype)
         self._size = len(first)
 
     def __len__(self) -> int:
         return self._size
 
     @property
-    def values(self) -> Ints:
+    def values(self) -> NDArray[Number]:
         return self._room[: self._size]
 
     def append(self, value: int) -> None:
         self.grow(1)[0] = value
 
-    def extend(self, values: Ints) -> None:
+    def extend(self, values: NDArray[Number]) -> None:
         self.grow(len(values))[:] = values
 
-    def grow(self, count: int) -> Ints:
+    def grow(self, count: int) -> NDArray[Number]:
         """Add zeros, and return them for filling in."""
         start, self._size = self._size, self._size + count
         if self._size > len(self._room):
@@ -140,7 +145,7 @@ class Numbering(defaultdict[Any, int]):
         return np.fromiter(map(self.__getitem__, items), np.int64)
 
 
-def groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
+def groups(keys: Integers) -> Iterator[tuple[int, Ints]]:
     """Yield each distinct key, and the indices that have it."""
     order = keys.argsort(kind="stable")
     keys = keys.take(order)
@@ -148,25 +153,25 @@ def groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
     return ((keys.item(start), order[start:end]) for start, end in pairwise(starts))
 
 
-def distinct(values: Ints) -> Ints:
+def distinct(values: NDArray[Number]) -> NDArray[Number]:
     """Like `np.unique`, which takes 10 ms to import numpy.ma."""
     values = np.sort(values)
     return values[differs_from_previous(values)]
 
 
-def differs_from_previous(values: Ints) -> Flags:
+def differs_from_previous(values: NDArray[Any]) -> Flags:
     """The first value does too."""
     differs = np.ones(len(values), np.bool_)
     differs[1:] = values[1:] != values[:-1]
     return differs
 
 
-def pick(items: Sequence[T], indices: Ints) -> list[T]:
+def pick(items: Sequence[T], indices: Integers) -> list[T]:
     """Like `take`, for a list."""
     return list(map(items.__getitem__, indices.tolist()))
 
 
-def unsigned(offsets: Sequence[int]) -> Ints:
+def unsigned(offsets: Sequence[int]) -> Unsigned:
     """Make an array of offsets. A negative one stands for its two's complement."""
     try:
         return np.frombuffer(array("Q", offsets), np.uint64)

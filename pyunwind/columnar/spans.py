@@ -9,10 +9,10 @@ import numpy as np
 from pyunwind.columnar.arrays import distinct
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Ints
+    from pyunwind.columnar.arrays import Ints, Unsigned
 
 
-def flatten(starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
+def flatten(starts: Unsigned, ends: Unsigned) -> tuple[Unsigned, Ints]:
     """Return sorted addresses from 0 up, and the last range that holds from each to the next, or -1."""
     edges = distinct(np.concatenate([np.zeros(1, np.uint64), starts, ends]))
     first, last = edges.searchsorted(starts), edges.searchsorted(ends)

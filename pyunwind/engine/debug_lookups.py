@@ -11,7 +11,7 @@ from pyunwind.engine.workers import Worker, in_parallel
 
 if TYPE_CHECKING:
     from pyunwind.binary.module import Module
-    from pyunwind.columnar.arrays import Ints
+    from pyunwind.columnar.arrays import Ints, Unsigned
 
 T = TypeVar("T")
 
@@ -22,7 +22,9 @@ PIECES_PER_JOB = 4
 
 
 def look_up(
-    question: Callable[[Module, list[int]], list[T]], groups: Iterable[tuple[Module, Ints, Ints]], jobs: int
+    question: Callable[[Module, list[int]], list[T]],
+    groups: Iterable[tuple[Module, Ints, Unsigned]],
+    jobs: int,
 ) -> list[tuple[Ints, list[T]]]:
     """Take each module with some rows and their offsets. Return runs of those rows, with their answers."""
     groups = [group for group in groups if group[0].debug_size]

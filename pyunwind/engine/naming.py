@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from pyunwind.binary.module import Line, Module, Symbol
-from pyunwind.columnar.arrays import Column, Numbering, distinct, groups, row_bounds, runs
+from pyunwind.columnar.arrays import Column, Number, Numbering, distinct, groups, row_bounds, runs
 from pyunwind.engine.debug_lookups import look_up
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Flags, Ints
+    from numpy.typing import NDArray
+
+    from pyunwind.columnar.arrays import Flags, Integers, Ints, Objects, Unsigned
     from pyunwind.walk.sites import Sites
 
 LAST_LINE = (1 << 31) - 1
@@ -30,7 +32,7 @@ class Scopes(NamedTuple):
     counts: Ints | None
     """How many scopes each machine frame became; None if always one."""
 
-    def spread(self, column: Ints) -> Ints:
+    def spread(self, column: NDArray[Number]) -> NDArray[Number]:
         """Turn a column with an item per machine frame into one with an item per scope."""
         return column if self.counts is None else np.repeat(column, self.counts)
 
@@ -56,7 +58,7 @@ class Names:
         self.jobs = 1
         """How many processes may share the first lookup. Later ones find most of their units read."""
         self._inline = inline
-        self._numbers: defaultdict[Module, Column] = defaultdict(lambda: Column(np.int64, [0]))
+        self._numbers: defaultdict[Module, Column[np.int64]] = defaultdict(lambda: Column(np.int64, [0]))
         self.symbols: list[Symbol | None] = [None]
         """No two modules share one."""
         self._chains, self._functions, self._files = Numbering(()), Numbering(None), Numbering(None)
@@ -124,7 +126,7 @@ class Names:
             self.symbols += new
         return numbers.values
 
-    def _by_module(self, sites: Ints) -> Iterator[tuple[Module, Ints, Ints]]:
+    def _by_module(self, sites: Ints) -> Iterator[tuple[Module, Ints, Unsigned]]:
         """Yield each module, which of the sites are its own, and their instructions."""
         offsets, modules = self.sites.instructions(sites), self.sites.modules
         for number, rows in groups(self.sites.module.take(sites)):
@@ -195,7 +197,7 @@ class Names:
         return Line(self.files[self._file.values.item(scope)], self._line.values.item(scope) or None)
 
 
-def _add_rows(bounds: Column, lengths: Ints | list[int]) -> None:
+def _add_rows(bounds: Column[np.int64], lengths: Ints | list[int]) -> None:
     bounds.extend(bounds.values[-1] + np.cumsum(lengths))
 
 
@@ -210,9 +212,9 @@ class FrameMemo:
         """Takes the columns that `objects` got, cut down to the frames to be made."""
         self._objects = np.empty(0, object)
         self._is_made = np.zeros(0, np.bool_)
-        self._details: dict[int, Ints] = {}
+        self._details: dict[int, Integers] = {}
 
-    def objects(self, keys: Ints, *details: Ints) -> Ints:
+    def objects(self, keys: Ints, *details: Integers) -> Objects:
         if (room := int(keys.max(initial=0)) + 1) > len(self._objects):
             self._objects, self._is_made = (
                 np.append(old, np.zeros(room, old.dtype)) for old in (self._objects, self._is_made)
@@ -224,7 +226,7 @@ class FrameMemo:
         differs = ~self._is_made.take(keys)
         for known, detail in zip(self._details.values(), details, strict=True):
             differs |= known.take(keys) != detail
-        result: Ints = self._objects.take(keys)
+        result: Objects = self._objects.take(keys)
         if len(stale := differs.nonzero()[0]):
             keys, details = keys.take(stale), tuple(detail.take(stale) for detail in details)
             chosen, inverse = distinct_rows(keys, details)

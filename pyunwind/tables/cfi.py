@@ -11,9 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
-from pyunwind.binary.elf.file import PT_GNU_EH_FRAME
+from pyunwind.binary.elf.frame_index import ABSOLUTE, PC_RELATIVE, frame_index, pointer_format
 from pyunwind.columnar.arrays import STRUCT_ORDER
 from pyunwind.errors import FormatError
 from pyunwind.rule import Method, Rule
@@ -25,8 +23,6 @@ if TYPE_CHECKING:
     from pyunwind.arch import Arch
     from pyunwind.binary.elf.file import Elf
 
-ABSOLUTE, PC_RELATIVE, PC_RELATIVE_SDATA4, DATA_RELATIVE_SDATA4, OMITTED = 0x00, 0x10, 0x1B, 0x3B, 0xFF
-_POINTER_FORMATS = {2: "H", 3: "I", 4: "Q", 10: "h", 11: "i", 12: "q"}
 _LONG_FORMAT = 0xFFFFFFFF
 
 Interpreters = dict[Conventions, Interpreter]
@@ -93,18 +89,15 @@ class CfiTable:
     def eh_frame(cls, elf: Elf, arch: Arch, interpreters: Interpreters) -> CfiTable | None:
         """Open a file's .eh_frame: by its header's search table if it has one, else by a scan."""
         section = elf.section(".eh_frame")
-        address = section.address if section else None
-        index = None
-        if header := elf.segment(PT_GNU_EH_FRAME):
-            with suppress(FormatError):
-                address, index = _read_header(elf.contents(header), header.address, arch)
+        index = frame_index(elf)
+        address = index.address if index else section.address if section else None
         if address is None:
             return None
         size = section.size if section and section.address == address else len(elf.data)
         table = cls(arch, elf.read(address, size), address, interpreters)
-        if index is None:
+        if index is None or not len(index.starts):
             return table.scanned()
-        table.starts, table.positions = index
+        table.starts, table.positions = index.starts.data, index.positions.data
         return table
 
     def scanned(self) -> CfiTable:
@@ -169,7 +162,7 @@ class CfiTable:
             raise FormatError("an unwind entry is cut short")
         start, size = layout.unpack_from(self.data, body)
         if encoding & PC_RELATIVE:
-            start = start + self.address + body & self._word_mask
+            start = (start + self.address + body) & self._word_mask
         if augmented:
             skipped = self.data[position]
             if skipped >= 0x80:
@@ -199,7 +192,7 @@ class CfiTable:
         conventions = Conventions(*alignments, return_column, b"S" in augmentation, instructions)
         if conventions not in self._interpreters:
             self._interpreters[conventions] = Interpreter(arch, conventions)
-        layout = struct.Struct(STRUCT_ORDER[arch.byte_order] + 2 * _pointer_format(encoding, arch))
+        layout = struct.Struct(STRUCT_ORDER[arch.byte_order] + 2 * pointer_format(encoding, arch.word_size))
         return Cie(self._interpreters[conventions], encoding, layout, augmented)
 
 
@@ -215,39 +208,8 @@ def _pointer_encoding(augmentation: bytes, details: Reader, arch: Arch) -> int:
     return ABSOLUTE
 
 
-def _pointer_format(encoding: int, arch: Arch) -> str:
-    plain = encoding & ~PC_RELATIVE
-    if plain == ABSOLUTE:
-        return "I" if arch.word_size == 4 else "Q"
-    if plain not in _POINTER_FORMATS:
-        raise FormatError(f"an unwind table has the unknown pointer encoding {encoding:#x}")
-    return _POINTER_FORMATS[plain]
-
-
 def _read_pointer(reader: Reader, encoding: int, data_address: int, arch: Arch) -> int:
     base = data_address + reader.position if encoding & PC_RELATIVE else 0
-    layout = STRUCT_ORDER[arch.byte_order] + _pointer_format(encoding, arch)
+    layout = STRUCT_ORDER[arch.byte_order] + pointer_format(encoding, arch.word_size)
     value: int = struct.unpack(layout, reader.take(struct.calcsize(layout)))[0]
-    return base + value & arch.word_mask
-
-
-def _read_header(
-    data: memoryview, address: int, arch: Arch
-) -> tuple[int, tuple[Sequence[int], Sequence[int]] | None]:
-    """Return .eh_frame's address, and if the search table is usable, its starts and positions."""
-    reader = Reader(data, arch.byte_order)
-    version, address_encoding, count_encoding, table_encoding = reader.take(4)
-    if version != 1:
-        raise FormatError(".eh_frame_hdr has an unknown version")
-    frames_address = _read_pointer(reader, address_encoding, address, arch)
-    if count_encoding == OMITTED or table_encoding != DATA_RELATIVE_SDATA4:
-        return frames_address, None
-    count = _read_pointer(reader, count_encoding, address, arch)
-    if not 0 < count <= (len(data) - reader.position) // 8 or max(address, frames_address) >> 62:
-        return frames_address, None
-    pairs = np.frombuffer(data, STRUCT_ORDER[arch.byte_order] + "i4", 2 * count, reader.position)
-    starts = pairs[::2].astype(np.int64) + address
-    if (starts[1:] < starts[:-1]).any():
-        return frames_address, None
-    positions = pairs[1::2].astype(np.int64) + (address - frames_address)
-    return frames_address, (starts.data, positions.data)
+    return (base + value) & arch.word_mask

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pyunwind.binary.elf.frame_index import PC_RELATIVE_SDATA4
 from pyunwind.columnar.arrays import WordArray, distinct, groups, pick
 from pyunwind.errors import FormatError
-from pyunwind.tables.cfi import PC_RELATIVE_SDATA4
 from pyunwind.tables.cfi_program import Rows, refuse_location
 
 if TYPE_CHECKING:

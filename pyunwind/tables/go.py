@@ -18,33 +18,35 @@ if TYPE_CHECKING:
 @lru_cache(1024)
 def _rule(arch: Arch, frame_size: int) -> Rule:
     """Go saves no register for its caller, and keeps the link register at the bottom of a frame."""
-    if arch.link is None:
+    if arch.pushes_return_address:
         cfa, return_address = frame_size + arch.word_size, Place(CFA, -arch.word_size, load=True)
     else:
+        assert arch.link is not None
         cfa = frame_size + arch.cfa_bias
         return_address = Place(CFA, -cfa, load=True) if frame_size else Place(arch.link)
     return Rule(Place(arch.sp, cfa), return_address, method=Method.GO_TABLE, keeps_others=False)
 
 
 class GoEntry(Entry):
-    __slots__ = ("_arch", "_flags", "_sizes")
+    __slots__ = ("_arch", "_ends", "_flags", "_sizes")
     method = Method.GO_TABLE
 
     def __init__(self, arch: Arch, functions: GoFunctions, index: int) -> None:
         self.start, self.end = int(functions.starts[index]), int(functions.ends[index])
         self._arch = arch
-        self._flags = functions.flags(index)
-        self._sizes = list(functions.frame_sizes(index))
+        function = functions.function(index)
+        self._flags = function.flags
+        self._ends, self._sizes = functions.values(index, function.frame_sizes)
 
     def rule(self, address: int) -> Rule:
         if self._flags & TOP_FRAME:
             return Rule(Place(self._arch.sp), None, method=self.method)
         if self._flags & WRITES_SP:  # It switches stacks, and its caller's is not in the dump.
-            raise StackEnds(Stop.NO_UNWIND_INFO)
-        row = bisect_right(self._sizes, address, key=lambda row: row[1])
-        if row == len(self._sizes) or self._sizes[row][0] < 0:
+            raise StackEnds(Stop.STACK_SWITCH)
+        row = bisect_right(self._ends, address)
+        if row == len(self._sizes) or self._sizes[row] < 0:
             raise FormatError("a Go function has no frame size at an address")
-        return _rule(self._arch, self._sizes[row][0])
+        return _rule(self._arch, self._sizes[row])
 
 
 class GoTable:
@@ -54,8 +56,7 @@ class GoTable:
         self._entries: dict[int, GoEntry] = {}
 
     def find(self, address: int) -> GoEntry | None:
-        index = int(self._functions.starts.searchsorted(address, "right")) - 1
-        if index < 0 or address >= self._functions.ends[index]:
+        if (index := self._functions.find(address)) is None:
             return None
         if index not in self._entries:
             self._entries[index] = GoEntry(self._arch, self._functions, index)

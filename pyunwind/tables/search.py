@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from pyunwind.binary.elf.gopclntab import GoFunctions, is_go
 from pyunwind.errors import FormatError
 from pyunwind.tables.cfi import CfiTable, Interpreters
 
@@ -66,9 +67,8 @@ class Tables:
 
     def _go(self, elf: Elf) -> Table | None:
         # It survives stripping, and unlike Go's DWARF it marks the functions that switch stacks.
-        if not (elf.section(".gopclntab") or elf.section(".data.rel.ro.gopclntab")):
+        if not is_go(elf):
             return None
-        from pyunwind.binary.elf.gopclntab import GoFunctions
         from pyunwind.tables.go import GoTable
 
         functions = GoFunctions.of(elf)

@@ -58,13 +58,16 @@ def test_no_caller_is_given_for_a_switch_of_stacks(program):
 def test_damage_raises_nothing_but_a_format_error(program):
     elf, dice = Elf(program.read_bytes()), random.Random(1)
     clean = elf.contents(elf.section(".gopclntab"))
+    first = elf.section(".gopclntab").offset
     addresses = GoFunctions.of(elf).starts[::20].tolist()
     for attempt in range(150):
         data = bytearray(clean[: dice.randrange(len(clean))] if attempt % 5 == 0 else clean)
         for position in [dice.randrange(72), *(dice.randrange(len(data)) for _ in range(2000))]:
             data[position] = dice.randrange(256)
+        rest = b"" if len(data) < len(clean) else elf.data[first + len(clean) :].tobytes()
         with suppress(FormatError):
-            table = GoTable(elf.arch, GoFunctions(elf, memoryview(data)))
+            damaged = Elf(elf.data[:first].tobytes() + data + rest)
+            table = GoTable(elf.arch, GoFunctions(damaged, elf.section(".gopclntab").address))
             for address in addresses:
                 with suppress(FormatError, StackEnds):
                     entry = table.find(address)

@@ -7,6 +7,7 @@ from functools import cache
 import pytest
 
 from pyunwind.binary.finding.finder import FileFinder
+from support.addr2line import addr2line
 from support.modules import INLINING, build, functions_of, mapped, offsets_of, put
 from support.tools import run
 
@@ -37,14 +38,6 @@ func innermost(n int) { sink += n * n }
 func middle(n int) { innermost(n); innermost(sink) }
 func main() { for i := 0; i < 9; i++ { middle(i) }; println(sink) }
 """
-
-
-def addr2line(tool, file, addresses):
-    text = run(tool, "-a", "-i", "-f", "-C", "-e", file, *map(hex, addresses)).stdout
-    for block in re.split(r"(?m)^0x[0-9a-f]+\n", text)[1:]:
-        rows = block.splitlines()
-        places = (re.match(r"(.*):(\d*)", row).groups() for row in rows[1::2])
-        yield tuple(rows[:-2:2]), tuple((path, int(line or 0) or None) for path, line in places)
 
 
 def check(original, module=None, tool="addr2line"):

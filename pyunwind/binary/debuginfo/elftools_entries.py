@@ -13,7 +13,7 @@ from typing import Any
 from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
 from elftools.dwarf.enums import ENUM_DW_TAG
 
-from pyunwind.binary.debuginfo.entries import ENTRY_SECTIONS, Place, Ranges, debug_section
+from pyunwind.binary.debuginfo.entries import ENTRY_SECTIONS, FileAndLine, Ranges, debug_section
 from pyunwind.binary.elf.file import Elf
 from pyunwind.errors import FormatError
 
@@ -65,7 +65,7 @@ class LineTable:
         paths = (os.path.join(folders[file.dir_index], file.name) for file in header.file_entry)
         return {index: path.decode(errors="backslashreplace") for index, path in enumerate(paths, first)}
 
-    def at(self, address: int) -> Place:
+    def at(self, address: int) -> FileAndLine:
         index = bisect_right(self._addresses, address) - 1
         if index < 0 or (row := self._rows[index]).end_sequence:
             return None, None
@@ -136,10 +136,10 @@ class PythonReader:
         return self._line_tables[unit.offset]
 
     @_reading()
-    def call_site(self, unit: Any, call: Any) -> Place:
+    def call_site(self, unit: Any, call: Any) -> FileAndLine:
         file, line = _value(call, "call_file"), int(_value(call, "call_line", 0))
         return self._line_table(unit).paths.get(file), line or None
 
     @_reading()
-    def line(self, unit: Any, address: int) -> Place:
+    def line(self, unit: Any, address: int) -> FileAndLine:
         return self._line_table(unit).at(address)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Protocol, TypeVar
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol, TypeVar
 
-if TYPE_CHECKING:
-    from pyunwind.binary.elf.file import Elf
+from pyunwind.binary.elf.file import SHF_EXECINSTR, Elf
 
 Die = TypeVar("Die")
 Ranges = list[tuple[int, int]]
-Place = tuple[str | None, int | None]
-"""A file and a line."""
+FileAndLine = tuple[str | None, int | None]
+SplitFiles = Callable[[str], Iterable[Elf]]
+"""Lists the files that may be the .dwo of a path, or for "" the program's .dwp."""
 
 ENTRY_SECTIONS = ("info", "abbrev", "str", "str_offsets", "line_str", "addr", "ranges", "rnglists")
 """What names and address ranges take, each after ".debug_". Locations and macros are never unpacked."""
@@ -22,7 +23,28 @@ MAX_RANGES = 1 << 20
 def debug_section(elf: Elf, name: str) -> memoryview:
     """Return .debug_NAME, which is empty if the file has none. Raises FormatError."""
     section = elf.section(f".debug_{name}")
-    return elf.contents(section) if section else memoryview(b"")
+    contents = elf.contents(section) if section else memoryview(b"")
+    return _without_dropped_code(elf, contents) if name == "line" else contents
+
+
+def lowest_code_address(elf: Elf) -> int:
+    """Linkers leave what describes a function that they dropped at or near address 0, over other code."""
+    return min((s.address for s in elf.sections if s.flags & SHF_EXECINSTR), default=1)
+
+
+def _without_dropped_code(elf: Elf, lines: memoryview) -> memoryview:
+    """Move the line sequences of dropped functions past all code. Libraries sort them in among the live."""
+    # DW_LNE_set_address: 0, the length, 2, then an address. gold leaves the offset in the section there.
+    zeros = bytes(elf.word_size - 2)
+    small = b".." + zeros if elf.byte_order == "little" else zeros + b".."
+    pattern = re.compile(re.escape(bytes([0, elf.word_size + 1, 2])) + b"(%b)" % small, re.DOTALL)
+    lowest, moved = lowest_code_address(elf), None
+    beyond = max((s.address + s.size for s in elf.sections if s.flags & SHF_EXECINSTR), default=0)
+    for found in pattern.finditer(lines):
+        if int.from_bytes(found[1], elf.byte_order) < lowest and not beyond >> (8 * elf.word_size):
+            moved = moved or bytearray(lines)
+            moved[slice(*found.span(1))] = beyond.to_bytes(elf.word_size, elf.byte_order)
+    return memoryview(moved) if moved else lines
 
 
 class Reader(Protocol[Die]):
@@ -43,8 +65,8 @@ class Reader(Protocol[Die]):
     def callee(self, call: Die) -> str:
         """Return the linkage name, or else the name, of the function that an inlined call is to."""
 
-    def call_site(self, unit: Die, call: Die) -> Place:
+    def call_site(self, unit: Die, call: Die) -> FileAndLine:
         """Return the file and line of an inlined call."""
 
-    def line(self, unit: Die, address: int) -> Place:
+    def line(self, unit: Die, address: int) -> FileAndLine:
         """Return the file and line that the unit's line table has for an address."""

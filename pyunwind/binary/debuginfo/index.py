@@ -17,7 +17,7 @@ from pyunwind.errors import FormatError
 
 if TYPE_CHECKING:
     from pyunwind.binary.elf.file import Elf
-    from pyunwind.columnar.arrays import Ints
+    from pyunwind.columnar.arrays import Unsigned
 
 Span = tuple[int, int, Any]
 """A start, an end and an owner."""
@@ -43,7 +43,7 @@ def index_of(spans: list[Span]) -> Index:
     return edges, owners
 
 
-def _overlay(starts: Ints, ends: Ints, owners: Sequence[Any]) -> Index:
+def _overlay(starts: Unsigned, ends: Unsigned, owners: Sequence[Any]) -> Index:
     # Of the units that have a copy of one C++ function, the linker kept the first.
     order = np.lexsort((starts, ends - starts))[::-1]
     edges, winners = flatten(starts.take(order), ends.take(order))

@@ -10,11 +10,11 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from pyunwind.binary.debuginfo.entries import Place, Ranges, Reader
+from pyunwind.binary.debuginfo.entries import FileAndLine, Ranges, Reader, SplitFiles, lowest_code_address
 from pyunwind.binary.debuginfo.index import NOTHING, Index, Span, index_of, listed_units, split
 from pyunwind.binary.debuginfo.libdw_entries import NativeReader
 from pyunwind.binary.elf.demangle import demangle
-from pyunwind.binary.elf.file import SHF_EXECINSTR, Elf
+from pyunwind.binary.elf.file import Elf
 from pyunwind.binary.module import NO_LINE, Line
 from pyunwind.columnar.arrays import ADDRESS_MASK
 from pyunwind.errors import BackendError, FormatError
@@ -69,9 +69,9 @@ class Scope:
         """Its entry, if it is such a call."""
 
 
-def _open_reader(elf: Elf, supplement: Elf | None) -> Reader[Any]:
+def _open_reader(elf: Elf, supplement: Elf | None, split_files: SplitFiles) -> Reader[Any]:
     try:
-        return NativeReader(libdw.load(), elf, supplement)
+        return NativeReader(libdw.load(), elf, supplement, split_files)
     except BackendError:
         from pyunwind.binary.debuginfo.elftools_entries import PythonReader
 
@@ -81,10 +81,11 @@ def _open_reader(elf: Elf, supplement: Elf | None) -> Reader[Any]:
 class DebugInfo:
     """Addresses are the file's own. Only the constructor raises FormatError: later damage costs names."""
 
-    def __init__(self, elf: Elf, supplement: Elf | None = None) -> None:
-        self._reader = _open_reader(elf, supplement)
-        # Linkers leave the entries of discarded functions at or near address 0, over the code of others.
-        self._lowest = min((s.address for s in elf.sections if s.flags & SHF_EXECINSTR), default=1)
+    def __init__(
+        self, elf: Elf, supplement: Elf | None = None, split_files: SplitFiles = lambda _: ()
+    ) -> None:
+        self._reader = _open_reader(elf, supplement, split_files)
+        self._lowest = lowest_code_address(elf)
         self._listed, self._listed_offsets = listed_units(elf, self._lowest)
         self._units: dict[int | None, Scope] = {None: Scope(Unit(None))}
         self._scopes: dict[Any, Scope] = {}
@@ -197,7 +198,7 @@ class DebugInfo:
         return index_of(spans) if spans else NOTHING
 
 
-def _line(unit: Unit, look_up: Callable[[Any, Any], Place], key: Any) -> Line:
+def _line(unit: Unit, look_up: Callable[[Any, Any], FileAndLine], key: Any) -> Line:
     if unit.die and unit.has_lines:
         try:
             return tuple.__new__(Line, look_up(unit.die, key))

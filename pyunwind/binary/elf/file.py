@@ -21,11 +21,11 @@ from pyunwind.errors import FormatError
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from pyunwind.columnar.arrays import Buffer, ByteOrder, Ints, Unsigned
+    from pyunwind.columnar.arrays import Buffer, ByteOrder, Ints, Structs, Unsigned
 
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE = 1, 2, 3, 4
 PT_GNU_EH_FRAME = 0x6474E550
-PF_X = 1
+PF_X, PF_W = 1, 2
 SHT_NOTE, SHT_NOBITS = 7, 8
 SHF_EXECINSTR, SHF_COMPRESSED = 0x4, 0x800
 NT_GNU_BUILD_ID = 3
@@ -99,7 +99,7 @@ class Elf:
                 segment_count = first[7] if segment_count == ESCAPE else segment_count
         if segment_count > MAX_SEGMENTS:
             raise FormatError(f"more than {MAX_SEGMENTS} segments")
-        self.arch = for_elf(machine, self.word_size, self.byte_order)
+        self.arch = for_elf(machine, self.word_size, self.byte_order, self.flags)
         if self.word_size == 8:
             rows = self._table("IIQQQQQQ", segments_at, segment_count)
             self.segments = [Segment(row[0], row[1], row[2], row[3], row[5], row[6]) for row in rows]
@@ -183,6 +183,12 @@ class Elf:
         if part.name.startswith(".zdebug_") and bytes(data[:4]) == b"ZLIB":
             return memoryview(decompress("zlib", data[12:], int.from_bytes(data[4:12], "big")))
         return data
+
+    def records(self, section: Section, fields: Sequence[tuple[str, str]]) -> Structs:
+        """View a section as an array of records."""
+        dtype = np.dtype([(name, STRUCT_ORDER[self.byte_order] + kind) for name, kind in fields])
+        data = self.contents(section)
+        return np.frombuffer(data, dtype, len(data) // dtype.itemsize)
 
     def code_address(self, offset: int) -> int | None:
         """Return the address of the executable byte at `offset`.

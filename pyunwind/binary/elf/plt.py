@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import suppress
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
@@ -11,46 +9,18 @@ import numpy as np
 
 from pyunwind.binary.elf.demangle import demangle
 from pyunwind.binary.elf.file import Elf
-from pyunwind.binary.elf.symbols import code_offsets, code_table, records, symbol_section
+from pyunwind.binary.elf.relocations import targets
+from pyunwind.binary.elf.symbols import code_offsets, code_table, symbol_section
 from pyunwind.binary.symbol_table import SymbolTable
 from pyunwind.columnar.arrays import unsigned
-from pyunwind.errors import FormatError
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Ints
+    from pyunwind.columnar.arrays import Ints, Unsigned
 
-RELOCATION_SECTIONS = (".rela.plt", ".rel.plt", ".rela.iplt", ".rel.iplt", ".rela.dyn", ".rel.dyn")
 MAX_STUBS = 1 << 20
-RELOCATIONS_PER_PIECE = 1 << 15
 
 
-def _relocations(elf: Elf) -> Iterator[Ints]:
-    """List them in pieces, the likeliest first: a large file's begin with very many for its data."""
-    word = f"u{elf.word_size}"
-    for section in filter(None, map(elf.section, RELOCATION_SECTIONS)):
-        has_addend = section.name.startswith(".rela")
-        with suppress(FormatError):
-            rows = records(elf, section, [("slot", word), ("info", word), ("addend", word)][: 2 + has_addend])
-            for end in range(len(rows), 0, -RELOCATIONS_PER_PIECE):
-                yield rows[max(end - RELOCATIONS_PER_PIECE, 0) : end]
-
-
-def _targets(elf: Elf, slots: Ints) -> dict[int, tuple[int, int]]:
-    """Return the symbol's number and the addend for each of the `slots` that is relocated."""
-    found, wanted, slots = {}, set(slots.tolist()), np.sort(slots)
-    for rows in _relocations(elf):
-        places = rows["slot"].astype(np.uint64)
-        near = ((places >= slots[0]) & (places <= slots[-1])).nonzero()[0]
-        places = places.take(near)
-        for slot, info, *addend in rows[near[slots.take(slots.searchsorted(places)) == places]].tolist():
-            value = addend[0] if addend else int.from_bytes(elf.read(slot, elf.word_size), elf.byte_order)
-            found[slot] = (info >> (8 if elf.word_size == 4 else 32), value)
-        if len(found) == len(wanted):
-            break
-    return found
-
-
-def _stubs(elf: Elf) -> Ints:
+def _stubs(elf: Elf) -> Unsigned:
     """Return the addresses, the sizes and the slots of the stubs."""
     arch, found = elf.arch, [np.zeros((3, 0), np.uint64)]
     if arch:
@@ -78,8 +48,8 @@ def plt_tables(elf: Elf, functions: SymbolTable) -> list[SymbolTable]:
         return (resolver.name if resolver else f"*ABS*+{addend:#x}") + "@plt"
 
     def names(rows: Ints) -> list[str]:
-        targets = _targets(elf, slots[rows])
-        return [name(*targets[slot]) if slot in targets else "" for slot in slots[rows].tolist()]
+        found = targets(elf, slots[rows])
+        return [name(*found[slot]) if slot in found else "" for slot in slots[rows].tolist()]
 
     tables = [code_table(elf, addresses, sizes, names)]
     # As in perf, the code that all stubs share is called ".plt".

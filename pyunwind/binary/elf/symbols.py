@@ -12,14 +12,15 @@ import numpy as np
 
 from pyunwind.binary.elf.demangle import demangle
 from pyunwind.binary.elf.dynamic import dynamic_tables
-from pyunwind.binary.elf.file import PT_GNU_EH_FRAME, SHF_EXECINSTR, Elf, Section
+from pyunwind.binary.elf.file import SHF_EXECINSTR, Elf, Section
+from pyunwind.binary.elf.labels import infer_sizes
 from pyunwind.binary.module import Function
-from pyunwind.binary.symbol_table import GLOBAL, SymbolTable
-from pyunwind.columnar.arrays import ADDRESS_MASK, STRUCT_ORDER, unsigned, word_view
+from pyunwind.binary.symbol_table import GLOBAL, LOCAL, SymbolTable
+from pyunwind.columnar.arrays import ADDRESS_MASK, unsigned, word_view
 from pyunwind.errors import FormatError
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Ints
+    from pyunwind.columnar.arrays import Flags, Integers, Ints, Unsigned
 
 ET_REL = 1
 STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC = 0, 2, 10
@@ -31,14 +32,7 @@ FIELDS = {
 }
 
 
-def records(elf: Elf, section: Section, fields: Sequence[tuple[str, str]]) -> Ints:
-    """View a section as an array of records."""
-    dtype = np.dtype([(name, STRUCT_ORDER[elf.byte_order] + kind) for name, kind in fields])
-    data = elf.contents(section)
-    return np.frombuffer(data, dtype, len(data) // dtype.itemsize)
-
-
-def code_offsets(elf: Elf, addresses: Ints) -> tuple[Ints, Ints]:
+def code_offsets(elf: Elf, addresses: Unsigned) -> tuple[Unsigned, Unsigned]:
     """Return the offset of each address and how much code follows it, which is 0 outside the code."""
     offsets, room = np.zeros((2, len(addresses)), np.uint64)
     for segment in elf.code_segments:
@@ -49,7 +43,9 @@ def code_offsets(elf: Elf, addresses: Ints) -> tuple[Ints, Ints]:
     return offsets, room
 
 
-def code_table(elf: Elf, addresses: Ints, sizes: Ints, names: Callable[[Ints], list[str]]) -> SymbolTable:
+def code_table(
+    elf: Elf, addresses: Unsigned, sizes: Unsigned, names: Callable[[Ints], list[str]]
+) -> SymbolTable:
     """Make a table of functions that are known otherwise than by symbols."""
     starts, room = code_offsets(elf, addresses)
     return SymbolTable(
@@ -62,7 +58,7 @@ class SymbolSection:
 
     def __init__(self, elf: Elf, section: Section, strings: Section) -> None:
         self.elf = elf
-        self.entries = records(elf, section, FIELDS[elf.word_size])
+        self.entries = elf.records(section, FIELDS[elf.word_size])
         self.strings = Strings(elf, strings)
 
     def names(self, rows: Ints) -> list[str]:
@@ -74,7 +70,7 @@ class SymbolSection:
         found = (np.flatnonzero(names == position) for position in self.strings.positions(name))
         return next((int(indices[0]) for indices in found if len(indices)), None)
 
-    def functions(self, program: Elf) -> tuple[Ints, Ints, Ints, Ints]:
+    def functions(self, program: Elf) -> tuple[Ints, Unsigned, Unsigned, Unsigned]:
         """Return the row, value and size of each function, and where its section ends."""
         sections, arch, names = self.elf.sections, program.arch, self.entries["name"]
         kind = self.entries["info"] & 15
@@ -126,7 +122,7 @@ class Strings:
     def __len__(self) -> int:
         return self._end - self._start
 
-    def at(self, positions: Ints) -> list[str]:
+    def at(self, positions: Integers) -> list[str]:
         """Decode the strings that start at `positions`. One that does not end in time is empty."""
         data, starts = self._data, positions.astype(np.int64) + self._start
         ends = map(data.find, repeat(b"\0"), starts.tolist(), (starts + MAX_NAME_BYTES).tolist())
@@ -140,27 +136,13 @@ class Strings:
         while (position := self._data.find(text.encode() + b"\0", position + 1, self._end)) >= 0:
             yield position - self._start
 
-    def start_with(self, positions: Ints, prefixes: Sequence[bytes]) -> Ints:
+    def start_with(self, positions: Integers, prefixes: Sequence[bytes]) -> Flags:
         found = np.zeros(len(positions), bool)
         for prefix in prefixes:
             heads = word_view(memoryview(self._data)[self._start : self._end], f"S{len(prefix)}", "little")
             within = positions < len(heads)
             found[within] |= heads[positions[within]] == prefix
         return found
-
-
-def _unwind_entry_starts(elf: Elf) -> Ints:
-    """Return the sorted addresses in .eh_frame_hdr, if it is encoded as every linker does."""
-    segment = elf.segment(PT_GNU_EH_FRAME)
-    if not segment or bytes((header := elf.contents(segment))[:4]) != b"\x01\x1b\x03\x3b":
-        return np.zeros(0, np.uint64)
-    relative = word_view(header, "i4", elf.byte_order)[12::8]
-    return relative.astype(np.uint64) + np.uint64(segment.address)
-
-
-def _next_above(ordered: Ints, values: Ints) -> Ints:
-    following: Ints = np.append(ordered, np.uint64(ADDRESS_MASK))[ordered.searchsorted(values, "right")]
-    return following
 
 
 def _names(tables: Sequence[tuple[SymbolSection, Ints]], rows: Ints) -> tuple[list[str], list[int]]:
@@ -193,21 +175,16 @@ class ElfSymbols:
         else:
             self._starts = addresses + np.uint64(bias & ADDRESS_MASK)
             room = ~self._starts
-        self._infer_sizes(program, addresses, sizes, limits)
+        if not sizes.all():
+            # `strip` takes all local symbols, and `strip -x` too, though it leaves a .symtab.
+            has_locals = any(
+                (source.entries["info"][rows] >> 4 == LOCAL).any() for source, rows in self._tables
+            )
+            is_stripped = not has_locals and (sizes.any() or not program.section(".symtab"))
+            infer_sizes(program, self._values, sizes, limits, is_stripped=bool(is_stripped) and bias is None)
         self.table = SymbolTable(
             self._starts, self._starts + np.minimum(sizes, room), partial(_names, self._tables)
         )
-
-    @staticmethod
-    def _infer_sizes(program: Elf, addresses: Ints, sizes: Ints, limits: Ints) -> None:
-        """Let a symbol without a size reach to whatever starts next, unless a function covers it."""
-        bare = np.flatnonzero(sizes == 0)
-        if not len(bare):
-            return
-        ordered, at = np.sort(addresses), addresses[bare]
-        covered = ordered.searchsorted(at, "right") > np.sort(addresses + sizes).searchsorted(at, "right")
-        ends = np.minimum(_next_above(ordered, at), _next_above(_unwind_entry_starts(program), at))
-        sizes[bare] = np.where(covered, np.uint64(0), np.maximum(np.minimum(ends, limits[bare]), at) - at)
 
     def function(self, offset: int) -> Function | None:
         table = self.table
