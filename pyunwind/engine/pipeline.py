@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pyunwind import arch as architectures
+from pyunwind import backends
 from pyunwind.binary.mappings import Mappings
 from pyunwind.columnar.arrays import differs_from_previous, row_bounds, runs
 from pyunwind.errors import RecordingWarning
 from pyunwind.perfdata.constants import CONTEXT_KERNEL, CONTEXT_USER, Misc
 from pyunwind.rule import STOPS, Stop
 from pyunwind.walk.arrival import Arrival
+from pyunwind.walk.node import admit_backend
 from pyunwind.walk.recorded import RecordedFrames
 from pyunwind.walk.replay.locator import Locator
 from pyunwind.walk.sites import UNKNOWN, Sites
@@ -35,12 +37,23 @@ ABI_32 = 1
 class Pipeline:
     """Keeps a walker per architecture, and their caches, from batch to batch."""
 
-    def __init__(self, header: Header, *, backend: str, replay: bool, max_depth: int) -> None:
+    def __init__(
+        self,
+        header: Header,
+        *,
+        backend: backends.Choice,
+        replay: bool,
+        max_depth: int,
+        vector_length: int | None = None,
+    ) -> None:
+        if backend != "auto":
+            admit_backend(backends.name_of(backend))  # Before there are workers, which must agree on it.
+        self._vector_length = vector_length
         self.sites = Sites()
         self._header = header
         self._backend, self._replay, self._max_depth = backend, replay, max_depth
         self._walkers: dict[Arch, Walker] = {}
-        self._machine = architectures.for_machine(header.machine)
+        self._machine = architectures.for_machine(header.machine, header.byte_order)
         self._recorded = Locator(RecordedFrames(self.sites))
         self._elsewhere = Mappings(UNKNOWN)
         self._dumps = np.array(
@@ -59,10 +72,10 @@ class Pipeline:
         stop = np.where(dumped, STOPS.index(Stop.NO_USER_REGISTERS), STOPS.index(Stop.RECORDED))
         unwound = np.zeros(len(stop), np.bool_)
         walks = []
-        for (arch, mask), samples in self._by_registers(batch, dumped & (batch.abi != 0)).items():
+        for (arch, mask), samples in self.by_registers(batch, dumped).items():
             if arch is None:
                 stop[samples] = STOPS.index(
-                    Stop.NO_UNWIND_INFO if self._header.machine else Stop.BINARY_MISSING
+                    Stop.UNSUPPORTED_ARCHITECTURE if self._header.machine else Stop.BINARY_MISSING
                 )
                 continue
             layout = register_layout(arch, mask)
@@ -74,6 +87,8 @@ class Pipeline:
                 )
                 walks.append((samples, self._walker(arch).walk_many(snapshots)))
                 unwound[samples] = True
+            elif arch.compat and not mask >> len(architectures.named(arch.compat).perf_names.split()):
+                stop[samples] = STOPS.index(Stop.PERF_TOO_NARROW)
         recorded, cut = self._recorded_frames(batch, unwound)
         stacks = Stacks(recorded, stop, walks)
         stacks.stop[cut] = STOPS.index(Stop.DEPTH_LIMIT)
@@ -82,13 +97,18 @@ class Pipeline:
     def _walker(self, arch: Arch) -> Walker:
         if arch not in self._walkers:
             self._walkers[arch] = Walker(
-                arch, self.sites, backend=self._backend, replay=self._replay, max_depth=self._max_depth
+                arch,
+                self.sites,
+                backend=self._backend,
+                replay=self._replay,
+                max_depth=self._max_depth,
+                vector_length=self._vector_length,
             )
         return self._walkers[arch]
 
-    def _by_registers(self, batch: Batch, wanted: Flags) -> dict[tuple[Arch | None, int], Ints]:
-        """Group samples by architecture and register mask."""
-        samples = wanted.nonzero()[0]
+    def by_registers(self, batch: Batch, wanted: Flags | bool = True) -> dict[tuple[Arch | None, int], Ints]:
+        """Group the samples that have user registers by architecture and register mask."""
+        samples = (wanted & (batch.abi != 0)).nonzero()[0]
         space = 0 if self._header.machine else batch.space.take(samples)
         keys = space << 20 | batch.writer.take(samples) << 2 | batch.abi.take(samples)
         distinct, inverse = np.unique(keys, return_inverse=True)

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from pyunwind.tables.entry import Entry
 
 EXACT, ARRIVALS = Arrival.EXACT, len(Arrival)  # Moving to walk.arrival.
+LARGEST_SIGNAL_FRAME = 16 << 10
+"""x86-64's is 11 KiB with AMX. An interrupted sp that is further from the handler's is on another stack."""
 FEWEST_SIGNAL_REGISTERS = 8
 """Some kernels mark the vdso's trampoline as a signal frame, yet do not say where the registers are."""
 
@@ -90,6 +92,8 @@ class Planner:
         address = elf.code_address(offset - back)
         if address is None and (first := elf.code_address(offset)) is not None:
             address = first - back
+        if exact and elf.arch is None:
+            return Plan(back, Stop.UNSUPPORTED_ARCHITECTURE)
         if address is None or elf.arch is not arch:
             return UNMAPPED if exact else None
         found = address + back

@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.backends.base import FrameState
-from pyunwind.columnar.arrays import STRUCT_ORDER
+from pyunwind.columnar.arrays import STRUCT_ORDER, WordArray
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
@@ -50,6 +50,20 @@ class Snapshots(NamedTuple):
     stack_size: Ints
     space: Ints
     spaces: list[Mappings]
+    pc_change: Ints | None = None
+    """With `sp_change`, what to add to the recorded values for a state that the thread really was in."""
+    sp_change: Ints | None = None
+
+    def words(self) -> WordArray:
+        return WordArray(self.data, "u4" if self.arch.word_size == 4 else "i8", self.arch.byte_order)
+
+    def pcs(self) -> Ints:
+        pcs = self.words()[self.register_at(self.layout.pc or 0)]
+        return pcs if self.pc_change is None else pcs + self.pc_change
+
+    def sps(self) -> Ints:
+        sps = self.words()[self.register_at(self.layout.slots[self.arch.sp])]
+        return sps if self.sp_change is None else sps + self.sp_change
 
     def register_at(self, slot: int) -> Ints:
         """Return the positions of a register as a word of the architecture's own size."""
@@ -61,7 +75,11 @@ class Snapshots(NamedTuple):
         arch, layout = self.arch, self.layout
         values = layout.fields.unpack_from(self.data, self.registers_at.item(sample))
         registers = {number: values[slot] for number, slot in layout.slots.items()}
+        pc = values[layout.pc or 0]
+        if self.pc_change is not None and self.sp_change is not None:
+            pc = (pc + self.pc_change.item(sample)) & arch.word_mask
+            registers[arch.sp] = (registers[arch.sp] + self.sp_change.item(sample)) & arch.word_mask
         start = self.stack_at.item(sample)
         dump = memoryview(self.data)[start : start + self.stack_size.item(sample)]
         frame = FrameState(arch, registers, dump, registers[arch.sp])
-        return self.spaces[self.space.item(sample)], values[layout.pc or 0], frame
+        return self.spaces[self.space.item(sample)], pc, frame

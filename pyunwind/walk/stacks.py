@@ -27,6 +27,9 @@ class Chains(NamedTuple):
     lengths: Ints
     node: Ints
     pc: Ints
+    how: Ints | None = None
+    """How each frame was found, where that is known apart from the nodes."""
+    sp: Ints | None = None
 
 
 class Walked(NamedTuple):

@@ -21,7 +21,15 @@ from pyunwind.walk.node import (
     make_node,
     with_how,
 )
-from pyunwind.walk.plan import UNMAPPED, Plan, Planner, arrival_after, least_rise, refusal
+from pyunwind.walk.plan import (
+    LARGEST_SIGNAL_FRAME,
+    UNMAPPED,
+    Plan,
+    Planner,
+    arrival_after,
+    least_rise,
+    refusal,
+)
 from pyunwind.walk.regions import locate
 from pyunwind.walk.runtimes.phases import Leaf
 from pyunwind.walk.sites import Sites
@@ -29,6 +37,9 @@ from pyunwind.walk.sites import Sites
 if TYPE_CHECKING:
     from pyunwind.binary.mappings import Mappings
     from pyunwind.binary.module import Module
+
+MAY_BE_WHOLE = (Stop.NO_UNWIND_INFO, Stop.BAD_UNWIND_INFO)
+_FOR_WANT_OF_MEMORY = (Stop.DUMP_EXHAUSTED, Stop.BAD_UNWIND_INFO, Stop.NO_UNWIND_INFO)
 
 
 class Trace(NamedTuple):
@@ -39,13 +50,15 @@ class Trace(NamedTuple):
     nodes: Sequence[int]
     stop: Stop
     last_sp: int
+    sps: Sequence[int] = ()
+    """Each frame's sp, if the stepper took every step."""
 
 
 Resume = Callable[["Mappings", int, FrameState, Arrival, int], Trace | None]
 """Goes on from a pc, its frame, its arrival and its depth to the end of the stack, if it can."""
 
 
-class _Visit(NamedTuple):
+class Visit(NamedTuple):
     """A frame that the walk has reached."""
 
     pc: int
@@ -54,13 +67,24 @@ class _Visit(NamedTuple):
     arrival: Arrival
     frame: FrameState
     switched_stacks: bool = False
-    """Whether a signal frame has led to a lower sp, which an alternate stack explains only once."""
+    """Whether a signal frame has led off an alternate stack, which can happen only once."""
 
 
 class Stepper:
     """Keeps each address's plan, but no rule: the backend reads the table at every step."""
 
-    def __init__(self, planner: Planner, backend: Backend, sites: Sites, max_depth: int) -> None:
+    def __init__(
+        self,
+        planner: Planner,
+        backend: Backend,
+        sites: Sites,
+        max_depth: int,
+        apply: Callable[[Rule, FrameState], Caller] = apply,
+        *,
+        vector_length: int | None = None,
+    ) -> None:
+        """`vector_length`, in bits, is for samples that lack it."""
+        self._apply, self._vector_length = apply, vector_length
         self._planner = planner
         self._backend = backend
         self._sites = sites
@@ -72,14 +96,14 @@ class Stepper:
         self, mappings: Mappings, pc: int, leaf: FrameState, resume: Resume | None = None, steps: int = 0
     ) -> Trace:
         """After so many `steps`, the rest is left to `resume`."""
-        plan, site = self._plan(mappings, pc, Arrival.EXACT) or (UNMAPPED, NOWHERE)
-        visit = _Visit(pc, plan, site, Arrival.EXACT, leaf)
-        pcs, nodes = [], []
+        visit = self.start(mappings, pc, leaf)
+        pcs, nodes, sps, sp = [], [], [], leaf.arch.sp
         try:
             while True:
                 pcs.append(visit.pc)
+                sps.append(visit.frame.registers[sp])
                 nodes.append(make_node(visit.site, back=visit.plan.back))
-                how, caller = self._leave(visit, mappings)
+                how, caller = self.leave(visit, mappings)
                 nodes[-1] = with_how(nodes[-1], how)
                 if len(pcs) == self._max_depth:
                     raise StackEnds(Stop.DEPTH_LIMIT)
@@ -91,7 +115,19 @@ class Stepper:
                 ):
                     return rest._replace(pcs=[*pcs, *rest.pcs], nodes=[*nodes, *rest.nodes])
         except StackEnds as end:
-            return Trace(pcs, nodes, end.stop, visit.frame.registers[leaf.arch.sp])
+            return Trace(pcs, nodes, end.stop, sps[-1], sps)
+
+    def start(self, mappings: Mappings, pc: int, leaf: FrameState) -> Visit:
+        if (vector := leaf.arch.vector_length) and self._vector_length:
+            leaf.registers.setdefault(vector.register, self._vector_length // vector.unit)
+        plan, site = self._plan(mappings, pc, Arrival.EXACT) or (UNMAPPED, NOWHERE)
+        return Visit(pc, plan, site, Arrival.EXACT, leaf)
+
+    def final_stop(self, stop: Stop, site: int) -> Stop:
+        """Return why a stack really ends at `site`, where a step failed with `stop`."""
+        if stop in MAY_BE_WHOLE and self._planner.is_outermost(*self._sites[site]):
+            return Stop.COMPLETE
+        return stop
 
     def _plan(self, mappings: Mappings, address: int, arrival: Arrival) -> tuple[Plan, int] | None:
         found = locate(mappings, address, arrival)
@@ -103,8 +139,18 @@ class Stepper:
             self._plans[key] = plan and (plan, self._sites.add(key[0], max(key[1] - plan.back, 0)))
         return self._plans[key]
 
-    def _leave(self, visit: _Visit, mappings: Mappings) -> tuple[int, _Visit]:
-        """Return how the caller was found, and the caller."""
+    def leave(self, visit: Visit, mappings: Mappings) -> tuple[int, Visit]:
+        """Return how the caller was found, and the caller. Raises StackEnds."""
+        try:
+            return self._step(visit, mappings)
+        except StackEnds as end:
+            frame = visit.frame
+            is_dumped = 0 <= frame.registers[frame.arch.sp] - frame.dump_start < len(frame.dump)
+            if visit.switched_stacks and not is_dumped and end.stop in _FOR_WANT_OF_MEMORY:
+                raise StackEnds(Stop.SIGNAL_STACK) from None
+            raise
+
+    def _step(self, visit: Visit, mappings: Mappings) -> tuple[int, Visit]:
         pc, (back, way, entry, address), site, arrival, frame, _ = visit
         exact = arrival == Arrival.EXACT
         if frame.arch.pc is not None:
@@ -120,7 +166,7 @@ class Stepper:
         try:
             caller = self._backend.step(entry, address, frame)
             how = how_number(way.method, self._backend.name if caller else "python")
-            return how, self._checked(way, caller or apply(way, frame), visit, mappings)
+            return how, self._checked(way, caller or self._apply(way, frame), visit, mappings)
         except StackEnds as end:
             # Hand-written assembly often has a table that is true only at its first instruction.
             if isinstance(end, RegisterUnknown) or (exact and end.stop is not Stop.DUMP_EXHAUSTED):
@@ -130,20 +176,22 @@ class Stepper:
                 except StackEnds as second_end:
                     if second_end.stop is Stop.DUMP_EXHAUSTED:
                         raise
+            if isinstance(end, RegisterUnknown) and _lacks_vector_length(way, frame):
+                raise StackEnds(Stop.VECTOR_LENGTH_UNKNOWN) from None
             raise
 
-    def _without_table(self, rule: Rule | None, visit: _Visit, mappings: Mappings) -> tuple[int, _Visit]:
+    def _without_table(self, rule: Rule | None, visit: Visit, mappings: Mappings) -> tuple[int, Visit]:
         if rule is None:
             raise StackEnds(Stop.NO_UNWIND_INFO)
         if rule.return_address is None:
             raise StackEnds(Stop.COMPLETE)
         try:
-            caller = apply(rule, visit.frame)
+            caller = self._apply(rule, visit.frame)
         except StackEnds as end:
             raise StackEnds(end.stop if end.stop is Stop.DUMP_EXHAUSTED else refusal(rule)) from None
         return how_number(rule.method, "python"), self._checked(rule, caller, visit, mappings)
 
-    def _checked(self, rule: Rule, caller: Caller, visit: _Visit, mappings: Mappings) -> _Visit:
+    def _checked(self, rule: Rule, caller: Caller, visit: Visit, mappings: Mappings) -> Visit:
         """Believe a caller only in executable memory, and further up the stack."""
         frame, arch, exact = visit.frame, visit.frame.arch, visit.arrival == Arrival.EXACT
         pc = caller.return_address & arch.address_mask(mappings.end)
@@ -153,13 +201,27 @@ class Stepper:
             raise StackEnds(refusal(rule, pc))
         sp = frame.registers[arch.sp]
         rise = caller.registers[arch.sp] - sp
-        switches = rule.signal and rise <= 0 and not visit.switched_stacks
+        switches = rule.signal and not 0 < rise <= LARGEST_SIGNAL_FRAME and not visit.switched_stacks
         misaligned = rise % arch.word_size and rule.method not in TABLE_METHODS
         if not switches and (rise < least_rise(arch, rule, exact) or misaligned):
             raise StackEnds(refusal(rule))
-        if not exact and sp > frame.dump_start + len(frame.dump):
+        if not exact and frame.is_past_memory():
             raise StackEnds(Stop.DUMP_EXHAUSTED)
         if not rule.signal and arch.link is not None:
             caller.registers.pop(arch.link, None)  # The call overwrote it.
-        state = FrameState(arch, caller.registers, frame.dump, frame.dump_start)
-        return _Visit(pc, *found, arrival, state, switches or visit.switched_stacks)
+        if (vector := arch.vector_length) and vector.register in frame.registers:
+            caller.registers.setdefault(vector.register, frame.registers[vector.register])
+        state = frame.with_registers(caller.registers)
+        return Visit(pc, *found, arrival, state, switches or visit.switched_stacks)
+
+
+def _lacks_vector_length(rule: Rule, frame: FrameState) -> bool:
+    """Whether that is the one register without which the rule fails."""
+    vector = frame.arch.vector_length
+    if vector is None or vector.register in frame.registers:
+        return False
+    try:
+        apply(rule, frame.with_registers(frame.registers | {vector.register: 0}))
+    except StackEnds as end:
+        return not isinstance(end, RegisterUnknown)
+    return True

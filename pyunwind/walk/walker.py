@@ -44,37 +44,47 @@ def depth_limit(max_stack: int | None) -> int:
 class Walker:
     """Replays what it can, and steps the rest."""
 
-    def __init__(self, arch: Arch, sites: Sites, *, backend: str, replay: bool, max_depth: int) -> None:
+    def __init__(
+        self,
+        arch: Arch,
+        sites: Sites,
+        *,
+        backend: backends.Choice,
+        replay: bool,
+        max_depth: int,
+        vector_length: int | None = None,
+    ) -> None:
         self.backend = backends.load(backend, arch)
         self._sites = sites
-        self._replay = replay
+        self._replay = replay and self.backend.tells_rules
         self._max_depth = max_depth
         self._planner = Planner(arch)
         self._rulebook = Rulebook(self._planner, self.backend, sites)
         self._locator = Locator(self._rulebook)
         # A library is slower than Python at the few steps that replay leaves, for its callbacks.
         steps = backends.load("python", arch) if replay and backend == "auto" else self.backend
-        self._stepper = Stepper(self._planner, steps, sites, max_depth)
+        self._stepper = Stepper(self._planner, steps, sites, max_depth, vector_length=vector_length)
         self._single = SingleReplay(arch, self._rulebook, self._locator, max_depth)
         self._outermost: dict[int, bool] = {}
 
-    def walk_one(self, mappings: Mappings, pc: int, leaf: FrameState) -> Trace:
-        trace = self._single.walk(mappings, pc, leaf) if self._replay else None
+    def walk_one(self, mappings: Mappings, pc: int, leaf: FrameState, *, replay: bool = True) -> Trace:
+        trace = self._single.walk(mappings, pc, leaf) if replay and self._replay else None
         trace = trace or self._stepper.walk(mappings, pc, leaf)
         if trace.stop in _MAY_BE_WHOLE and self._is_outermost(site_of(trace.nodes[-1])):
             return trace._replace(stop=Stop.COMPLETE)
         return trace
 
-    def walk_many(self, snapshots: Snapshots) -> Walked:
+    def walk_many(self, snapshots: Snapshots, *, keeps_sps: bool = False) -> Walked:
         walk = Lockstep(snapshots, self._rulebook, self._locator)
         if self._replay:
-            walk.run(self._max_depth)
+            walk.run(self._max_depth, keeps_sps=keeps_sps)
         else:
             walk.stop[:] = WALK_AGAIN
         stepped = (walk.stop == WALK_AGAIN).nonzero()[0]
         # Only the frames up to the one where replay stalled need all registers.
+        resume = None if keeps_sps else self._single.walk
         traces = [
-            self._stepper.walk(*snapshots.unpack(sample), self._single.walk, depth)
+            self._stepper.walk(*snapshots.unpack(sample), resume, depth)
             for sample, depth in zip(stepped.tolist(), walk.depth.take(stepped).tolist(), strict=True)
         ]
         walk.depth[stepped] = [len(trace.pcs) for trace in traces]
@@ -88,7 +98,8 @@ class Walker:
         sites, inverse = np.unique(site_of(walk.last_node.take(doubtful)), return_inverse=True)
         whole = np.array([self._is_outermost(site) for site in sites.tolist()], np.bool_)
         walk.stop[doubtful[whole.take(inverse)]] = STOPS.index(Stop.COMPLETE)
-        rows = Chains(walk.depth.take(stepped), nodes, pcs)
+        sps = _wrapped(list(chain.from_iterable(trace.sps for trace in traces))) if keeps_sps else None
+        rows = Chains(walk.depth.take(stepped), nodes, pcs, sp=sps)
         return Walked(walk.depth, walk.stop, walk.sp, walk.last_sp, stepped, rows, walk.levels)
 
     def _is_outermost(self, site: int) -> bool:

@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from pyunwind.arch.bits import signed
 from pyunwind.backends.base import STACK_REACH
-from pyunwind.columnar.arrays import WordArray
 from pyunwind.rule import CFA, STOPS, Place, Rule, StackEnds, Stop, Value
 from pyunwind.tables.expression import evaluate, locate
 from pyunwind.walk.node import (
     NOWHERE,
     rule_of,
 )
+from pyunwind.walk.plan import LARGEST_SIGNAL_FRAME
 from pyunwind.walk.replay.rulebook import CHOSEN, COMPUTED, IN_LINK, LOST, ON_REGISTER, UNDECIDED, WALK_AGAIN
 from pyunwind.walk.runtimes.phases import Leaf
 
@@ -37,6 +38,8 @@ class Level(NamedTuple):
     sample: Ints
     node: Ints
     pc: Ints
+    sp: Ints | None = None
+    """Only if it was asked for."""
 
 
 class Lockstep:
@@ -48,14 +51,14 @@ class Lockstep:
         self._rulebook = rulebook
         self._locator = locator
         self.followed = arch.frame_registers + (() if arch.link is None else (arch.link,))
-        self.words = WordArray(snapshots.data, "u4" if arch.word_size == 4 else "i8", arch.byte_order)
-        self.sp = self.words[snapshots.register_at(snapshots.layout.slots[arch.sp])]
+        self.words = snapshots.words()
+        self.sp = snapshots.sps()
         self.shift = snapshots.stack_at - self.sp
         """position = address + shift"""
         self.levels: list[Level] = []
         self.depth, self.stop, self.last_sp, self.last_node = np.zeros((4, len(self.sp)), np.int64)
 
-    def run(self, max_depth: int) -> None:
+    def run(self, max_depth: int, *, keeps_sps: bool = False) -> None:
         snapshots, arch = self.snapshots, self.arch
         state = np.full((REGISTERS + len(self.followed), len(self.sp)), LOST)
         state[SAMPLE] = np.arange(len(self.sp))
@@ -70,13 +73,15 @@ class Lockstep:
             masks = np.array([arch.address_mask(space.end) for space in snapshots.spaces], np.uint64)
             unsigned = masks.view(np.int64).take(snapshots.space)
 
-        pc = self.words[snapshots.register_at(snapshots.layout.pc or 0)]
+        pc = snapshots.pcs()
         node = self._locator.lookup(state[CONTEXT], pc)
         self._choose_rules(node)
         endings = []
         while len(node):
             sample = state[SAMPLE].copy()
-            self.levels.append(Level(sample, node, pc))
+            self.levels.append(
+                Level(sample, node, pc, state[SP] - self.shift.take(sample) if keeps_sps else None)
+            )
             rule = rule_of(node)
             shapes = self._rulebook.columns()
             top, return_at = self._step(state, shapes, rule, pc)
@@ -221,7 +226,7 @@ class _Frames:
     def signed(self, value: Any) -> Any:
         words = np.asarray(value, np.int64)
         if self.arch.word_size == 4:
-            words = words.astype(np.int32).astype(np.int64)
+            words = signed(words, 32)
         return words if words.ndim else int(words)
 
     def step(self, rule: Rule) -> tuple[Ints, Ints, Ints]:
@@ -234,6 +239,8 @@ class _Frames:
             return_at = self._value_at(rule.return_address, cfa, popped=LOST)
             # A caller whose own return address is in a register could repeat without end.
             sound = self._sound & ((return_at >= sp) | (self._least_rise == 0))
+            if rule.signal:
+                sound &= top - sp <= LARGEST_SIGNAL_FRAME
             for row, number in enumerate(self._walk.followed):
                 if number in saved:
                     self._sound = np.ones(len(sp), np.bool_)

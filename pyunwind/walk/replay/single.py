@@ -14,6 +14,7 @@ from pyunwind.walk.node import (
     NOWHERE,
     rule_of,
 )
+from pyunwind.walk.plan import LARGEST_SIGNAL_FRAME
 from pyunwind.walk.replay.rulebook import CHOSEN, LOST, ON_REGISTER, ON_SP, UNCHANGED, UNDECIDED, WALK_AGAIN
 from pyunwind.walk.runtimes.phases import Leaf
 from pyunwind.walk.stepper import Trace
@@ -53,7 +54,7 @@ class SingleReplay:
         dump, start = leaf.dump, leaf.dump_start
         last_word = len(dump) - word_size
         sp = leaf.registers[arch.sp] - start
-        if sp < 0:  # A signal frame has led to another stack.
+        if not 0 <= sp <= len(dump):  # A signal frame has led to another stack.
             return None
         registers = {number: leaf.registers[number] for number in followed if number in leaf.registers}
         interrupted: dict[int, int] | None = leaf.registers if arrival == Arrival.EXACT else None
@@ -92,6 +93,8 @@ class SingleReplay:
                     return None
                 pc, caller = stepped
                 top = caller[arch.sp] - start
+                if way.signal and top - sp > LARGEST_SIGNAL_FRAME:
+                    return None
                 registers = {number: caller[number] for number in followed if number in caller}
                 interrupted = caller if way.signal else None
             if top - sp < least_rise or (top - sp) % word_size:
@@ -117,7 +120,7 @@ class SingleReplay:
         if arch.pc is not None:
             registers[arch.pc] = pc
         try:
-            return apply(rule, FrameState(arch, registers, leaf.dump, leaf.dump_start))
+            return apply(rule, leaf.with_registers(registers))
         except StackEnds:
             return None
 
