@@ -50,8 +50,6 @@ class Trace(NamedTuple):
     nodes: Sequence[int]
     stop: Stop
     last_sp: int
-    sps: Sequence[int] = ()
-    """Each frame's sp, if the stepper took every step."""
 
 
 Resume = Callable[["Mappings", int, FrameState, Arrival, int], Trace | None]
@@ -93,15 +91,22 @@ class Stepper:
         self._read_code = cache(tableless.rule_without_table)
 
     def walk(
-        self, mappings: Mappings, pc: int, leaf: FrameState, resume: Resume | None = None, steps: int = 0
+        self,
+        mappings: Mappings,
+        pc: int,
+        leaf: FrameState,
+        resume: Resume | None = None,
+        steps: int = 0,
+        sps: list[int] | None = None,
     ) -> Trace:
-        """After so many `steps`, the rest is left to `resume`."""
+        """After so many `steps`, the rest is left to `resume`. Each stepped frame adds its sp to `sps`."""
         visit = self.start(mappings, pc, leaf)
-        pcs, nodes, sps, sp = [], [], [], leaf.arch.sp
+        pcs, nodes, sp = [], [], leaf.arch.sp
         try:
             while True:
                 pcs.append(visit.pc)
-                sps.append(visit.frame.registers[sp])
+                if sps is not None:
+                    sps.append(visit.frame.registers[sp])
                 nodes.append(make_node(visit.site, back=visit.plan.back))
                 how, caller = self.leave(visit, mappings)
                 nodes[-1] = with_how(nodes[-1], how)
@@ -115,7 +120,7 @@ class Stepper:
                 ):
                     return rest._replace(pcs=[*pcs, *rest.pcs], nodes=[*nodes, *rest.nodes])
         except StackEnds as end:
-            return Trace(pcs, nodes, end.stop, sps[-1], sps)
+            return Trace(pcs, nodes, end.stop, visit.frame.registers[sp])
 
     def start(self, mappings: Mappings, pc: int, leaf: FrameState) -> Visit:
         if (vector := leaf.arch.vector_length) and self._vector_length:

@@ -83,8 +83,9 @@ class Walker:
         stepped = (walk.stop == WALK_AGAIN).nonzero()[0]
         # Only the frames up to the one where replay stalled need all registers.
         resume = None if keeps_sps else self._single.walk
+        sps: list[int] | None = [] if keeps_sps else None
         traces = [
-            self._stepper.walk(*snapshots.unpack(sample), resume, depth)
+            self._stepper.walk(*snapshots.unpack(sample), resume, depth, sps)
             for sample, depth in zip(stepped.tolist(), walk.depth.take(stepped).tolist(), strict=True)
         ]
         walk.depth[stepped] = [len(trace.pcs) for trace in traces]
@@ -98,8 +99,7 @@ class Walker:
         sites, inverse = np.unique(site_of(walk.last_node.take(doubtful)), return_inverse=True)
         whole = np.array([self._is_outermost(site) for site in sites.tolist()], np.bool_)
         walk.stop[doubtful[whole.take(inverse)]] = STOPS.index(Stop.COMPLETE)
-        sps = _wrapped(list(chain.from_iterable(trace.sps for trace in traces))) if keeps_sps else None
-        rows = Chains(walk.depth.take(stepped), nodes, pcs, sp=sps)
+        rows = Chains(walk.depth.take(stepped), nodes, pcs, sp=None if sps is None else _wrapped(sps))
         return Walked(walk.depth, walk.stop, walk.sp, walk.last_sp, stepped, rows, walk.levels)
 
     def _is_outermost(self, site: int) -> bool:
