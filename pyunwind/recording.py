@@ -46,6 +46,7 @@ class Recording:
     - `backend`: "auto", "libdw", "libunwind", "python", or a `pyunwind.backends.Backend`. With `replay`
       it confirms each distinct rule once; without, it steps every frame.
     - `inline`: whether inlined functions get frames. `max_stack`: the most machine frames to unwind.
+    - `vector_length`: the bits in a scalable vector, where the recording does not say.
     - `event`, `pids`, `tids`, `comms`, `cpus`, `time`: keep only these samples. `time` is a (first, last)
       pair of nanoseconds, either of which may be None, or text as for perf's `--time`.
     - `jobs`: how many processes aggregate a large file. More than one means `os.fork`.
@@ -63,6 +64,7 @@ class Recording:
         replay: bool = True,
         inline: bool = True,
         max_stack: int | None = None,
+        vector_length: int | None = None,
         event: str | None = None,
         pids: Iterable[int] | None = None,
         tids: Iterable[int] | None = None,
@@ -74,6 +76,8 @@ class Recording:
         backends.name_of(backend)
         if jobs < 1:
             raise Error(f"jobs must be at least 1, not {jobs}")
+        if vector_length not in (None, *(1 << power for power in range(5, 17))):
+            raise Error(f"a vector length is a power of two from 32 to 65536 bits, not {vector_length}")
         max_depth = depth_limit(max_stack)
         self._data = PerfData(source, FileFinder(symfs, buildid_dir, binaries, kallsyms))
         header = self._data.header
@@ -90,7 +94,9 @@ class Recording:
         except BaseException:
             self._data.close()
             raise
-        pipeline = Pipeline(header, backend=backend, replay=replay, max_depth=max_depth)
+        pipeline = Pipeline(
+            header, backend=backend, replay=replay, max_depth=max_depth, vector_length=vector_length
+        )
         self._names = Names(pipeline.sites, inline=inline)
         self._passes = Passes(self._data, selection, pipeline, self._names, jobs)
 

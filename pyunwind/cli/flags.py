@@ -76,6 +76,7 @@ def add_unwinding(parser: Parser) -> None:
     )
     add("--max-stack", type=positive, metavar="N", help="unwind at most N frames (all)")
     add("--inline", action=argparse.BooleanOptionalAction, default=True, help="show inlined functions")
+    add("--vector-length", type=positive, metavar="BITS", help="of SVE or RVV, where the recording lacks it")
     jobs = min(len(os.sched_getaffinity(0)), MAX_DEFAULT_JOBS)
     add(
         "-j",

@@ -16,9 +16,8 @@ from pyunwind.outputs.files import open_output
 from pyunwind.recording import Recording, passes_of
 from pyunwind.rule import NOTEWORTHY_SHARE, UNFINISHED, Stop
 
-_RECORDING_OPTIONS = (
-    "symfs buildid_dir binaries kallsyms backend replay inline max_stack jobs event pids tids comms cpus time"
-)
+_RECORDING_OPTIONS = Recording.__init__.__kwdefaults__ or {}
+"""A flag has the name of its keyword."""
 
 
 def run(arguments: Namespace) -> str | None:
@@ -53,7 +52,7 @@ class Session:
     def recording(self, file: str, *, streams: bool = False) -> Iterator[Recording]:
         """`streams` says that output is written while the recording is read, where a bar would disturb it."""
         given = vars(self.arguments)
-        options = {name: given[name] for name in _RECORDING_OPTIONS.split() if name in given}
+        options = {name: given[name] for name in _RECORDING_OPTIONS if name in given}
         with (
             Recording(sys.stdin.buffer if file == "-" else file, **options) as recording,
             closing(Progress()) as bar,

@@ -16,7 +16,6 @@ from support.modules import functions_of, offsets_of
 from support.tools import run
 
 SOURCE = """package main
-%s
 var sink int
 func innermost(n int) { sink += n * n }
 func middle(n int) { innermost(n); innermost(sink) }
@@ -25,7 +24,7 @@ func main() {
     println(sink)
 }
 """
-CGO = '// static int one(void) { return 1; }\nimport "C"\nvar one = C.one()'
+CGO = 'package main\n// static int one(void) { return 1; }\nimport "C"\nvar one = C.one()'
 MODES = {
     "plain": ("", []),
     "pie": ("", ["-buildmode=pie"]),
@@ -40,10 +39,11 @@ MODES = {
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("go", ["go", *filter(None, [os.environ.get("GO_NEWEST")])], ids=os.path.normpath)
 def test_a_stripped_file_has_the_names_inlining_and_lines_of_its_original(go, mode, tmp_path):
-    prelude, flags = MODES[mode]
-    (tmp_path / "main.go").write_text(SOURCE % prelude)
+    other, flags = MODES[mode]
+    (tmp_path / "main.go").write_text(SOURCE)
+    (tmp_path / "other.go").write_text(other or "package main")
     environment = os.environ | {"CGO_ENABLED": "1", "CC": "gcc", "GOTOOLCHAIN": "local"}
-    run(go, "build", *flags, "-o", "app", "main.go", cwd=tmp_path, env=environment)
+    run(go, "build", *flags, "-o", "app", "main.go", "other.go", cwd=tmp_path, env=environment)
     run("strip", shutil.copy(tmp_path / "app", tmp_path / "stripped"))
     elf = Elf((tmp_path / "stripped").read_bytes())
     start, size = functions_of(tmp_path / "app")["main.main"]
