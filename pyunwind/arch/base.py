@@ -1,4 +1,9 @@
-"""What an architecture has to say about itself."""
+"""What an architecture has to say about itself.
+
+Sources that all share, in Linux: arch/CPU/include/uapi/asm/perf_regs.h for perf's registers, and
+sigcontext.h beside it with arch/CPU/kernel/signal*.c for the structures that an `offsetof` names.
+libunwind's numbers are from its include/libunwind-CPU.h.
+"""
 
 from __future__ import annotations
 
@@ -91,6 +96,8 @@ class Arch:
     perf_names: str
     """What `perf script` calls each of perf's registers, in order, with spaces between."""
     perf_pc: int
+    chain_has_link_slot: bool = False
+    """Whether the kernel's user chains have the link register second. perf may skip that, or the next."""
     sp: int
     pc: int | None = None
     """The number under which expressions read the pc, if there is one."""
@@ -98,6 +105,10 @@ class Arch:
     """The register in which a call leaves its return address, if any."""
     pushes_return_address: bool = False
     """Whether a call leaves its return address on top of the stack, where a return pops it."""
+    result_register: int
+    """Where a function or a system call leaves its result."""
+    system_calls: tuple[str, ...]
+    """The instructions that make one, in hexadecimal and in memory order."""
     frame_registers: tuple[int, ...]
     """What frames hang on, besides sp. Replay follows only these."""
     cfa_bias: int = 0
@@ -110,6 +121,8 @@ class Arch:
     """Where pointers are signed: the widths that user addresses can have, ascending."""
     vector_length: VectorLength | None = None
     libunwind: LibunwindTarget | None = None
+    libdw_machine: int | None = None
+    """The ELF machine to show libdw instead, if it may not know this one. CFI means the same on all."""
 
     exidx_segment: int | None = None
     """The type of the segment that holds an EHABI index."""

@@ -1,10 +1,14 @@
 """Fields of words and instructions."""
 
+from __future__ import annotations
+
 import struct
 from typing import TYPE_CHECKING, TypeVar
 
+from pyunwind.columnar.arrays import STRUCT_ORDER
+
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Ints
+    from pyunwind.columnar.arrays import ByteOrder, Ints
 
 Number = TypeVar("Number", int, "Ints")
 
@@ -24,5 +28,5 @@ def bit(word: int, position: int) -> int:
     return (word >> position) & 1
 
 
-def little_words(code: memoryview) -> list[int]:
-    return list(struct.unpack_from(f"<{len(code) // 4}I", code))
+def words_of(code: memoryview, byte_order: ByteOrder = "little") -> list[int]:
+    return list(struct.unpack_from(f"{STRUCT_ORDER[byte_order]}{len(code) // 4}I", code))

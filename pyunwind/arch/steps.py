@@ -116,13 +116,15 @@ class Decoder(ABC):
     sizes: Sequence[int] = (4,)
     """The sizes to try for the instruction before an address."""
     reads_backwards = True
-    """Whether `sizes` and `size` suit every instruction. If not, `sizes` are only those of calls."""
+    """Whether `sizes` are those of every instruction. If not, they are only those of calls."""
     link_copies: Sequence[int] = ()
     """Where a prologue has the return address on its way from the link register to the stack."""
     call_alignment = 1
     """What a frame's size is a multiple of when it makes a call, where that tells frames apart."""
     resolver_arguments: Sequence[Effect] = ()
     """Takes off the stack what the PLT's header passes to the lazy-binding resolver."""
+    stub_sections: Sequence[str] = (".plt", ".plt.got", ".plt.sec", ".iplt")
+    """The sections that hold nothing but a linker's stubs."""
     suspended: Rule | None = None
     """A rule that the ABI promises at every return address."""
 
@@ -135,12 +137,16 @@ class Decoder(ABC):
         """Decode one instruction."""
 
     def size(self, address: int) -> int:
-        """Return an instruction's length, if `reads_backwards`."""
+        """Return an instruction's length."""
         return 4
 
     def resume(self, address: int) -> Steps:
         """Decode an instruction at which a thread was interrupted, whatever state it was in."""
         return self.decode(address)
+
+    def pops_return_address(self, address: int) -> bool:
+        """Whether an instruction itself takes its target off the stack, unlike a tail call."""
+        return False
 
     def with_mode(self, pc: int) -> int | None:
         """Add the mode bits to a pc outside any symbol, if the code shows them."""

@@ -37,11 +37,23 @@ static inline __attribute__((always_inline)) long system_call(long number, long 
     register long a7 __asm__("a7") = number;
     __asm__ volatile("ecall" : "+r"(a0) : "r"(a1), "r"(a2), "r"(a3), "r"(a7) : "memory");
     return a0;
+#elif defined(__mips__)
+    register long a0 __asm__("$4") = a, a1 __asm__("$5") = b, a2 __asm__("$6") = c, a3 __asm__("$7") = d;
+    register long v0 __asm__("$2") = number;
+    __asm__ volatile("syscall" : "+r"(v0), "+r"(a3) : "r"(a0), "r"(a1), "r"(a2)
+                     : "$1", "$3", "$8", "$9", "$10", "$11", "$12", "$13", "$14", "$15", "$24", "$25", "memory");
+    return v0;
 #endif
 }
 
 #define SIGSEGV 11
+#ifdef __mips__
+#define SA_SIGINFO 8
+#define SIGSET_SIZE 16
+#else
 #define SA_SIGINFO 4
+#define SIGSET_SIZE 8
+#endif
 
 #if defined(__x86_64__) || defined(__i386__)
 /* On x86-64 the kernel offers no trampoline of its own, and on x86 QEMU 7.2 misplaces its. */
@@ -77,6 +89,13 @@ static void call_as_linux(int number, void *info, void *context)
 
 static void handle_signal(int number, void (*handler)(void))
 {
+#ifdef __mips__
+    static struct {
+        unsigned flags;
+        void (*handler)(void);
+        unsigned char mask[16];
+    } action = {SA_SIGINFO, 0, {0}};
+#else
     /* Where the kernel's structure has no restorer, the zero in its place starts the mask. */
     static struct {
         void (*handler)(void);
@@ -84,10 +103,11 @@ static void handle_signal(int number, void (*handler)(void))
         void (*trampoline)(void);
         unsigned long mask[2];
     } action = {0, SA_SIGINFO | SA_RESTORER, restorer, {0, 0}};
+#endif
 
 #ifdef __powerpc64__
     handler = (void (*)(void))call_as_linux;
 #endif
     action.handler = handler;
-    system_call(__NR_rt_sigaction, number, (long)&action, 0, 8);
+    system_call(__NR_rt_sigaction, number, (long)&action, 0, SIGSET_SIZE);
 }

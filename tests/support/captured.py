@@ -20,6 +20,10 @@ TOOLS = {
     "ppc64le": ("powerpc64le-linux-gnu", "qemu-ppc64le"),
     "s390x": ("s390x-linux-gnu", "qemu-s390x"),
     "riscv64": ("riscv64-linux-gnu", "qemu-riscv64"),
+    "mips": ("mips-linux-gnu", "qemu-mips"),
+    "mipsel": ("mipsel-linux-gnu", "qemu-mipsel"),
+    "mips64": ("mips64-linux-gnuabi64", "qemu-mips64"),
+    "mips64el": ("mips64el-linux-gnuabi64", "qemu-mips64el"),
 }
 FREESTANDING = [
     "-static",
@@ -48,6 +52,8 @@ def record(directory, *, arch, flags=("-O2",), without_sections=()):
     stubs = ROOT / "stubs"
     sources = [SAMPLES / "chain.c", stubs / "capture.c", *sorted(stubs.glob("*.S"))]
     options = [*FREESTANDING, *flags, f"-I{stubs}", f"-ffile-prefix-map={ROOT}=."]
+    if arch.startswith("mips"):  # Otherwise _start would count on a loader to have set t9.
+        options += ["-mno-abicalls", "-G0", "-Wl,--entry=_start"]
     run(f"{triplet}-gcc", *options, "-o", directory / "chain", *sources, cwd=ROOT)
     # The symbols of source files carry the compiler's temporary names.
     unwanted = [f"--remove-section={name}" for name in (".comment", *without_sections)]

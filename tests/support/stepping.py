@@ -15,6 +15,8 @@ from support.tools import need
 SIGHUP, SIGINT = 1, 2
 STACK_ABOVE_TRACED = 2048
 MAX_STEPS = 20_000
+MOVES_RA_TO_T7 = {0x03E07821, 0x03E07825, 0x03E0782D}
+"""By addu, or and daddu."""
 
 
 class Cpu(NamedTuple):
@@ -31,6 +33,7 @@ class Cpu(NamedTuple):
 
 
 _POWER = (*range(33), 36), 32, 1, 36
+_MIPS = (*range(1, 32), 0), 0, 29, 31, (8,)
 CPUS = {
     "x86": Cpu("<9I", (0, 2, 3, 1, 7, 6, 4, 5, 8), 8, 7, None, range(2, 9)),
     "x86_64": Cpu("<17Q", (*range(8), *range(16, 24), 8), 8, 7, None, range(2, 9)),
@@ -41,6 +44,10 @@ CPUS = {
     "ppc64le": Cpu("<33Q12xQ", *_POWER),
     "s390x": Cpu(">8x17Q", (33, *range(16)), 33, 15, 14, (2, 4, 6), floats=range(35, 51)),
     "riscv64": Cpu("<8x32Q", (*range(1, 32), 0), 0, 2, 1, (2, 4)),
+    "mips": Cpu(">4x31I20xI", *_MIPS),
+    "mipsel": Cpu("<4x31I20xI", *_MIPS),
+    "mips64": Cpu(">8x31Q40xQ", *_MIPS),
+    "mips64el": Cpu("<8x31Q40xQ", *_MIPS),
 }
 
 
@@ -89,6 +96,13 @@ class Debugger:
     def read(self, start, end):
         pieces = (self.ask(f"m{at:x},{min(2000, end - at):x}") for at in range(start, end, 2000))
         return bytes.fromhex("".join(pieces))
+
+    def is_in_stub(self, pc):
+        """MIPS stubs enter the resolver as if by a call, having moved the return address to t7."""
+        if self.cpu.call_sizes != (8,):
+            return False
+        before = struct.unpack(self.cpu.layout[0] + "2I", self.read(pc - 8, pc))
+        return not MOVES_RA_TO_T7.isdisjoint(before)
 
     def return_address(self, registers):
         """Return it as a function finds it on entry."""
@@ -166,7 +180,8 @@ def _step(debugger, interrupted, signals, last, mode):
         elif cpu.link is not None or now[cpu.sp] < sp:
             left = debugger.return_address(now)
             is_new = cpu.link is None or left != before[cpu.link] or (pc, left) in calls
-            if is_new and left - pc in cpu.call_sizes and now[cpu.pc] != left & ~mode:
+            is_call = is_new and left - pc in cpu.call_sizes and now[cpu.pc] != left & ~mode
+            if is_call and not debugger.is_in_stub(pc):
                 calls.add((pc, left))
                 shadow.append(left)
     raise AssertionError("the program did not reach last()")

@@ -19,7 +19,7 @@ class Aarch64(Arch):
     name = "aarch64"
     machines = "aarch64|arm64"
     plt_stubs = staticmethod(plt.aarch64)
-    elf_machine = 183
+    elf_machine = 183  # EM_AARCH64
     word_size = 8
     compat = "arm"
     # Frames that hold SVE vectors are sized by the vector granule.
@@ -29,11 +29,14 @@ class Aarch64(Arch):
     sp = SP
     pc = PC
     link = LR
+    result_register = 0
+    system_calls = ("010000d4",)  # svc 0
     frame_registers = (FP,)
-    address_widths = (39, 42, 47, 48, 52)
+    address_widths = (39, 42, 47, 48, 52)  # CONFIG_ARM64_VA_BITS
     vector_length = VectorLength(VG, unit=64)
     libunwind = LibunwindTarget("aarch64", {n: n for n in range(33)}, PC, LR)
     marker_symbols = (b"$",)
+    # mov x8, __NR_rt_sigreturn; svc 0. offsetof(struct rt_sigframe, uc.uc_mcontext.regs)
     signal_trampolines = (SignalTrampoline("681180d2 010000d4", context=312),)
     signal_context = (*range(PC), INTERRUPTED_PC)
     jit_frame_pointer = FP

@@ -5,12 +5,12 @@ from __future__ import annotations
 from itertools import pairwise
 
 from pyunwind.arch.base import Stubs
-from pyunwind.arch.bits import little_words, signed
+from pyunwind.arch.bits import signed, words_of
 
 
 def aarch64(code: memoryview, address: int, got: int) -> Stubs:
     """[bti c]; adrp x16, page; ldr x17, [x16, offset]; add; [autia1716]; br x17"""
-    words = little_words(code)
+    words = words_of(code)
     for at, (adrp, ldr) in enumerate(pairwise(words)):
         if adrp & 0x9F00001F == 0x90000010 and ldr & 0xFFC003FF == 0xF9400211:
             pages = signed((adrp >> 5 & 0x7FFFF) << 2 | adrp >> 29 & 3, 21)

@@ -4,15 +4,15 @@ from pyunwind.arch.arm import plt
 from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline, numbered
 
 THUMB_FP, FP, IP, SP, LR, PC = 7, 11, 12, 13, 14, 15
-AARCH64_PERF_PC = 32
+AARCH64_PERF_PC = 32  # PERF_REG_ARM64_PC
 
 
 class Arm(Arch):
     name = "arm"
     machines = r"armv\d\w*l|armhf|armel"
     plt_stubs = staticmethod(plt.arm)
-    elf_machine = 40
-    exidx_segment = 0x70000001
+    elf_machine = 40  # EM_ARM
+    exidx_segment = 0x70000001  # PT_ARM_EXIDX
     word_size = 4
     perf_registers = {n: n for n in range(PC)}
     perf_names = numbered("r", 11) + " fp ip sp lr pc"
@@ -20,11 +20,14 @@ class Arm(Arch):
     sp = SP
     pc = PC
     link = LR
+    result_register = 0
+    system_calls = ("000000ef", "00df")  # svc 0, in A32 and in Thumb
     frame_registers = (THUMB_FP, FP)
     mode_bits = 1
     libunwind = LibunwindTarget("arm", {n: n for n in range(16)}, PC, PC)
     marker_symbols = (b"$",)
-    # r7 = sigreturn (0x77) or rt_sigreturn (0xad), whose frame starts with a siginfo; then svc.
+    # mov r7, NR; svc. In A32 with the number also in the svc, as the old ABI has it; in Thumb wide or narrow.
+    # __NR_sigreturn has offsetof(struct sigframe, uc.uc_mcontext.arm_r0); __NR_rt_sigreturn a siginfo more.
     signal_trampolines = tuple(
         SignalTrampoline(code.replace("NR", number), context)
         for code in ("NR70a0e3 000000ef", "NR70a0e3 NR0090ef", "4ff0NR07 00df", "NR27 00df")

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from pyunwind.arch.base import Stubs
-from pyunwind.arch.bits import little_words
+from pyunwind.arch.bits import words_of
 
 
 def arm(code: memoryview, address: int, got: int) -> Stubs:
     """[bx pc, from Thumb]; add ip, pc, #a; add ip, ip, #b, once or twice; ldr pc, [ip, #c]!"""
-    words = little_words(code)
+    words = words_of(code)
     start = slot = 0
     for at, word in enumerate(words):
         value, rotation = word & 0xFF, 2 * (word >> 8 & 15)

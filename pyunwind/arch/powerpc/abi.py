@@ -19,8 +19,12 @@ class PowerPc(Arch):
     perf_pc = PERF_NIP
     sp = SP
     link = LR
+    chain_has_link_slot = True
+    result_register = 3
+    system_calls: tuple[str, ...] = ("44000002", "44000001")  # sc, scv 0
     frame_registers = (FP,)
     saves_below_sp = True
+    # struct pt_regs: gpr, nip, msr, orig_gpr3, ctr, link
     signal_context = (*range(32), INTERRUPTED_PC, None, None, None, LR)
     instruction_set = "powerpc"
 
@@ -31,15 +35,17 @@ class Ppc32(PowerPc):
     plt_stubs = staticmethod(plt.ppc32)
     plt_sections = (".text", ".init")
     got_sections = (".got",)
-    elf_machine = 20
+    elf_machine = 20  # EM_PPC
     word_size = 4
     byte_order = "big"
     # This ABI has no red zone.
     saves_below_sp = False
     # libunwind has no pc here, and starts from the register that its header calls LR.
-    libunwind = LibunwindTarget("ppc32", REGISTERS, sampled_pc=36, cursor_pc=36)
+    libunwind = LibunwindTarget("ppc32", REGISTERS, sampled_pc=36, cursor_pc=36)  # UNW_PPC32_LR
     signal_trampolines = (
+        # li r0, __NR_sigreturn; sc. __SIGNAL_FRAMESIZE + offsetof(struct sigframe, mctx.mc_gregs)
         SignalTrampoline("38000077 44000002", context=96),
+        # __NR_rt_sigreturn. __SIGNAL_FRAMESIZE + 16 + offsetof(struct rt_sigframe, uc.uc_mcontext.mc_gregs)
         SignalTrampoline("380000ac 44000002", context=400),
     )
 
@@ -50,9 +56,12 @@ class Ppc64le(PowerPc):
     plt_stubs = staticmethod(plt.ppc64le)
     plt_sections = (".text", ".init")
     got_sections = (".got",)
-    elf_machine = 21
+    elf_machine = 21  # EM_PPC64
     word_size = 8
-    libunwind = LibunwindTarget("ppc64", REGISTERS, sampled_pc=114, cursor_pc=114)
+    libunwind = LibunwindTarget("ppc64", REGISTERS, sampled_pc=114, cursor_pc=114)  # UNW_PPC64_NIP
+    system_calls: tuple[str, ...] = ("02000044", "01000044")
+    # addi r1, r1, __SIGNAL_FRAMESIZE; li r0, __NR_rt_sigreturn; sc
+    # __SIGNAL_FRAMESIZE + offsetof(struct rt_sigframe, uc.uc_mcontext.gp_regs)
     signal_trampolines = (SignalTrampoline("80002138 ac000038 02000044", context=360, popped=128),)
 
 
@@ -62,6 +71,7 @@ class Ppc64(Ppc64le):
     plt_stubs = staticmethod(plt.ppc64)
     byte_order = "big"
     compat = "ppc32"
+    system_calls = PowerPc.system_calls
     descriptor_section = ".opd"
     signal_trampolines = (SignalTrampoline("38210080 380000ac 44000002", context=360, popped=128),)
 

@@ -12,7 +12,7 @@ class Riscv64(Arch):
     name = "riscv64"
     machines = "riscv64"
     plt_stubs = staticmethod(plt.riscv64)
-    elf_machine = 243
+    elf_machine = 243  # EM_RISCV
     word_size = 8
     # perf has the pc in the place of x0, which is always zero.
     perf_registers = {n: n for n in range(1, 32)}
@@ -22,9 +22,12 @@ class Riscv64(Arch):
     perf_pc = 0
     sp = SP
     link = RA
+    result_register = 10  # a0
+    system_calls = ("73000000",)  # ecall
     frame_registers = (FP,)
     vector_length = VectorLength(VLENB, unit=8)
     marker_symbols = (b"$",)
+    # li a7, __NR_rt_sigreturn; ecall. offsetof(struct rt_sigframe, uc.uc_mcontext.sc_regs)
     signal_trampolines = (SignalTrampoline("9308b008 73000000", context=304),)
     signal_context = (INTERRUPTED_PC, *range(1, 32))
     instruction_set = "riscv64"

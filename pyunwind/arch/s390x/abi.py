@@ -12,19 +12,28 @@ class S390x(Arch):
     name = "s390x"
     machines = "s390x"
     plt_stubs = staticmethod(plt.s390x)
-    elf_machine = 22
+    elf_machine = 22  # EM_S390
     word_size = 8
     byte_order = "big"
     # A leaf may keep general registers, sp among them, in floating-point ones.
     perf_registers = dict(enumerate((*range(16), *FLOATS)))
     perf_names = f"{numbered('R', 16)} {numbered('FP', 16)} MASK PC"
-    perf_pc = 33
+    perf_pc = 33  # PERF_REG_S390_PC
     sp = SP
     link = LINK
+    result_register = 2
+    # svc has the number in it, or 0 if that is in r1. Only these begin or end a thread: clone and exit.
+    system_calls = ("0a00", "0a78", "0a01")
     frame_registers = (FP,)
     # The caller provides the area in which a function saves registers.
     cfa_bias = 160
-    signal_trampolines = (SignalTrampoline("0a77", context=184), SignalTrampoline("0aad", context=344))
+    signal_trampolines = (
+        # svc __NR_sigreturn. offsetof(struct sigframe, sregs.regs.psw.addr)
+        SignalTrampoline("0a77", context=184),
+        # svc __NR_rt_sigreturn. offsetof(struct rt_sigframe, uc.uc_mcontext.regs.psw.addr)
+        SignalTrampoline("0aad", context=344),
+    )
+    # _sigregs: psw.addr, gprs, eight words of acrs and one of fpc, fprs
     signal_context = (INTERRUPTED_PC, *range(16), *[None] * 9, *FLOATS)
     instruction_set = "s390x"
 

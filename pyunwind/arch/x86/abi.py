@@ -22,24 +22,28 @@ class X86(Arch):
     name = "x86"
     machines = "i[3-6]86"
     plt_stubs = staticmethod(plt.x86)
-    elf_machine = 3
+    elf_machine = 3  # EM_386
     word_size = 4
     perf_registers = dict(enumerate((EAX, EBX, ECX, EDX, ESI, EDI, EBP, ESP)))
     perf_names = "AX BX CX DX SI DI BP SP IP FLAGS CS SS DS ES FS GS"
-    perf_pc = 8
+    perf_pc = 8  # PERF_REG_X86_IP
     sp = ESP
     pc = EIP
     pushes_return_address = True
+    result_register = EAX
+    system_calls = ("cd80",)  # int 0x80
     frame_registers = (EBP,)
     libunwind = LibunwindTarget(
         "x86",
         {register: n for n, register in enumerate((EAX, EDX, ECX, EBX, ESI, EDI, EBP, ESP, EIP))},
-        sampled_pc=8,
+        sampled_pc=8,  # UNW_X86_EIP
         cursor_pc=8,
     )
     has_false_cfi = False
     signal_trampolines = (
+        # pop eax; mov eax, __NR_sigreturn; int 0x80. offsetof(struct sigframe, sc.di), less pretcode
         SignalTrampoline("58 b877000000 cd80", context=20, popped=4),
+        # mov eax, __NR_rt_sigreturn; int 0x80. offsetof(struct rt_sigframe, uc.uc_mcontext.di), likewise
         SignalTrampoline("b8ad000000 cd80", context=176),
     )
     signal_context = (EDI, ESI, EBP, ESP, EBX, EDX, ECX, EAX, None, None, INTERRUPTED_PC)
@@ -51,7 +55,7 @@ class X86_64(Arch):
     name = "x86_64"
     machines = "x86_64|amd64"
     plt_stubs = staticmethod(plt.x86_64)
-    elf_machine = 62
+    elf_machine = 62  # EM_X86_64
     word_size = 8
     compat = "x86"
     # perf has the pc, the flags and six segment registers between rsp and r8.
@@ -59,15 +63,18 @@ class X86_64(Arch):
         number + 8: number for number in range(8, 16)
     }
     perf_names = "AX BX CX DX SI DI BP SP IP FLAGS CS SS DS ES FS GS R8 R9 R10 R11 R12 R13 R14 R15"
-    perf_pc = 8
+    perf_pc = 8  # PERF_REG_X86_IP
     sp = RSP
     pc = RIP
     pushes_return_address = True
+    result_register = RAX
+    system_calls = ("0f05",)  # syscall
     # The loader's lazy-binding trampoline hangs on rbx.
     frame_registers = (RBP, RBX)
     libunwind = LibunwindTarget("x86_64", {n: n for n in range(17)}, RIP, RIP)
     has_false_cfi = False
     signal_trampolines = (
+        # mov rax or eax, __NR_rt_sigreturn; syscall. offsetof(struct ucontext, uc_mcontext.r8)
         SignalTrampoline("48c7c00f000000 0f05", context=40),
         SignalTrampoline("b80f000000 0f05", context=40),
     )

@@ -76,6 +76,14 @@ class X86Decoder(Decoder):
     def returning(self) -> Steps:
         return return_to(SCRATCH, *self._pop(SCRATCH))
 
+    def size(self, address: int) -> int:
+        instruction = parse(bytes(self.read(address, 15)), self.word)
+        return instruction.size if instruction else 1
+
+    def pops_return_address(self, address: int) -> bool:
+        instruction = parse(bytes(self.read(address, 15)), self.word)
+        return instruction is not None and instruction.opcode in (0xC3, 0xC2)
+
     def decode(self, address: int) -> Steps:
         code = bytes(self.read(address, 15))
         # No instruction is the start of another, so a wrong guess of the size finds nothing.

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from pyunwind.binary.elf.file import Elf
     from pyunwind.binary.module import Module
 
-PLT_SECTIONS = (".plt", ".plt.got", ".plt.sec", ".iplt")
 LONGEST_PROBE_LOOP = 32
 """In bytes. -fstack-clash-protection lowers sp in a loop, a page at a time."""
 LONGEST_PLT_HEADER = 32
@@ -56,7 +55,8 @@ class Code:
                 passed = self.decoder.resolver_arguments if address in self._plt_header else ()
                 return (returning._replace(effects=(*passed, *returning.effects)),)
             if step.flow == COMPUTED and self.is_tail_call(step, address):
-                return self.decoder.returning()
+                (returning,) = self.decoder.returning()
+                return (returning._replace(effects=(*step.effects, *returning.effects)),)
             if step.flow == GO and len(steps) > 1 and self._moves_sp(step.next, address):
                 return tuple(way._replace(effects=(*way.effects, lose(self.arch.sp))) for way in steps)
         return steps
@@ -108,7 +108,7 @@ class Code:
 
     @cached_property
     def _plts(self) -> list[range]:
-        sections = filter(None, map(self.elf.section, PLT_SECTIONS))
+        sections = filter(None, map(self.elf.section, self.decoder.stub_sections))
         return [range(s.address, s.address + s.size) for s in sections if s.flags & SHF_EXECINSTR]
 
     def in_plt(self, address: int) -> bool:

@@ -1,0 +1,1 @@
+"""MIPS: o32 and n64, in both byte orders."""
