@@ -8,21 +8,31 @@ from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING
 
 from pyunwind.outputs.files import Destination, open_output
+from pyunwind.perfdata.inject import Converter
 from pyunwind.perfdata.writer import Writer
 
 if TYPE_CHECKING:
+    from pyunwind.engine.passes import Passes
     from pyunwind.perfdata.reader import PerfData
+    from pyunwind.perfdata.stored import Legend
+
+
+def inject(passes: Passes, file: Destination) -> None:
+    """Convert every sample."""
+    converter = Converter(passes.header)
+    with open_perf_data(passes.data, file, converter.legend) as output:
+        passes.write(output, lambda batch, stacks: [converter.convert(batch, stacks).data])
 
 
 @contextmanager
-def open_perf_data(data: PerfData, file: Destination) -> Iterator[IO[bytes]]:
-    """Yield the file to write each batch's `perfdata.inject.convert` to, also from forked processes.
+def open_perf_data(data: PerfData, file: Destination, legend: Legend | None = None) -> Iterator[IO[bytes]]:
+    """Yield the file to write converted records to, also from forked processes.
 
     As in perf, a regular file named by its path is written in file mode, and all else in pipe mode.
     """
     named = isinstance(file, str | os.PathLike)
     existing = data.protect_from(file)
-    writer = Writer(data.header)
+    writer = Writer(data.header, legend)
     with open_output(file, mode=0o600) as stream:
         # A path such as /dev/stdout can stand for an open file, which may be appended to.
         is_new = named and not (existing and os.path.samestat(existing, os.fstat(stream.fileno())))

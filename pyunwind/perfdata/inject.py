@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from pyunwind.arch import for_machine
 from pyunwind.columnar.arrays import WordArray, row_bounds, runs, word_view
 from pyunwind.perfdata.constants import (
     CONTEXT_USER,
@@ -18,11 +19,15 @@ from pyunwind.perfdata.constants import (
 from pyunwind.perfdata.header import PIPE_HEADER_RECORDS
 from pyunwind.perfdata.layout import FIELD_ORDER, Words, locate
 from pyunwind.perfdata.samples import by_event
+from pyunwind.perfdata.stored import RECORD_SIZE_AT, Legend, StoredStacks
+from pyunwind.rule import STOPS, Stop
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Buffer, Ints
+    from pyunwind.columnar.arrays import Buffer, Flags, Ints
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.event import Event
+    from pyunwind.perfdata.header import Header
+    from pyunwind.walk.stacks import Stacks
 
 _REMOVED = Sample.REGS_USER | Sample.STACK_USER | Sample.REGS_INTR
 _CUT_ORDER = (Sample.CALLCHAIN, Sample.REGS_USER, Sample.STACK_USER, Sample.REGS_INTR)
@@ -42,52 +47,88 @@ def converted_attr(event: Event) -> bytes:
     )
 
 
-def convert(batch: Batch, events: list[Event], addresses: Ints, first: Ints, depth: Ints) -> bytearray:
-    """Return a batch's new records. Sample i's user frames are `depth[i]` addresses from `first[i]` on.
+class Converted(NamedTuple):
+    """A batch's new records."""
 
-    A sample that has none, or whose event dumps no stack, keeps the chain that was recorded.
-    """
-    records, byte_order = batch.records, events[0].byte_order
-    # The members of a read group share one record.
-    at, samples = np.unique(batch.record_at, return_index=True)
-    by_position = np.argsort(records.at)
-    rows = by_position[np.searchsorted(records.at, at, sorter=by_position)]
-    writer = batch.writer[samples]
-    types = np.array([event.sample_type & (Sample.STACK_USER | Sample.CALLCHAIN) for event in events])[writer]
-    starts, lengths = _kept_parts(events, Words(batch.data, byte_order), writer, at, at + records.size[rows])
-    has_chain, kept = types != 0, lengths.sum(axis=0)
+    data: bytearray
+    record_at: Ints
+    """Where each of the batch's samples lies in `data`."""
 
-    user = depth[samples] * (types & Sample.STACK_USER != 0)
-    chain_bounds = row_bounds(batch.chain_length)
-    chain_at, recorded = chain_bounds[samples], batch.chain_length[samples]
+
+class Converter:
+    """Converts one recording's batches. `saved` is for the legend."""
+
+    def __init__(self, header: Header, saved: str = "") -> None:
+        self._events, self._byte_order = header.events, header.byte_order
+        self._new_legend = Legend.new(header, saved)
+        self._has_tail = np.array(self._new_legend.dump_sizes) != 0
+        self.legend = self._new_legend if saved or self._has_tail.any() else Legend.of(header)
+        """Samples that were converted before keep their tails, and so their legend."""
+        self._has_chain = np.array([event.has_stacks for event in header.events])
+        machine = for_machine(header.machine)
+        # Of a POWER process's chain, perf skips the slot of the link register or the one after it,
+        # whichever the leaf's unwind table says is stale. With a marker in both, no frame can be lost.
+        self._spare_slots = 2 if getattr(machine, "chain_has_link_slot", False) else 0
+
+    def convert(self, batch: Batch, stacks: Stacks) -> Converted:
+        """A sample with no unwound frames keeps the chain that was recorded."""
+        records, byte_order = batch.records, self._byte_order
+        # The members of a read group share one record.
+        at, samples, record_of = np.unique(batch.record_at, return_index=True, return_inverse=True)
+        by_position = np.argsort(records.at)
+        rows = by_position[np.searchsorted(records.at, at, sorter=by_position)]
+        writer, ends = batch.writer[samples], at + records.size[rows]
+        starts, lengths = _kept_parts(self._events, Words(batch.data, byte_order), writer, at, ends)
+        has_chain, has_tail, kept = self._has_chain[writer], self._has_tail[writer], lengths.sum(axis=0)
+
+        # A frame takes a word in the chain and a byte in the tail.
+        room = MAX_RECORD_SIZE - kept - 8 - has_tail * self._new_legend.tail_sizes(8 + 8 * self._spare_slots)
+        unwound = (stacks.lengths - stacks.recorded)[samples] * has_tail
+        chain_at, recorded = _kept_chains(batch, samples, unwound > 0)
+        recorded = np.minimum(recorded, np.maximum(room, 0) // 8)
+        depth = np.clip((room - 8 * recorded - 8) // 9, 0, unwound)
+        has_tail &= room >= 0
+        spare = self._spare_slots * ((recorded == 0) & (depth > 1))
+        count = recorded + (depth > 0) + spare + depth
+
+        sizes = np.where(np.isin(records.kind, _NOT_COPIED) | records.unreadable, 0, records.size)
+        others = np.flatnonzero(sizes)
+        sizes[rows] = kept + has_chain * (8 + 8 * count) + has_tail * self._new_legend.tail_sizes(depth)
+        places = row_bounds(sizes)
+        output = bytearray(int(places[-1]))
+        _copy(batch.data, records.at[others], output, places[others], sizes[others])
+        to = places[rows]
+        _copy(batch.data, starts[0], output, to, lengths[0])
+        word_view(output, "u2", byte_order)[to + RECORD_SIZE_AT] = sizes[rows]
+        to = to + lengths[0]
+
+        words = WordArray(output, "i8", byte_order)
+        words[to[has_chain]] = count[has_chain]
+        words[runs(to + 8, recorded, 8)] = batch.chain[runs(chain_at, recorded)]
+        marker_at, leaf = to + 8 + 8 * recorded, (stacks.bounds[:-1] + stacks.recorded)[samples]
+        frames, addresses = runs(leaf, depth), stacks.addresses.view(np.int64)
+        words[runs(marker_at + 8 + 8 * spare, depth, 8)] = addresses.take(frames)
+        words[runs(marker_at, (depth > 0) + spare + (spare > 0), 8)] = CONTEXT_USER
+        words[marker_at[spare > 0] + 8] = addresses.take(leaf[spare > 0])
+        to += has_chain * (8 + 8 * count)
+        for start, length in zip(starts[1:], lengths[1:], strict=True):
+            _copy(batch.data, start, output, to, length)
+            to += length
+
+        if has_tail.any():
+            stop = np.where(depth < unwound, STOPS.index(Stop.DEPTH_LIMIT), stacks.stop[samples])
+            extents = batch.stack_size[samples], stacks.sp[samples], stacks.last_sp[samples]
+            tails = StoredStacks(has_tail, stop, depth, *extents, stacks.hows.take(frames))
+            self._new_legend.write(output, places[rows + 1], tails)
+        return Converted(output, places[rows][record_of])
+
+
+def _kept_chains(batch: Batch, samples: Ints, unwound: Flags) -> tuple[Ints, Ints]:
+    """Return where the samples' chains start, and their lengths without the user part of those `unwound`."""
+    starts, lengths = row_bounds(batch.chain_length)[samples], batch.chain_length[samples]
     markers = np.append(np.flatnonzero(batch.chain == CONTEXT_USER), len(batch.chain))
-    before_user = markers[np.searchsorted(markers, chain_at)] - chain_at
-    room = np.maximum(MAX_RECORD_SIZE - kept - 8, 0) // 8
-    recorded = np.minimum(np.where(user > 0, np.minimum(recorded, before_user), recorded), room)
-    user = np.clip(room - recorded - 1, 0, user)
-    count = recorded + (user > 0) + user
-
-    sizes = np.where(np.isin(records.kind, _NOT_COPIED) | records.unreadable, 0, records.size)
-    others = np.flatnonzero(sizes)
-    sizes[rows] = kept + has_chain * (8 + 8 * count)
-    places = row_bounds(sizes)
-    output = bytearray(int(places[-1]))
-    _copy(batch.data, records.at[others], output, places[others], sizes[others])
-    to = places[rows]
-    _copy(batch.data, starts[0], output, to, lengths[0])
-    word_view(output, "u2", byte_order)[to + 6] = sizes[rows]
-    to = to + lengths[0]
-    words = WordArray(output, "i8", byte_order)
-    words[to[has_chain]] = count[has_chain]
-    words[runs(to + 8, recorded, 8)] = batch.chain[runs(chain_at, recorded)]
-    marker_at = to + 8 + 8 * recorded
-    words[marker_at[user > 0]] = CONTEXT_USER
-    words[runs(marker_at + 8, user, 8)] = addresses.take(runs(first[samples], user))
-    to += has_chain * (8 + 8 * count)
-    for start, length in zip(starts[1:], lengths[1:], strict=True):
-        _copy(batch.data, start, output, to, length)
-        to += length
-    return output
+    before_user = markers[np.searchsorted(markers, starts)] - starts
+    return starts, np.where(unwound, np.minimum(lengths, before_user), lengths)
 
 
 def _kept_parts(events: list[Event], words: Words, writer: Ints, at: Ints, end: Ints) -> tuple[Ints, Ints]:
@@ -111,3 +152,15 @@ def _copy(source: Buffer, starts: Ints, output: bytearray, places: Ints, lengths
         if counts.any():
             items = WordArray(source, kind, "little")[runs(starts + skipped, counts, width)]
             WordArray(output, kind, "little")[runs(places + skipped, counts, width)] = items
+
+
+def convert(batch: Batch, events: list[Event], addresses: Ints, first: Ints, depth: Ints) -> bytearray:
+    """Use `Converter` instead."""
+    from types import SimpleNamespace as Fake
+
+    header: Any = Fake(events=events, byte_order=events[0].byte_order, machine="", legend=b"")
+    zero = np.zeros_like(depth)
+    stacks: Any = Fake(addresses=addresses, bounds=np.append(first, 0), lengths=depth, recorded=zero)
+    stacks.stop = stacks.sp = stacks.last_sp = zero
+    stacks.hows = np.zeros_like(addresses)
+    return Converter(header).convert(batch, stacks).data

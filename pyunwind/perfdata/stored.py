@@ -13,7 +13,7 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Flags, Ints
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.header import Header
+
+Sizes = TypeVar("Sizes", int, "Ints")
 
 VERSION = 1
 SIGNATURE = bytes(8) + b"pyunwind"
@@ -113,7 +115,7 @@ class Legend:
         fields: dict[str, Any] = {"version": VERSION} | {name: getattr(self, name) for name in names}
         return SIGNATURE + json.dumps(fields, separators=(",", ":")).encode()
 
-    def tail_sizes(self, depth: Ints) -> Ints:
+    def tail_sizes(self, depth: Sizes) -> Sizes:
         """Return the bytes that the tails of stacks of these depths take."""
         return depth + (-depth % 8) + 8 * len(self.columns)
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO
 
+from pyunwind.columnar.arrays import ADDRESS_MASK
 from pyunwind.perfdata.constants import (
     FILE_HEADER_SIZE,
     MAGIC,
@@ -15,22 +16,32 @@ from pyunwind.perfdata.constants import (
     PIPE_HEADER_SIZE,
     RECORD_HEADER_SIZE,
     Feature,
+    Misc,
     Record,
 )
 from pyunwind.perfdata.header import Header, build_id_records
 from pyunwind.perfdata.inject import converted_attr
+from pyunwind.perfdata.stored import Legend
 
 _PORTABLE_ATTR_SIZE = 128
 """perf 6.1 refuses longer attrs, even if the rest is zeros."""
 _STALE_FEATURES = (Feature.COMPRESSED, Feature.DIR_FORMAT, Feature.AUXTRACE)
 """They describe how the input was stored. perf finds hardware traces without the last one's index."""
+_END_OF_FEATURES = 32
+"""perf 6's HEADER_LAST_FEATURE. An empty feature of this number ends a pipe's header, and perf 6 gives up at
+a higher one. perf 7 takes it for the end too, if it has seen none that is higher."""
+BUILD_ID_SIZE = 20
 
 
 class Writer:
-    """Writes the header for records from `inject.convert`."""
+    """Writes the header for the records of an `inject.Converter`."""
 
-    def __init__(self, header: Header) -> None:
+    def __init__(self, header: Header, legend: Legend | None) -> None:
         self._header = header
+        self._legend = self._record(Record.EVENT_TYPE, legend.body()) if legend else b""
+        self._attrs_at = self._data_at = 0
+        self.data_end = 0
+        """Where the next record of a file will go."""
         attrs = [converted_attr(event) for event in header.events]
         needed = max(len(attr.rstrip(b"\0")) for attr in attrs)
         self._attr_size = size = min(max(map(len, attrs)), max(needed + -needed % 8, _PORTABLE_ATTR_SIZE))
@@ -45,30 +56,68 @@ class Writer:
     @contextmanager
     def file_mode(self, file: IO[bytes]) -> Iterator[None]:
         """Surround the records that the block writes with a header. The file is empty and can seek."""
+        self.begin(file)
+        yield
+        self._seal(file, file.seek(0, os.SEEK_END))
+
+    def begin(self, file: IO[bytes]) -> None:
+        """Write all that lies before the first converted record, to a file that is empty and can seek."""
         file.write(bytes(FILE_HEADER_SIZE))
         entries = []
         for attr, event in self._events:
             entries.append(attr + self._pack("QQ", file.tell(), 8 * len(event.ids)))
             file.write(self._ids(event.ids))
-        attrs_at = file.tell()
+        self._attrs_at = file.tell()
         file.writelines(entries)
-        data_at = file.tell()
+        self._data_at = file.tell()
+        # A data section of size zero would say that the file is unfinished.
+        file.write(self._legend or self._record(Record.FINISHED_ROUND, b""))
+        self.data_end = file.tell()
         file.flush()
-        yield
-        if file.seek(0, os.SEEK_END) == data_at:  # A size of zero would say that the file is unfinished.
-            file.write(self._record(Record.FINISHED_ROUND, b""))
-        data_size = file.tell() - data_at
-        section_at = file.tell() + 16 * len(self._features)
-        for section in self._features.values():
+
+    def append(self, file: IO[bytes], records: bytes | bytearray) -> None:
+        """Add records after `begin`. The file is a valid recording whenever the process may be killed."""
+        self._write_header(file, features=())  # The new records take the place of their table.
+        file.seek(self.data_end)
+        file.write(records)
+        self._seal(file, file.tell())
+
+    def set_build_ids(self, files: Iterable[tuple[str, str, bool]]) -> None:
+        """Describe files, each by its path, its build id and whether it is the kernel's."""
+        table = []
+        for path, build_id, in_kernel in files:
+            known, name = bytes.fromhex(build_id)[:BUILD_ID_SIZE], path.encode()
+            # struct perf_record_header_build_id. A pid of -1 stands for the host.
+            body = self._pack(f"i{BUILD_ID_SIZE}sB3x", -1, known, len(known)) + name + b"\0"
+            table.append(
+                self._record(0, body, Misc.BUILD_ID_SIZE | (Misc.KERNEL if in_kernel else Misc.USER))
+            )
+        if table:
+            self._features[Feature.BUILD_ID] = b"".join(table)
+
+    def set_sample_times(self, first: int, last: int) -> None:
+        self._features[Feature.SAMPLE_TIME] = self._pack("QQ", first, last)
+
+    def _seal(self, file: IO[bytes], data_end: int) -> None:
+        self.data_end = data_end
+        sections = [self._features[feature] for feature in sorted(self._features)]
+        section_at = data_end + 16 * len(sections)
+        for section in sections:
             file.write(self._pack("QQ", section_at, len(section)))
             section_at += len(section)
-        file.writelines(self._features.values())
-        bits = sum(1 << feature for feature in self._features)
-        sections = (attrs_at, data_at - attrs_at, data_at, data_size, 0, 0)
-        bitmap = (bits >> shift & (1 << 64) - 1 for shift in range(0, Feature.COUNT, 64))
+        file.writelines(sections)
+        self._write_header(file, self._features)
+
+    def _write_header(self, file: IO[bytes], features: Iterable[int]) -> None:
+        """struct perf_file_header."""
+        bits = sum(1 << feature for feature in features)
+        bitmap = ((bits >> shift) & ADDRESS_MASK for shift in range(0, Feature.COUNT, 64))
+        attrs = self._attrs_at, self._data_at - self._attrs_at
+        data = self._data_at, self.data_end - self._data_at
         file.seek(0)
         file.write(MAGIC[self._header.byte_order])
-        file.write(self._pack("12Q", FILE_HEADER_SIZE, self._attr_size + 16, *sections, *bitmap))
+        file.write(self._pack("12Q", FILE_HEADER_SIZE, self._attr_size + 16, *attrs, *data, 0, 0, *bitmap))
+        file.flush()
 
     @contextmanager
     def pipe_mode(self, file: IO[bytes]) -> Iterator[None]:
@@ -92,8 +141,12 @@ class Writer:
                         Record.BUILD_ID, record[8:room], int.from_bytes(record[4:6], byte_order)
                     )
             # perf tells the versions of the topology apart by their size, which a record's padding changes.
-            elif len(section) <= room and (feature != Feature.CPU_TOPOLOGY or len(section) % 8 == 0):
+            elif feature == Feature.CPU_TOPOLOGY and len(section) % 8:
+                continue
+            elif len(section) <= room and feature < _END_OF_FEATURES:
                 yield self._record(Record.FEATURE, self._pack("Q", feature) + section)
+        yield self._record(Record.FEATURE, self._pack("Q", _END_OF_FEATURES))
+        yield self._legend
 
     def _pack(self, codes: str, *values: int) -> bytes:
         return struct.pack(self._header.order + codes, *values)

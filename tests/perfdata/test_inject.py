@@ -43,8 +43,8 @@ def test_a_sample_with_no_user_frames_gets_no_marker(tmp_path):
 
 def test_a_stack_too_deep_for_a_record_keeps_its_leaf_end(tmp_path):
     (row,) = samples(inject(recording().bytes(), tmp_path / "small.data", frames=range(10000)))
-    room = (0xFFFF - 48) // 8  # After the header, ip, tid, time, period and the chain's length.
-    assert row.chain == [KERNEL, 9, USER, *range(room - 3)]
+    assert row.chain == [KERNEL, 9, USER, *range(len(row.chain) - 3)]
+    assert 0xFFFF - 128 < 9 * len(row.chain) < 0xFFFF  # Each has an address and a method.
 
 
 @pytest.mark.filterwarnings("error")
