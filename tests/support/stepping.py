@@ -8,6 +8,7 @@ import struct
 import subprocess
 import time
 from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple
 
 from support.tools import need
@@ -15,6 +16,7 @@ from support.tools import need
 SIGHUP, SIGINT = 1, 2
 STACK_ABOVE_TRACED = 2048
 MAX_STEPS = 20_000
+MIPS_BRANCHES, MIPS_JR, MIPS_BC1 = {*range(1, 8), *range(20, 24)}, 0x08, 0x228
 MOVES_RA_TO_T7 = {0x03E07821, 0x03E07825, 0x03E0782D}
 """By addu, or and daddu."""
 
@@ -30,10 +32,11 @@ class Cpu(NamedTuple):
     call_sizes: tuple = (4,)
     floats: range = range(0)
     """gdb's numbers for the registers that perf has from index 16 on."""
+    is_mips: bool = False
 
 
 _POWER = (*range(33), 36), 32, 1, 36
-_MIPS = (*range(1, 32), 0), 0, 29, 31, (8,)
+_MIPS = (*range(1, 32), 0), 0, 29, 31, (8,), range(0), True
 CPUS = {
     "x86": Cpu("<9I", (0, 2, 3, 1, 7, 6, 4, 5, 8), 8, 7, None, range(2, 9)),
     "x86_64": Cpu("<17Q", (*range(8), *range(16, 24), 8), 8, 7, None, range(2, 9)),
@@ -70,6 +73,7 @@ class Trace(NamedTuple):
 class Debugger:
     def __init__(self, connection, cpu):
         self.connection, self.cpu = connection, cpu
+        self.word_at = cache(self._word_at)
         self.ask("qXfer:features:read:target.xml:0,10")  # Until then, registers have an older layout.
 
     def ask(self, command):
@@ -97,12 +101,23 @@ class Debugger:
         pieces = (self.ask(f"m{at:x},{min(2000, end - at):x}") for at in range(start, end, 2000))
         return bytes.fromhex("".join(pieces))
 
+    def step(self, pc):
+        """qemu stops in a delay slot, but the kernel reports an interrupt there at the branch."""
+        self.ask("s")
+        registers = self.registers()
+        if self.cpu.is_mips and registers[self.cpu.pc] == pc + 4:
+            word = self.word_at(pc)
+            if word >> 26 in MIPS_BRANCHES or word & 0xFC00003E == MIPS_JR or word >> 21 == MIPS_BC1:
+                self.ask("s")
+                return self.registers()
+        return registers
+
     def is_in_stub(self, pc):
         """MIPS stubs enter the resolver as if by a call, having moved the return address to t7."""
-        if self.cpu.call_sizes != (8,):
-            return False
-        before = struct.unpack(self.cpu.layout[0] + "2I", self.read(pc - 8, pc))
-        return not MOVES_RA_TO_T7.isdisjoint(before)
+        return self.cpu.is_mips and not MOVES_RA_TO_T7.isdisjoint(map(self.word_at, (pc - 4, pc - 8)))
+
+    def _word_at(self, address):
+        return struct.unpack(self.cpu.layout[0] + "I", self.read(address, address + 4))[0]
 
     def return_address(self, registers):
         """Return it as a function finds it on entry."""
@@ -170,8 +185,7 @@ def _step(debugger, interrupted, signals, last, mode):
             shadow += [pc, debugger.return_address(now)]
             trampolines[shadow[-1] & ~mode] = debugger.read(shadow[-1] & ~mode, shadow[-1] + 16)
             continue
-        debugger.ask("s")
-        now = debugger.registers()
+        now = debugger.step(pc)
         if resumes and shadow[-1] == resumes[cpu.pc] and not 0 < now[cpu.pc] - pc < 16:
             # qemu runs sigreturn and the interrupted instruction in one step.
             before, pc, sp, resumes = resumes, shadow.pop(), resumes[cpu.sp], None

@@ -57,6 +57,8 @@ class MipsFamily(Arch):
     result_register = V0
     system_calls = (SYSCALL.to_bytes(4, "big").hex(),)
     frame_registers = (FP,)
+    # The linker's names for where .text and .plt begin.
+    marker_symbols = (b"_ftext", b"_PROCEDURE_LINKAGE_TABLE_")
     instruction_set = "mips"
 
 
