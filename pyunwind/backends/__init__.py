@@ -6,13 +6,14 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from pyunwind.backends.base import Backend, Caller, FrameState
-from pyunwind.backends.python import apply
+from pyunwind.backends.python import PythonBackend, apply
 from pyunwind.errors import BackendError
 from pyunwind.rule import CFA, Place, Rule, StackEnds
 from pyunwind.tables.entry import Entry
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
+    from pyunwind.backends.sandbox.library import LibraryBackend
 
 __all__ = ["CFA", "Backend", "Caller", "Entry", "FrameState", "Place", "Rule", "StackEnds", "apply"]
 
@@ -49,17 +50,23 @@ def load(choice: Choice, arch: Arch) -> Backend:
         for native in NAMES[:-1]:
             with suppress(BackendError):
                 return load(native, arch)
-    if name == "libdw":
-        from pyunwind.backends.libdw import LibdwBackend
+    if name in ("auto", "python"):
+        return PythonBackend(arch)
+    return load_library(name, arch)
 
-        return LibdwBackend(arch)
-    if name == "libunwind":
+
+def load_library(name: str, arch: Arch) -> LibraryBackend:
+    """Make the ops table of "libdw" or "libunwind". One that fails to start raises BackendError too."""
+    try:
+        if name == "libdw":
+            from pyunwind.backends.libdw import LibdwBackend
+
+            return LibdwBackend(arch)
         from pyunwind.backends.libunwind import LibunwindBackend
 
         return LibunwindBackend(arch)
-    from pyunwind.backends.python import PythonBackend
-
-    return PythonBackend(arch)
+    except (OSError, AttributeError, MemoryError) as error:  # No room, a missing function, no callbacks.
+        raise BackendError(f"{name} does not start for {arch} ({error!r}); use another backend") from error
 
 
 def availability() -> dict[str, Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.arch import named
+from pyunwind.arch.bits import signed
 from pyunwind.rule import Rule, StackEnds, Stop
 
 if TYPE_CHECKING:
@@ -30,6 +31,10 @@ class FrameState:
     def with_registers(self, registers: dict[int, int]) -> FrameState:
         """Return another frame in the same memory."""
         return FrameState(self.arch, registers, self.dump, self.dump_start)
+
+    def is_in_memory(self) -> bool:
+        """Whether the stack can be read at sp."""
+        return 0 <= self.registers[self.arch.sp] - self.dump_start < len(self.dump)
 
     def is_past_memory(self) -> bool:
         """Whether the frame lies above all of the stack that can be read."""
@@ -57,9 +62,7 @@ class FrameState:
         return int.from_bytes(self.dump[position : position + size], self.arch.byte_order)
 
     def signed(self, value: int) -> int:
-        mask = self.arch.word_mask
-        half = (mask + 1) >> 1
-        return ((value + half) & mask) - half
+        return signed(value, 8 * self.arch.word_size)
 
     def was_popped(self, address: int) -> bool:
         """Whether a save slot is already given up, so that its register holds the value again."""

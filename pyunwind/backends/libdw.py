@@ -7,16 +7,15 @@ table, so libdw reads on from where it stopped whenever it is asked for a new ad
 from __future__ import annotations
 
 import mmap
-import struct
 from collections.abc import Iterable, Mapping
-from ctypes import addressof, c_char, c_size_t, c_uint64, c_void_p
+from ctypes import addressof, c_char, c_uint64, c_void_p
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pyunwind.backends.python import apply
 from pyunwind.backends.sandbox.library import LAST_PC, LibraryBackend, Staged
 from pyunwind.backends.sandbox.staging import Cie, leb128
-from pyunwind.columnar.arrays import STRUCT_ORDER
+from pyunwind.binary.elf.image import made_up_headers
 from pyunwind.native import libdw_abi as libdw
 from pyunwind.rule import CFA, Place, StackEnds, Value
 from pyunwind.tables.cfi import CfiEntry
@@ -31,11 +30,10 @@ if TYPE_CHECKING:
 
 ARENA_SIZE = 1 << 24
 """Room for some 100,000 distinct rows; any more are left to Python. Untouched pages cost nothing."""
-STACK_VALUE = 0x9F
+STACK_VALUE = 0x9F  # DW_OP_stack_value
 LINK_ALIAS = 108
 """A vector register of PowerPC. libdw takes it for the link register whenever that one is unknown."""
 THREAD_ID = 1
-CONTINUE, ABORT = 0, 1
 
 
 class LibdwBackend(LibraryBackend):
@@ -48,14 +46,18 @@ class LibdwBackend(LibraryBackend):
         self._sp_column = 0 if arch.cfa_bias else arch.sp
         registers = {*arch.perf_registers.values()} - {self._sp_column} | {arch.sp}
         super().__init__(arch, lib.dwarf_cfi_addrframe, registers)
-        self._arena = mmap.mmap(-1, ARENA_SIZE, flags=mmap.MAP_PRIVATE)
+        headers = made_up_headers(
+            arch.elf_machine, arch.word_size, arch.byte_order, [".eh_frame"], ARENA_SIZE
+        )
+        self._arena = mmap.mmap(-1, len(headers) + ARENA_SIZE, flags=mmap.MAP_PRIVATE)
         self._cleanups.append(self._arena.close)
-        self._arena.write(_elf_headers(arch))
+        self._arena.write(headers)
         self._elf = self._own(self._open_elf(), lib.elf_end)
         self._cfi = self._own(lib.dwarf_getcfi_elf(self._elf), lib.dwarf_cfi_end)
-        self._answer = _Answer()
+        self._answer = libdw.RuleAnswer()
         self._word = (c_uint64 * 1)()
-        self._request: tuple[int, Iterable[int]] = (0, ())
+        self._request: tuple[int, Iterable[int], Iterable[int]] = (0, (), ())
+        """The made-up pc, the registers to give the library, and those to ask it for."""
         self._frames: list[dict[int, int]] = []
 
     def step(self, entry: Entry, address: int, frame: FrameState) -> Caller | None:
@@ -68,7 +70,7 @@ class LibdwBackend(LibraryBackend):
         return caller
 
     def _open_elf(self) -> Any:
-        return self._lib.elf_memory(addressof(c_char.from_buffer(self._arena)), ARENA_SIZE)
+        return self._lib.elf_memory(addressof(c_char.from_buffer(self._arena)), len(self._arena))
 
     def _column(self, number: int) -> int:
         return self._sp_column if number == self.arch.sp else number
@@ -141,7 +143,7 @@ class LibdwBackend(LibraryBackend):
             memory_read=add(self._read_memory, *libdw.MEMORY_READ_ARGUMENTS, failure=False),
             set_initial_registers=add(self._set_registers, c_void_p, failure=False),
         )
-        self._on_frame = add(self._take_frame, c_void_p, failure=ABORT)
+        self._on_frame = add(self._take_frame, c_void_p, failure=libdw.DWARF_CB_ABORT)
         self._cleanups.append([finders, accessors].clear)  # libdw keeps pointers to both.
         dwfl = self._own(lib.dwfl_begin(addressof(finders)), lib.dwfl_end)
         lib.dwfl_report_module(dwfl, b"staged", 0, LAST_PC)
@@ -150,11 +152,11 @@ class LibdwBackend(LibraryBackend):
         return dwfl
 
     def _find_elf(self, *arguments: Any) -> int:
-        arguments[-1][0] = self._open_elf()  # The session owns this handle.
+        c_void_p.from_address(arguments[-1]).value = self._open_elf()  # The session owns this handle.
         return -1
 
     def _library_step(self, staged: Staged, numbers: Iterable[int]) -> dict[int, int] | None:
-        self._request = staged.pc, {staged.return_column, *numbers}
+        self._request = staged.pc, staged.inputs or self._known, {staged.return_column, *numbers}
         self._frames = []
         if self._dwfl:
             self._lib.dwfl_getthread_frames(self._dwfl, THREAD_ID, self._on_frame, None)
@@ -162,62 +164,30 @@ class LibdwBackend(LibraryBackend):
 
     def _set_registers(self, thread: int) -> int:
         set_registers, word, at = self._lib.dwfl_thread_state_registers, self._word, addressof(self._word)
-        for number, value in self._frame.registers.items():
-            word[0] = value
-            set_registers(thread, number, 1, at)
+        registers = self._frame.registers
+        for number in self._request[1]:
+            if number in registers:
+                word[0] = registers[number]
+                set_registers(thread, number, 1, at)
         self._lib.dwfl_thread_state_register_pc(thread, self._request[0])
         return True
 
-    def _read_memory(self, _dwfl: int, address: int, result: Any) -> int:
+    def _read_memory(self, _dwfl: int, address: int, result_at: int) -> int:
         word = self._read_stack(address)
-        result[0] = word or 0
+        c_uint64.from_address(result_at).value = word or 0
         return word is not None
 
     def _take_frame(self, frame: int) -> int:
         """libdw reports the frame that it was given, then the caller."""
         if not self._frames:
             self._frames.append({})
-            return CONTINUE
+            return libdw.DWARF_CB_OK
         get, word, at = self._lib.dwfl_frame_reg, self._word, addressof(self._word)
         self._frames.append(
-            {number: word[0] for number in self._request[1] if not get(frame, self._column(number), at)}
+            {number: word[0] for number in self._request[2] if not get(frame, self._column(number), at)}
         )
-        return ABORT
+        return libdw.DWARF_CB_ABORT
 
 
 class _Unreadable(Exception):
     """A register's rule is an expression, or libdw failed to tell it."""
-
-
-class _Answer:
-    """Where libdw writes what it is asked. Passing plain addresses is the quickest way through ctypes."""
-
-    def __init__(self) -> None:
-        self.frame, self.ops, self.count = c_void_p(), c_void_p(), c_size_t()
-        room = (libdw.DwarfOp * 3)()
-        self.room = tuple(room)
-        self.frame_at, self.ops_at, self.count_at, self.room_at = map(
-            addressof, (self.frame, self.ops, self.count, room)
-        )
-
-
-def _elf_headers(arch: Arch) -> bytes:
-    """An executable whose only contents are an .eh_frame that fills the rest of the arena."""
-    order, word = STRUCT_ORDER[arch.byte_order], "I" if arch.word_size == 4 else "Q"
-    header = struct.Struct(order + "4sBBB9xHHIWWWIHHHHHH".replace("W", word))
-    section = struct.Struct(order + "IIWWWWIIWW".replace("W", word))
-    names = b"\0.eh_frame\0"
-    names_at = header.size + 3 * section.size
-    frames_at = names_at + len(names)
-    identity = (b"\x7fELF", arch.word_size // 4, 1 if arch.byte_order == "little" else 2, 1)
-    executable, strings, program_data = 2, 3, 1
-    layout = (0, 0, header.size, 0, header.size, 0, 0, section.size, 3, 1)
-    return b"".join(
-        [
-            header.pack(*identity, executable, arch.elf_machine, 1, *layout),
-            bytes(section.size),
-            section.pack(0, strings, 0, 0, names_at, len(names), 0, 0, 1, 0),
-            section.pack(1, program_data, 0, 0, frames_at, ARENA_SIZE - frames_at, 0, 0, 1, 0),
-            names,
-        ]
-    )

@@ -1,22 +1,21 @@
-"""The ops table of libunwind, with every ctypes declaration of it. https://www.nongnu.org/libunwind/
+"""The ops table of libunwind.
 
-There is one library per target. It reads everything through our accessors, which show it the stack dump
-and a table of just one entry. Only its public interface is used, so rules come from a step of a tagged frame.
+It reads everything through our accessors, which show it the stack and a table of just one entry. Only its
+public interface is used, so rules come from a step of a tagged frame.
 """
 
 from __future__ import annotations
 
-import os
 import struct
 from collections.abc import Iterable, Mapping
-from ctypes import CDLL, POINTER, PyDLL, Structure, addressof, c_int, c_uint32, c_uint64, c_void_p
-from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from ctypes import addressof
+from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.backends.sandbox.library import FIRST_PC, LibraryBackend, Staged
 from pyunwind.backends.sandbox.tagged import TaggedFrame
 from pyunwind.columnar.arrays import STRUCT_ORDER
-from pyunwind.errors import BackendError
+from pyunwind.native import libunwind_abi as libunwind
+from pyunwind.native.libunwind_abi import ARM_EXIDX, REMOTE_TABLE, STOP_UNWIND
 from pyunwind.rule import CFA, Method, Place, Rule, Value
 from pyunwind.tables.cfi_program import VAL_OFFSET, VAL_OFFSET_SF
 
@@ -25,21 +24,11 @@ if TYPE_CHECKING:
     from pyunwind.backends.base import Caller, FrameState
     from pyunwind.tables.entry import Entry
 
-BUNDLED = os.path.join(os.path.dirname(os.path.dirname(__file__)), "native", "lib")
-BYTE_ORDERS = {"little": 1234, "big": 4321}
-CURSOR_SIZE = 1 << 15
-"""Twice the largest target's."""
-ACCESSOR_COUNT = 16
-"""Newer versions add optional accessors at the end."""
-STOP_UNWIND, NO_INFO = -5, -10
-"""Accessors fail with the first. After any other error, libunwind guesses a caller and reports success."""
-REMOTE_TABLE, ARM_EXIDX = 2, 3
-IN_MEMORY, IN_REGISTER = 1, 2
-CACHE_GLOBAL = 1
-"""That is, in the address space. The per-thread cache would be shared by all address spaces."""
-
 TABLE_ADDRESS = FIRST_PC - (1 << 16)
 INDEX_SIZE = 8
+"""One entry of .eh_frame_hdr's table, or of .ARM.exidx: two 32-bit numbers."""
+LONG_COMPACT_MODEL = 0x81
+"""EHABI, "The Arm-defined compact model": the top bit, and personality routine 1."""
 MAX_EXIDX_INSTRUCTIONS = 21
 """libunwind copies them, with the closing one, to a small buffer without looking at its size."""
 
@@ -50,99 +39,35 @@ class Table(NamedTuple):
     """In the host's byte order whatever the target's, for libunwind picks bytes out of them that way."""
 
 
-class Library:
-    """One target's functions and structures."""
-
-    def __init__(self, path: str, target: str, word_size: int) -> None:
-        # Holding the GIL is quicker, and no thread then has one of the library's locks at a fork.
-        handle = PyDLL(path)
-        self.word = word = c_uint32 if word_size == 4 else c_uint64
-
-        def bind(name: str, result: Any, *arguments: Any, handle: CDLL = handle) -> Any:
-            function = handle[f"_U{target}_{name}"]
-            function.restype, function.argtypes = result, arguments
-            return function
-
-        self.create_addr_space = bind("create_addr_space", c_void_p, c_void_p, c_int)
-        self.destroy_addr_space = bind("destroy_addr_space", None, c_void_p)
-        self.set_caching_policy = bind("set_caching_policy", c_int, c_void_p, c_int)
-        # Distributions' builds block signals during a step, so a Ctrl-C may go to another thread.
-        # Python 3.11 notices that only when it next takes the GIL.
-        self.init_remote = bind("init_remote", c_int, c_void_p, c_void_p, c_void_p, handle=CDLL(path))
-        self.step = bind("step", c_int, c_void_p)
-        self.get_reg = bind("get_reg", c_int, c_void_p, c_int, c_void_p)
-        self.get_save_loc = bind("get_save_loc", c_int, c_void_p, c_int, c_void_p)
-        self.has_exidx = hasattr(handle, f"_U{target}_search_unwind_table")
-        search = "search_unwind_table" if self.has_exidx else "dwarf_search_unwind_table"
-        self.search = bind(search, c_int, c_void_p, word, c_void_p, c_void_p, c_int, c_void_p)
-
-        class DynInfo(Structure):
-            _fields_ = (
-                *[(name, c_void_p) for name in ("next", "prev")],
-                *[(name, word) for name in ("start_ip", "end_ip", "gp")],
-                *[(name, c_int) for name in ("format", "pad")],
-                ("load_offset", word),
-                ("union", c_void_p * 0),
-                *[(name, word) for name in ("name_ptr", "segbase", "table_len", "table_data")],
-            )
-
-        class SaveLoc(Structure):
-            _fields_ = (("type", c_int), ("where", word), ("extra", word * 4))
-
-        self.DynInfo, self.SaveLoc = DynInfo, SaveLoc
-
-
-def load(arch: Arch) -> Library:
-    """Look in PYUNWIND_LIBUNWIND_DIR, in the package, then among the system's libraries."""
-    if arch.libunwind is None:
-        raise BackendError(f"the libunwind backend does not have {arch.name}; use libdw or python")
-    name = f"libunwind-{arch.libunwind.name}.so"
-    paths = [os.path.join(BUNDLED, name), f"{name}.8"]
-    if folder := os.environ.get("PYUNWIND_LIBUNWIND_DIR"):
-        paths[:0] = [os.path.join(folder, name), os.path.join(folder, f"{name}.8")]
-    problems = ["PYUNWIND_LIBUNWIND_DIR is none"] if folder == "none" else []
-    for path in () if problems else paths:
-        try:
-            return _open(path, arch.libunwind.name, arch.word_size)
-        except (OSError, AttributeError) as error:
-            problems.append(str(error))
-    raise BackendError(
-        f"cannot load libunwind for {arch.name} ({problems[0]}); install pyunwind's binary wheel, "
-        "or for this machine's own architecture libunwind8 (Debian, Ubuntu) or libunwind (Fedora), "
-        f"or set PYUNWIND_LIBUNWIND_DIR to a folder that has {name}"
-    )
-
-
-_open = cache(Library)
-
-
 class LibunwindBackend(LibraryBackend):
     name = "libunwind"
     # It passes over an unknown opcode, and then runs the operands as instructions.
-    _lacking = frozenset({VAL_OFFSET, VAL_OFFSET_SF})
+    _lacking = LibraryBackend._lacking | {VAL_OFFSET, VAL_OFFSET_SF}
 
     def __init__(self, arch: Arch) -> None:
-        self._lib = lib = load(arch)
+        self._lib = lib = libunwind.load(arch)
         assert arch.libunwind
         self._target = arch.libunwind
         super().__init__(arch, lib.step, self._target.registers)
         self._dwarf_numbers = {theirs: ours for ours, theirs in self._target.registers.items()}
-        self._cursor = (c_uint64 * (CURSOR_SIZE // 8))()
+        self._cursor = libunwind.CursorBytes()
         self._word = lib.word()
         self._index = lib.DynInfo(end_ip=arch.word_mask, segbase=TABLE_ADDRESS, table_data=TABLE_ADDRESS)
         self._pc, self._table = 0, Table(REMOTE_TABLE, memoryview(b""))
         self._skips_search = self._stepping = self._failed = False
 
-        add, result = self._callbacks.add, POINTER(lib.word)
-        # Some that the manual calls optional are called regardless, so none of the first eight is null.
-        accessors = (c_void_p * ACCESSOR_COUNT)(*[self._callbacks.constant(NO_INFO)] * 8)
-        accessors[0] = add(self._find_proc_info, c_void_p, lib.word, c_void_p, c_int, failure=STOP_UNWIND)
-        accessors[3] = add(self._access_mem, c_void_p, lib.word, result, failure=STOP_UNWIND)
-        accessors[4] = add(self._access_reg, c_void_p, c_int, result, failure=STOP_UNWIND)
-        space = lib.create_addr_space(accessors, BYTE_ORDERS[arch.byte_order])
-        self._space = self._own(space, lib.destroy_addr_space)
+        add = self._callbacks.add
+        accessors = libunwind.AccessorTable(
+            *[self._callbacks.constant(libunwind.NO_INFO)] * len(libunwind.REQUIRED_ACCESSORS)
+        )
+        accessors.find_proc_info = add(
+            self._find_proc_info, *lib.find_proc_info_arguments, failure=STOP_UNWIND
+        )
+        accessors.access_mem = add(self._access_mem, *lib.access_mem_arguments, failure=STOP_UNWIND)
+        accessors.access_reg = add(self._access_reg, *lib.access_reg_arguments, failure=STOP_UNWIND)
+        self._space = self._own(lib.new_address_space(accessors, arch.byte_order), lib.destroy_addr_space)
         # The cache keeps its default size: a larger one is not freed with its address space.
-        lib.set_caching_policy(self._space, CACHE_GLOBAL)
+        lib.set_caching_policy(self._space, libunwind.CACHE_GLOBAL)
 
     def step(self, entry: Entry, address: int, frame: FrameState) -> Caller | None:
         if entry.method is Method.EXIDX and _has_slot_at_zero(entry.rule(address), frame):
@@ -169,7 +94,7 @@ class LibunwindBackend(LibraryBackend):
             return None
         # One index entry for all addresses, pointing at the next word: personality 1, with its word count.
         count = (len(entry.instructions) + 2) // 4
-        data = (bytes([0x81, count]) + entry.instructions).ljust(4 + 4 * count, bytes([FINISH]))
+        data = (bytes([LONG_COMPACT_MODEL, count]) + entry.instructions).ljust(4 + 4 * count, bytes([FINISH]))
         words = struct.pack(f"={count + 3}I", 0, 4, *struct.unpack(f">{count + 1}I", data))
         column = PC if entry.rule(address).signal else LR
         return Staged(FIRST_PC, column, Table(ARM_EXIDX, self._as_words(words)))
@@ -191,7 +116,7 @@ class LibunwindBackend(LibraryBackend):
 
     def _library_step(self, staged: Staged, numbers: Iterable[int]) -> dict[int, int] | None:
         lib, cursor, frame = self._lib, addressof(self._cursor), self._frame
-        if TABLE_ADDRESS - len(frame.dump) <= frame.dump_start <= staged.pc + 8:
+        if frame.may_read(TABLE_ADDRESS, staged.pc + 8):
             return None  # The accessor could not tell the stack from what we made up.
         self._pc, self._table, self._failed = staged.pc, staged.table, False
         # On ARM it first looks for EXIDX, and would leak a DWARF entry that it got for an answer.
@@ -230,9 +155,9 @@ class LibunwindBackend(LibraryBackend):
         # On aarch64 it takes a zero frame pointer for the end of the stack, and forgets the pc.
         location = self._lib.SaveLoc()
         self._lib.get_save_loc(self._cursor, self._target.cursor_pc, addressof(location))
-        if location.type == IN_REGISTER:
+        if location.type == libunwind.IN_REGISTER:
             return self._frame.registers.get(self._dwarf_numbers.get(location.where, -1))
-        return self._read_stack(location.where) if location.type == IN_MEMORY else None
+        return self._read_stack(location.where) if location.type == libunwind.IN_MEMORY else None
 
     def _find_proc_info(self, space: int, pc: int, info: int, need_unwind_info: int) -> int:
         if self._skips_search:
@@ -245,25 +170,24 @@ class LibunwindBackend(LibraryBackend):
         failed = self._lib.search(space, pc, addressof(index), info, need_unwind_info, None) < 0
         return STOP_UNWIND if failed else 0
 
-    def _access_mem(self, _space: int, address: int, result: Any) -> int:
+    def _access_mem(self, _space: int, address: int, result_at: int) -> int:
         words = self._table.words
         if 0 <= (position := address - TABLE_ADDRESS) < words.nbytes:
-            result[0] = words[position // words.itemsize]
-            return 0
+            return self._answer(words[position // words.itemsize], result_at)
         # A step looks for a signal trampoline at the pc, and on ppc64 for a TOC load at the caller's.
         is_code = self._stepping and -words.itemsize < address - self._cursor_pc() <= 4
-        return self._answer(0 if is_code else self._read_stack(address), result)
+        return self._answer(0 if is_code else self._read_stack(address), result_at)
 
-    def _access_reg(self, _space: int, number: int, result: Any) -> int:
+    def _access_reg(self, _space: int, number: int, result_at: int) -> int:
         if number == self._target.sampled_pc:
-            return self._answer(self._pc, result)
-        return self._answer(self._frame.registers.get(self._dwarf_numbers.get(number, -1)), result)
+            return self._answer(self._pc, result_at)
+        return self._answer(self._frame.registers.get(self._dwarf_numbers.get(number, -1)), result_at)
 
-    def _answer(self, word: int | None, result: Any) -> int:
+    def _answer(self, word: int | None, result_at: int) -> int:
         if word is None:
             self._failed = True
             return STOP_UNWIND
-        result[0] = word
+        self._lib.word.from_address(result_at).value = word
         return 0
 
 
@@ -271,4 +195,4 @@ def _has_slot_at_zero(rule: Rule, frame: FrameState) -> bool:
     """libunwind takes such a slot for no slot, and its EXIDX step then goes on without an error."""
     assert isinstance(rule.cfa, Place)
     cfa, mask = frame.registers.get(rule.cfa.base, 0) + rule.cfa.offset, frame.arch.word_mask
-    return any(type(value) is Place and cfa + value.offset & mask == 0 for _, value in rule.saved)
+    return any(type(value) is Place and (cfa + value.offset) & mask == 0 for _, value in rule.saved)

@@ -3,16 +3,24 @@
 ctypes prints an exception that leaves a callback, and hands the library a garbage result. A `try` in
 the callback is not enough: Python runs signal handlers on entering a function, before its `try`, which
 is just where a Ctrl-C that came during the library's work would land. A generator can wait inside its
-`try`, so each callback is served by one, and only built-in code runs between the library and it.
+`try`. So a callback is `result = generator.send(arguments)`, spelled without a Python function.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
-from ctypes import CFUNCTYPE, c_int, c_void_p, cast
+from ctypes import CFUNCTYPE, c_char_p, c_int, c_uint32, c_uint64, c_void_p, cast, py_object, pythonapi
+from functools import partial
 from typing import Any
 
-_Server = Generator[Callable[[], int], BaseException, None]
+# https://docs.python.org/3/c-api/call.html#c.PyObject_CallFunction
+_call_function = pythonapi["PyObject_CallFunction"]
+_call_function.argtypes, _call_function.restype = (py_object, c_char_p), py_object
+
+_FORMAT_UNITS: dict[Any, str] = {c_int: "i", c_uint32: "I", c_uint64: "K", c_void_p: "k"}
+"""How that function is told the type of each argument."""
+_UNCONVERTED = {kind: type(kind.__name__, (kind,), {}) for kind in _FORMAT_UNITS}
+"""ctypes makes no int of a subclass's value, so it is passed on in its own width."""
 
 
 class Callbacks:
@@ -25,19 +33,19 @@ class Callbacks:
     def add(self, function: Callable[..., int], *argument_types: Any, failure: int) -> int:
         """Return the address of a C function. The library gets `failure` if `function` raises.
 
-        Arguments after those that are declared are ignored.
+        Every argument arrives as an int. Those after the declared ones are ignored.
         """
         server = self._serve(function, failure)
         next(server)
-        # ctypes calls this class, whose built-in base keeps the arguments as `args`. To make a C int
-        # of the instance it fetches and calls `__index__`, and the fetch sends the instance to the server.
-        call = type("Call", (BaseException,), {"__index__": property(server.send)})
-        self._alive.append(pointer := CFUNCTYPE(c_int, *argument_types)(call))
+        one_tuple = "((" + "".join(_FORMAT_UNITS[kind] for kind in argument_types) + "))"
+        send_arguments = partial(_call_function, server.send, one_tuple.encode())
+        pointer = CFUNCTYPE(c_int, *(_UNCONVERTED[kind] for kind in argument_types))(send_arguments)
+        self._alive.append(pointer)
         return cast(pointer, c_void_p).value or 0
 
     def constant(self, result: int) -> int:
         """Return the address of a C function that only returns `result`."""
-        return self.add(result.__index__, failure=result)
+        return self.add(lambda: result, failure=result)
 
     def reraise(self) -> None:
         """Raise the first exception since the last call. To be called once the library has returned."""
@@ -46,13 +54,13 @@ class Callbacks:
             self._raised.clear()
             raise first
 
-    def _serve(self, function: Callable[..., int], failure: int) -> _Server:
+    def _serve(self, function: Callable[..., int], failure: int) -> Generator[int, tuple[int, ...], None]:
         while True:
             try:
                 result = failure
                 while True:
-                    call = yield result.__index__
-                    result = function(*call.args)
+                    arguments = yield result
+                    result = function(*arguments)
             except GeneratorExit:
                 return
             except BaseException as error:

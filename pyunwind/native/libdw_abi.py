@@ -11,6 +11,7 @@ from ctypes import (
     POINTER,
     PyDLL,
     Structure,
+    addressof,
     c_bool,
     c_char,
     c_char_p,
@@ -32,6 +33,7 @@ from pyunwind.errors import BackendError
 SONAME = "libdw.so.1"
 EV_CURRENT = 1
 DWARF_C_READ = 0
+DWARF_CB_OK, DWARF_CB_ABORT = 0, 1
 
 DieBytes = c_char * (4 * sizeof(c_void_p))
 """A Dwarf_Die: entry, unit, abbreviation, padding. A Dwarf_Attribute fits in one too."""
@@ -89,8 +91,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
 }
 
 
-FIND_ELF_ARGUMENTS = (c_void_p, c_void_p, c_void_p, c_uint64, c_void_p, POINTER(c_void_p))
-MEMORY_READ_ARGUMENTS = (c_void_p, c_uint64, POINTER(c_uint64))
+FIND_ELF_ARGUMENTS = (c_void_p, c_void_p, c_void_p, c_uint64, c_void_p, c_void_p)
+MEMORY_READ_ARGUMENTS = (c_void_p, c_uint64, c_void_p)
 
 
 class DwarfOp(Structure):
@@ -117,13 +119,26 @@ class DwflThreadCallbacks(Structure):
     )
 
 
+class RuleAnswer:
+    """Where the `dwarf_frame_*` functions write. Plain addresses are the quickest through ctypes."""
+
+    def __init__(self) -> None:
+        self.frame, self.ops, self.count = c_void_p(), c_void_p(), c_size_t()
+        room = (DwarfOp * 3)()  # The `ops_mem` of dwarf_frame_register.
+        self.room = tuple(room)
+        self.frame_at, self.ops_at, self.count_at, self.room_at = map(
+            addressof, (self.frame, self.ops, self.count, room)
+        )
+
+
 class Library:
     """The functions in PROTOTYPES, each bound when it is first used."""
 
     def __init__(self, path: str) -> None:
         self.path = path
         self._handle = PyDLL(path)  # Its calls are too short to let go of the GIL for.
-        self.elf_version(EV_CURRENT)
+        if not self.elf_version(EV_CURRENT):
+            raise OSError(f"{path} does not know the current version of ELF")
         self.free = CDLL(None).free  # The process's own, which may not be the C library's.
         self.free.restype, self.free.argtypes = None, [c_void_p]
 

@@ -52,15 +52,16 @@ def test_an_unknown_backend_lists_the_known():
         backends.load("gdb", X86_64)
 
 
-def test_without_bundled_libraries_the_systems_libunwind_steps(monkeypatch, tmp_path):
+def test_without_bundled_libraries_the_systems_libunwind_steps(monkeypatch):
     if not find_library("unwind-x86_64"):
         pytest.skip("libunwind8 is not installed")
     monkeypatch.delenv("PYUNWIND_LIBUNWIND_DIR", raising=False)
     # In this process the loader would answer with the bundled library, which has the same soname.
-    script = f"""
-from pyunwind.backends import libunwind
+    script = """
+from pyunwind.native import libunwind_abi
 from support import cfiwriter as w
-libunwind.BUNDLED = "{tmp_path}"
+bundled = libunwind_abi.bundled
+libunwind_abi.bundled = lambda name: bundled("absent")
 backend = w.backend("libunwind")
 print(backend.library, backend.step(w.entry(w.def_cfa_offset(16)), w.START, w.frame()).return_address)
 """

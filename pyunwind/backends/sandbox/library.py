@@ -9,9 +9,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from ctypes import CDLL, c_char_p, c_void_p, cast
 from functools import partial
-from os import fsdecode
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pyunwind.backends.base import Backend, Caller, FrameState
@@ -19,9 +17,12 @@ from pyunwind.backends.python import apply
 from pyunwind.backends.sandbox.staging import Cie
 from pyunwind.backends.sandbox.tagged import TaggedFrame
 from pyunwind.backends.sandbox.vetting import PC_BITS, is_plain_program, is_plain_row
+from pyunwind.errors import BackendError
 from pyunwind.native.callbacks import Callbacks
+from pyunwind.native.loading import file_of
 from pyunwind.rule import CFA, Expression, Place, Rule, StackEnds, Value
 from pyunwind.tables.cfi import CfiEntry
+from pyunwind.tables.cfi_program import SET_RA_STATE
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
@@ -41,34 +42,45 @@ class Staged(NamedTuple):
     return_column: int
     table: Any
     """In the library's own form."""
+    inputs: frozenset[int] | None = None
+    """The registers that a step reads, if that is known."""
+
+
+class Rehearsed(NamedTuple):
+    """A row by which a library has stepped a tagged frame as Python does."""
+
+    staged: Staged
+    computes: bool
+    """Whether it has expressions."""
+    changed: frozenset[int]
+    """The registers that it has rules for, and sp. The library is not asked for the others."""
 
 
 class LibraryBackend(Backend):
     """Subclasses tell how their library loads a table, reads a rule and takes a step."""
 
-    _lacking: frozenset[int] = frozenset()
+    _lacking: frozenset[int] = frozenset({SET_RA_STATE})
     """The call frame instructions that the library does not know."""
 
     def __init__(self, arch: Arch, function: Any, registers: Iterable[int]) -> None:
         """`function` is any of the library's, and `registers` are those that it has."""
         super().__init__(arch)
-        self.library = _file_of(function)
+        self.library = file_of(function)
         self._callbacks = Callbacks()
         self._cleanups: list[Callable[[], object]] = []
         self._finalizer = weakref.finalize(self, _clean_up, self._cleanups)
         self._finalizer.atexit = False  # A daemon thread may be in the middle of a step.
 
         self._known = {*arch.perf_registers.values(), *([] if arch.pc is None else [arch.pc])}
-        self._stepped = frozenset(self._known.intersection(registers) - {arch.pc})
-        """What the library restores. The others are carried over, if the rehearsal shows them unchanged."""
-        self._carried = self._known - self._stepped
+        self.restorable = frozenset(self._known.intersection(registers) - {arch.pc})
+        """The registers that the library can tell of a caller."""
         self._replayed = sorted({arch.sp, *arch.frame_registers, *([] if arch.link is None else [arch.link])})
         self._unchanged = {n: Place(n) for n in self._replayed} | {arch.sp: Place(CFA, -arch.cfa_bias)}
 
         self._cies: dict[Interpreter, Cie] = {}
         self._distinct_rules: dict[Rule, Rule] = {}
-        self._steps: dict[object, tuple[Staged, bool] | None] = {}
-        """By row: how it was staged, and whether it has expressions; None if it is left to Python."""
+        self._steps: dict[object, Rehearsed | None] = {}
+        """By row. None if it is left to Python."""
         self._next_pc = FIRST_PC
         self._frame = self._no_frame = FrameState(arch, {}, memoryview(b""), 0)
         self._read_popped = False
@@ -101,7 +113,7 @@ class LibraryBackend(Backend):
                 return None
             self._steps[key] = self._rehearse(entry, address, pc_bits)
         rehearsed = self._steps[key]
-        return rehearsed and self._step(*rehearsed, frame)
+        return rehearsed and self._step(rehearsed, frame)
 
     def close(self) -> None:
         self._next_pc = LAST_PC
@@ -130,7 +142,7 @@ class LibraryBackend(Backend):
     def _own(self, handle: int | None, release: Callable[[int], object]) -> int:
         """Have a native object released on `close` or garbage collection, the newest first."""
         if not handle:
-            raise MemoryError(f"{self.name} could not allocate its state")
+            raise BackendError(f"{self.library} does not start for {self.arch}; use another backend")
         self._cleanups.append(partial(release, handle))
         return handle
 
@@ -147,7 +159,7 @@ class LibraryBackend(Backend):
     def _stage(self, entry: Entry, address: int, pc_bits: int = 0) -> Staged | None:
         assert type(entry) is CfiEntry
         distance = address - entry.start
-        pc = (self._next_pc + distance | PC_BITS) + 1 + pc_bits
+        pc = ((self._next_pc + distance) | PC_BITS) + 1 + pc_bits
         if pc >= LAST_PC:
             return None
         self._next_pc = pc + 1
@@ -159,11 +171,11 @@ class LibraryBackend(Backend):
         return table and Staged(pc, interpreter.conventions.return_column, table)
 
     def _stage_for_step(self, entry: Entry, address: int, pc_bits: int = 0) -> Staged | None:
-        if type(entry) is CfiEntry and not is_plain_row(entry.row(address), self._stepped):
+        if type(entry) is CfiEntry and not is_plain_row(entry.row(address), self.restorable):
             return None
         return self._stage(entry, address, pc_bits)
 
-    def _rehearse(self, entry: Entry, address: int, pc_bits: int) -> tuple[Staged, bool] | None:
+    def _rehearse(self, entry: Entry, address: int, pc_bits: int) -> Rehearsed | None:
         """Stage an entry, if the library steps a tagged frame by it as Python does."""
         rule = entry.rule(address)
         staged = rule.return_address and self._stage_for_step(entry, address, pc_bits)
@@ -172,12 +184,17 @@ class LibraryBackend(Backend):
         frame = TaggedFrame(self.arch, self._known)
         if self.arch.pc is not None:
             frame.registers[self.arch.pc] = frame.registers[self.arch.pc] & ~PC_BITS | pc_bits
-        computes = any(type(value) is Expression for value in (*rule[:2], *dict(rule.saved).values()))
+        values = [value for value in (*rule[:2], *dict(rule.saved).values()) if value]
+        computes = any(type(value) is Expression for value in values)
+        if not computes:
+            bases = {value.base for value in values if type(value) is Place}
+            inputs = self._known & {*bases, self.arch.sp, self.arch.pc, self.arch.link}
+            staged = staged._replace(inputs=frozenset(inputs))
+        rehearsed = Rehearsed(staged, computes, frozenset({self.arch.sp, *dict(rule.saved)}))
         try:
-            agrees = apply(rule, frame) == self._step(staged, computes, frame)
+            return rehearsed if apply(rule, frame) == self._step(rehearsed, frame) else None
         except StackEnds:
             return None
-        return (staged, computes) if agrees else None
 
     def _run(self, staged: Staged, frame: FrameState, numbers: Iterable[int]) -> dict[int, int] | None:
         self._frame, self._read_popped = frame, False
@@ -187,9 +204,10 @@ class LibraryBackend(Backend):
             self._frame = self._no_frame  # A view of the dump would keep its recording from closing.
             self._callbacks.reraise()
 
-    def _step(self, staged: Staged, computes: bool, frame: FrameState) -> Caller | None:
+    def _step(self, rehearsed: Rehearsed, frame: FrameState) -> Caller | None:
+        staged, computes, changed = rehearsed
         column, before = staged.return_column, frame.registers
-        after = self._run(staged, frame, self._stepped)
+        after = self._run(staged, frame, changed & self.restorable)
         if after is None:
             return None
         if self._read_popped:
@@ -204,18 +222,12 @@ class LibraryBackend(Backend):
         if column not in after or self.arch.sp not in after:
             return None
         return_address = after[column] if column in self._known else after.pop(column)
-        for number in self._carried.intersection(before):
-            after.setdefault(number, before[number])
-        return Caller(return_address, after)
+        registers = before.copy()
+        for number in changed:
+            registers.pop(number, None)
+        return Caller(return_address, registers | after)
 
 
 def _clean_up(cleanups: list[Callable[[], object]]) -> None:
     while cleanups:
         cleanups.pop()()
-
-
-def _file_of(function: Any) -> str:
-    """Ask the dynamic loader which file a function is in."""
-    info = (c_char_p * 4)()
-    CDLL(None).dladdr(cast(function, c_void_p), info)
-    return fsdecode(info[0] or b"")

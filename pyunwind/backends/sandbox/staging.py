@@ -17,12 +17,13 @@ if TYPE_CHECKING:
     from pyunwind.tables.cfi_program import Conventions
 
 CIE_VERSION = 3
+"""The first in which the return column is a LEB128: DWARF 3, section 6.4.1."""
 
 
 def leb128(value: int, *, signed: bool = False) -> bytes:
     """Encode a number in groups of seven bits."""
     size = max(((~value if value < 0 else value).bit_length() + signed + 6) // 7, 1)
-    return bytes(value >> 7 * index & 0x7F | (index < size - 1) << 7 for index in range(size))
+    return bytes(((value >> (7 * index)) & 0x7F) | ((index < size - 1) << 7) for index in range(size))
 
 
 class Cie:

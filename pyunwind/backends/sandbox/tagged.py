@@ -23,12 +23,12 @@ class TaggedFrame(FrameState):
 
     def __init__(self, arch: Arch, numbers: Iterable[int]) -> None:
         # The squares keep a sum of some tags from equalling a sum of others.
-        first = _FIRST_REGISTER + _SPACING // 2 | arch.mode_bits
-        super().__init__(arch, {n: first + n * _SPACING + (n * n << 4) for n in numbers}, memoryview(b""), 0)
+        first = (_FIRST_REGISTER + _SPACING // 2) | arch.mode_bits
+        super().__init__(arch, {n: first + n * _SPACING + 16 * n * n for n in numbers}, memoryview(b""), 0)
         self._words: dict[int, int] = {}
 
     def load(self, address: int, size: int) -> int:
-        fresh = _FIRST_WORD + len(self._words) * 0x1_0010 | self.arch.mode_bits
+        fresh = (_FIRST_WORD + len(self._words) * 0x1_0010) | self.arch.mode_bits
         return self._words.setdefault(address & self.arch.word_mask, fresh)
 
     def was_popped(self, address: int) -> bool:
