@@ -10,6 +10,8 @@ FILE_HEADER_SIZE = 104
 RECORD_HEADER_SIZE = 8
 MAX_RECORD_SIZE = 0xFFFF
 
+LATEST_TIME = (1 << 63) - 1
+
 CONTEXT_KERNEL = -128
 CONTEXT_USER = -512
 CONTEXT_USER_DEFERRED = -640
@@ -90,6 +92,15 @@ class Sample:
     WEIGHT_STRUCT = 1 << 24
 
 
+class Abi:
+    """Bits of the word before a sample's registers: enum perf_sample_regs_abi."""
+
+    BITS_32 = 1 << 0
+    BITS_64 = 1 << 1
+    SIMD = 1 << 2
+    """Vector and predicate registers follow the others."""
+
+
 class Read:
     """Bits of an attr's `read_format`."""
 
@@ -119,6 +130,7 @@ class Flag:
     SAMPLE_ID_ALL = 18
     EXCLUDE_HOST = 19
     EXCLUDE_CALLCHAIN_USER = 22
+    CONTEXT_SWITCH = 26
     DEFER_CALLCHAIN = 38
     DEFER_OUTPUT = 39
 

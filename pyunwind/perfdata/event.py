@@ -30,6 +30,10 @@ ATTR_FIELDS = {
 """The offset and struct code of each field that we use."""
 
 HARDWARE, SOFTWARE, TRACEPOINT, CACHE, RAW, BREAKPOINT = range(6)
+CPU_CLOCK, TASK_CLOCK, BPF_OUTPUT = 0, 1, 10
+"""Of enum perf_sw_ids."""
+_ON_ONE_KIND_OF_CORE = r"(?:cpu|armv\d|apple)_\w+/(?=[^/])(?:([^/=,]+)(?:,|(?=/)))?([^/]*)/(\w*)"
+"""PMU/name,terms/modifiers, where either the name or the terms may be missing."""
 _COUNTERS = {
     HARDWARE: "cycles instructions cache-references cache-misses branches branch-misses bus-cycles"
     " stalled-cycles-frontend stalled-cycles-backend ref-cycles",
@@ -58,10 +62,10 @@ class Event:
         self.sample_type = self.field("sample_type")
         self.read_format = self.field("read_format")
         self.branch_sample_type = self.field("branch_sample_type")
-        self.registers_mask = self.field("sample_regs_user")
+        # perf leaves these set in events whose samples it gives no such field, as with --off-cpu.
+        self.registers_mask = self.field("sample_regs_user") if self.sample_type & Sample.REGS_USER else 0
+        self.stack_request = self.field("sample_stack_user") if self.sample_type & Sample.STACK_USER else 0
         self.interrupt_registers_mask = self.field("sample_regs_intr")
-        self.stack_request = self.field("sample_stack_user")
-        self.unit = "nanoseconds" if self.type == SOFTWARE and self.config < 2 else "count"
         self.name = self._counter_name() + self._modifiers()
         """The header replaces this with the name that the user gave, where it has one."""
         self.tracepoint: Tracepoint | None = None
@@ -70,12 +74,28 @@ class Event:
     @property
     def family(self) -> str:
         """The name without the kind of core. On a hybrid CPU, perf records one event per kind."""
-        match = re.fullmatch(r"(?:cpu|armv\d)_\w+/([^/=,]+)/(\w*)", self.name)
-        return ":".join(filter(None, match.groups())) if match else self.name
+        match = re.fullmatch(_ON_ONE_KIND_OF_CORE, self.name)
+        if not match:
+            return self.name
+        name, terms, modifiers = match.groups()
+        if terms:
+            return f"{name or 'cpu'}/{terms}/{modifiers}"
+        return f"{name}:{modifiers}" if modifiers else name
+
+    @property
+    def unit(self) -> str:
+        """Of a sample's period."""
+        is_clock = self.type == SOFTWARE and self.config in (CPU_CLOCK, TASK_CLOCK)
+        return "nanoseconds" if is_clock or self.is_off_cpu else "count"
+
+    @property
+    def is_off_cpu(self) -> bool:
+        """Whether it is the event of `perf record --off-cpu`, whose period is the time that a thread waited."""
+        return self.type == SOFTWARE and self.config == BPF_OUTPUT and self.name == "offcpu-time"
 
     @property
     def has_stacks(self) -> bool:
-        return bool(self.sample_type & (Sample.CALLCHAIN | Sample.STACK_USER))
+        return bool(self.sample_type & (Sample.CALLCHAIN | Sample.STACK_USER)) or self.is_off_cpu
 
     def field(self, name: str) -> int:
         """Return one of `ATTR_FIELDS`; zero if the attr is from before its time."""

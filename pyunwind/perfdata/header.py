@@ -69,6 +69,8 @@ class Header:
         """The features that perf meant to write, even if it did not live to."""
         self.build_ids: dict[str, str] = {}
         """In hexadecimal, by path."""
+        self.legend = b""
+        """The record in which `inject` describes what it stored with each sample."""
         self.data_start = self.data_end = 0
         self.problem = ""
         """How the file is incomplete."""
@@ -101,6 +103,9 @@ class Header:
             self._add_event(data[at : at + entry_size - 16], memoryview(data)[ids_at : ids_at + ids_size])
         self.announced = self._feature_bits(data)
         self.data_start, self.data_end = min(start, len(data)), min(start + size, len(data))
+        kind, first_size = self._unpack("I2xH", bytes(data[start : start + 8]).ljust(8, b"\0"))
+        if kind == Record.EVENT_TYPE:
+            self.legend = bytes(data[start : start + first_size])
         if not size:
             self.data_end = len(data)
             self.problem = "unfinished (perf was killed, or is still writing it)"
@@ -127,6 +132,8 @@ class Header:
                     self._add_event(record[8:ids_at], record[ids_at:])
                 elif kind == Record.FEATURE and (feature := self._unpack("Q", record, 8)[0]) < Feature.COUNT:
                     self.features[feature] = record[16:]
+                elif kind == Record.EVENT_TYPE:
+                    self.legend = record
                 elif kind == Record.TRACING_DATA:
                     payload = min(self._unpack("I", record, 8)[0], max(budget, 0))
                     self.features[Feature.TRACING_DATA] = read(payload)

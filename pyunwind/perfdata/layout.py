@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pyunwind.columnar.arrays import ByteOrder, WordArray
-from pyunwind.perfdata.constants import MAX_RECORD_SIZE, RECORD_HEADER_SIZE, Branch, Flag, Read, Sample
+from pyunwind.perfdata.constants import MAX_RECORD_SIZE, RECORD_HEADER_SIZE, Abi, Branch, Flag, Read, Sample
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Buffer, Ints
@@ -61,7 +61,15 @@ def _size(field: int, event: Event, at: Any, count: Callable[[Any, str], Any]) -
         return (16 if event.branch_sample_type & Branch.HW_INDEX else 8) + entry * count(at, "u8")
     if field in (Sample.REGS_USER, Sample.REGS_INTR):
         mask = event.registers_mask if field == Sample.REGS_USER else event.interrupt_registers_mask
-        return 8 + (count(at, "u8") != 0) * 8 * mask.bit_count()
+        abi = count(at, "u8")
+        size = 8 + (abi != 0) * 8 * mask.bit_count()
+        if np.any(has_simd := abi & Abi.SIMD != 0):
+            # Four words: how many vector registers follow, the words in each, and the same for predicates.
+            vectors, vector_words, predicates, predicate_words = (
+                count(at + size + 8 * i, "u8") for i in range(4)
+            )
+            size += has_simd * 8 * (4 + vectors * vector_words + predicates * predicate_words)
+        return size
     if field == Sample.STACK_USER:
         size = count(at, "u8")
         return 8 + size + (size != 0) * 8  # A dump is followed by the size of its valid part.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pyunwind.perfdata.constants import RECORD_HEADER_SIZE, Flag, Record, Sample
+from pyunwind.perfdata.constants import LATEST_TIME, RECORD_HEADER_SIZE, Flag, Record, Sample
 from pyunwind.perfdata.layout import Words, fixed_offsets
 
 if TYPE_CHECKING:
@@ -83,6 +83,7 @@ class EventIndex:
         field = Sample.IDENTIFIER if first.sample_type & Sample.IDENTIFIER else Sample.ID
         self._id_offsets = fixed_offsets(first, field) if len(events) > 1 else (0, 0)
         self._time_offsets = np.array([fixed_offsets(event, Sample.TIME) for event in events]).T
+        self._is_off_cpu = np.array([event.is_off_cpu for event in events])
         self.timed = first.has(Flag.SAMPLE_ID_ALL) and bool(self._time_offsets.any())
         """Whether mappings and samples can be put in order by time. If not, the file's order counts."""
 
@@ -106,7 +107,10 @@ class EventIndex:
         event = self.owners(read(*self._id_offsets)) if self._id_offsets[0] else np.zeros_like(at)
         time = np.zeros_like(at)
         if self.timed:
-            time = np.maximum(read(*self._time_offsets[:, np.maximum(event, 0)]), 0)
+            time = read(*self._time_offsets[:, np.maximum(event, 0)])
+            # perf dates the waits that it sums up at its end from 2**64 - 2**32 on. Other such times are damage.
+            late = np.flatnonzero(time < 0)
+            time[late] = LATEST_TIME * self._is_off_cpu.take(event.take(late))
         for with_payload, width in _PAYLOAD_SIZES.items():
             rows = np.flatnonzero(kind == with_payload)
             size[rows] += words(at[rows] + 8, f"u{width}")

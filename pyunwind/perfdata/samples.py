@@ -11,6 +11,7 @@ from pyunwind.perfdata.constants import (
     CONTEXT_USER,
     CONTEXT_USER_DEFERRED,
     RECORD_HEADER_SIZE,
+    Abi,
     Flag,
     Misc,
     Read,
@@ -20,7 +21,7 @@ from pyunwind.perfdata.constants import (
 from pyunwind.perfdata.layout import Words, locate, read_layout
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Ints
+    from pyunwind.columnar.arrays import Flags, Ints
     from pyunwind.perfdata.event import Event
     from pyunwind.perfdata.records import EventIndex, Records
 
@@ -37,7 +38,6 @@ _PLAIN_COLUMNS = (
     ("cpu", Sample.CPU, 0, "i4"),
     ("period", Sample.PERIOD, 0, "i8"),
     ("chain_length", Sample.CALLCHAIN, 0, "i8"),
-    ("abi", Sample.REGS_USER, 0, "i8"),
 )
 _BODY_COLUMNS = {
     "chain_at": Sample.CALLCHAIN,
@@ -46,7 +46,7 @@ _BODY_COLUMNS = {
 }
 _DEFAULTS = {
     **dict.fromkeys([column[0] for column in _PLAIN_COLUMNS], 0),
-    **dict.fromkeys([*_BODY_COLUMNS, "stack_size", "counters", "counters_at", "whole"], 0),
+    **dict.fromkeys([*_BODY_COLUMNS, "abi", "stack_size", "counters", "counters_at", "whole"], 0),
     **dict.fromkeys(["pid", "tid", "cpu"], -1),
 }
 
@@ -55,16 +55,17 @@ def _take(columns: Columns, rows: Ints) -> Columns:
     return {name: column[rows] for name, column in columns.items()}
 
 
-def _decode_event(event: Event, words: Words, at: Ints, end: Ints) -> dict[str, Ints | int]:
+def _decode_event(event: Event, words: Words, at: Ints, end: Ints) -> dict[str, Ints | Flags | int]:
     fields = locate(event, at, words.count)
-    found: dict[str, Ints | int] = {"period": event.field("sample_period")}
+    found: dict[str, Ints | Flags | int] = {"period": event.field("sample_period")}
     for name, field, offset, kind in _PLAIN_COLUMNS:
         if field in fields:
             found[name] = words(fields[field][0] + offset, kind)
     found |= {name: fields[field][0] + 8 for name, field in _BODY_COLUMNS.items() if field in fields}
     whole = next(reversed(fields.values()), (at, at))[1] <= end
     if Sample.REGS_USER in fields:
-        whole &= words.count(fields[Sample.REGS_USER][0], "u8") <= 2
+        found["abi"] = abi = words.count(fields[Sample.REGS_USER][0], "u8") & ~Abi.SIMD
+        whole &= abi <= Abi.BITS_64
     if Sample.STACK_USER in fields:
         start, stop = fields[Sample.STACK_USER]
         found["stack_size"] = valid = words.count(stop - 8, "u8")  # Without a dump, this is its size: 0.
@@ -72,7 +73,25 @@ def _decode_event(event: Event, words: Words, at: Ints, end: Ints) -> dict[str, 
     if Sample.READ in fields and event.read_format & Read.ID:
         found["counters_at"] = start = fields[Sample.READ][0]
         found["counters"] = words.count(start, "u8") if event.read_format & Read.GROUP else 1
+    if Sample.RAW in fields and event.is_off_cpu:
+        waiting, fits = _decode_off_cpu(words, *fields[Sample.RAW])
+        found |= waiting
+        whole &= fits
     return found | {"whole": whole}
+
+
+def _decode_off_cpu(words: Words, raw_at: Ints, raw_end: Ints) -> tuple[Columns, Flags]:
+    """Since Linux 6.16 a BPF program writes these samples, and the ordinary fields describe that moment.
+
+    The thread that waited is in the raw field, after its size: pid, tid, period, chain, cgroup
+    (perf's util/bpf_skel/off_cpu.bpf.c). Also tell which chains fit in their field.
+    """
+    at = raw_at + 4
+    length, chain_at = words.count(at + 16, "u8"), at + 24
+    columns = {"pid": words(at, "i4"), "tid": words(at + 4, "i4"), "period": words(at + 8)}
+    # The chain starts with CONTEXT_USER.
+    columns |= {"chain_length": length, "chain_at": chain_at, "ip": words(chain_at + 8) * (length > 1)}
+    return columns, chain_at + 8 * length <= raw_end
 
 
 class SampleDecoder:

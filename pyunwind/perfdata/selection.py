@@ -11,13 +11,12 @@ import numpy as np
 
 from pyunwind.errors import Error
 from pyunwind.perfdata.batch import Batch
-from pyunwind.perfdata.constants import Feature, Sample
+from pyunwind.perfdata.constants import LATEST_TIME, Feature, Sample
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Flags
     from pyunwind.perfdata.header import Header
 
-_LATEST = (1 << 63) - 1
 _SECONDS = r"(?:(\d+)(?:\.(\d{0,9}))?)?"
 _PERCENT = r"(\d+(?:\.\d+)?)%"
 
@@ -88,14 +87,14 @@ def events_named(header: Header, name: str) -> list[int]:
 def time_spans(header: Header, time: str | tuple[int | None, int | None]) -> list[tuple[int, int]]:
     """Take (first, last) in nanoseconds, or read perf's --time: `1.5,2.5 7,`, `10%/2` or `0%-10%`."""
     if not isinstance(time, str):
-        spans = [(time[0] or 0, _LATEST if time[1] is None else time[1])]
+        spans = [(time[0] or 0, LATEST_TIME if time[1] is None else time[1])]
     elif "%" in time:
         spans = [_percent_span(header, part.strip()) for part in time.split(",")]
     else:
         spans = [_absolute_span(part) for part in time.split() or [""]]
     if any(first > last for first, last in spans):
         raise Error(f"the time span {time!r} ends before it starts")
-    return [(min(first, _LATEST), min(last, _LATEST)) for first, last in spans]
+    return [(min(first, LATEST_TIME), min(last, LATEST_TIME)) for first, last in spans]
 
 
 def _absolute_span(text: str) -> tuple[int, int]:
@@ -106,7 +105,7 @@ def _absolute_span(text: str) -> tuple[int, int]:
         int(whole + (fraction or "").ljust(9, "0")) if whole else 0
         for whole, fraction in (match.group(1, 2), match.group(3, 4))
     )
-    return first, last or _LATEST
+    return first, last or LATEST_TIME
 
 
 def _percent_span(header: Header, text: str) -> tuple[int, int]:
