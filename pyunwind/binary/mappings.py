@@ -1,11 +1,15 @@
-"""The executable memory of one process."""
+"""The executable memory of one process.
+
+A program that loads 5,000 libraries is sampled in as many states, and one that forks hands its state to
+every child. So a state is a B-tree that never changes, and shares all but a few pages with the one before.
+"""
 
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pyunwind.binary.module import Module
 from pyunwind.columnar.arrays import ADDRESS_MASK
@@ -13,9 +17,9 @@ from pyunwind.columnar.arrays import ADDRESS_MASK
 NO_CODE = Module("")
 """As the module of a change: the range is unmapped, or holds data."""
 
-AGE_BITS = 25
-"""Each layout has its own ages, which differ only in so many bits. It uses the lower half of them."""
-_first_ages = count(1 << AGE_BITS, 1 << AGE_BITS)
+PAGE_ENTRIES = 32
+"""A change copies one page of each level, and a search takes one step per level."""
+_serials = count(1)
 
 
 class Mapping(NamedTuple):
@@ -28,103 +32,136 @@ class Mapping(NamedTuple):
     """None for anonymous memory, whose code is `Mappings.jit`'s."""
 
 
-class Layout:
-    """Mappings, sorted and disjoint, each with the age that the layout had once it was added.
+class Page:
+    """A part of the tree. Its entries are sorted and disjoint: mappings at level 0, else lower pages."""
 
-    A program that loads 5,000 libraries is sampled in as many states. They all share one layout,
-    which can therefore only be added to.
-    """
+    __slots__ = ("entries", "level", "serial", "starts")
 
-    __slots__ = ("age", "births", "items", "starts")
+    def __init__(self, level: int, entries: list[Any], starts: list[int] | None = None) -> None:
+        self.level, self.entries = level, entries
+        self.starts = starts or [entry.start for entry in entries]
+        self.serial = next(_serials)
+        """Tells it from all other pages, and rises with time."""
 
-    def __init__(self, items: list[Mapping]) -> None:
-        self.age = next(_first_ages)
-        self.items = items
-        self.starts = [item.start for item in items]
-        self.births = [self.age] * len(items)
+    @property
+    def start(self) -> int:
+        return self.starts[0]
 
-    def overlapping(self, start: int, end: int) -> slice:
-        """Return the part of `items` that touches the range."""
-        first = bisect_right(self.starts, start)
-        if first and self.items[first - 1].end > start:
-            first -= 1
-        return slice(first, bisect_left(self.starts, end, first))
+    @property
+    def end(self) -> int:
+        return self.entries[-1].end if self.entries else 0
 
-    def replace(self, new: Mapping) -> None:
-        """Put a mapping in place of what lies in its range, which is not nothing."""
-        part = self.overlapping(new.start, new.end)
-        low, high = self.items[part.start], self.items[part.stop - 1]
-        pieces = [] if new.module is NO_CODE else [new]
-        if low.start < new.start:
-            pieces.insert(0, low._replace(end=new.start))
-        if high.end > new.end:
-            pieces.append(high._replace(start=new.end, offset=high.offset + new.end - high.start))
-        self.items[part] = pieces
-        self.starts[part] = [piece.start for piece in pieces]
-        self.births[part] = [self.age] * len(pieces)
+    def overlapping(self, start: int, end: int) -> Iterator[Mapping]:
+        """Yield the mappings that touch a range, in order."""
+        for entry in self.entries[self._around(start, end)]:
+            if self.level:
+                yield from entry.overlapping(start, end)
+            elif entry.end > start:
+                yield entry
+
+    def replaced(self, new: Mapping, first_unshared: int) -> list[Page]:
+        """Return the pages that stand for this one once `new` has replaced what lay in its range.
+
+        No state has seen the pages from serial `first_unshared` on, so those are changed in place.
+        """
+        part = self._around(new.start, new.end)
+        old = self.entries[part]
+        pieces: list[Any]
+        if self.level:
+            pieces = old[0].replaced(new, first_unshared)
+            if len(old) > 1:
+                pieces += old[-1].replaced(new._replace(module=NO_CODE), first_unshared)
+        else:
+            pieces = _cut_around(new, old)
+        page = self if self.serial >= first_unshared else Page(self.level, self.entries[:], self.starts[:])
+        page.entries[part], page.starts[part] = pieces, [piece.start for piece in pieces]
+        if len(page.entries) > PAGE_ENTRIES:
+            half = len(page.entries) // 2
+            return [Page(page.level, page.entries[:half]), Page(page.level, page.entries[half:])]
+        return [page] if page.entries else []
+
+    def _around(self, start: int, end: int) -> slice:
+        """The entries that start within a range, and the one before. Empty only if the page is."""
+        first = max(bisect_right(self.starts, start) - 1, 0)
+        return slice(first, bisect_left(self.starts, end, first + 1))
 
 
 class Mappings:
-    """Those of `layout` that were born by `age`, which tells this state from all others. It never changes."""
+    """One state of an address space. It never changes."""
 
-    __slots__ = ("__weakref__", "age", "end", "jit", "layout")
+    __slots__ = ("__weakref__", "jit", "root")
 
-    def __init__(self, jit: Module, layout: Layout | None = None) -> None:
+    def __init__(self, jit: Module, root: Page | None = None) -> None:
         self.jit = jit
         """The process's generated code. Its symbols count as executable even where nothing is mapped."""
-        self.layout = layout = layout or Layout([])
-        self.age = layout.age
-        self.end = layout.items[-1].end if layout.items else 0
+        self.root = root or Page(0, [])
+
+    @property
+    def end(self) -> int:
         """Of the highest mapping, or 0 if there is none."""
+        return self.root.end
 
     @property
     def items(self) -> list[Mapping]:
         """All the mappings, in order."""
-        layout = self.layout
-        if self.age == layout.age:
-            return layout.items.copy()
-        return [item for item, birth in zip(layout.items, layout.births, strict=True) if birth <= self.age]
+        return list(self.root.overlapping(0, ADDRESS_MASK))
 
     def after(self, changes: Iterable[Mapping]) -> Mappings:
         """Return the state once each change has replaced what lay in its range, as mmap(MAP_FIXED) does."""
-        layout = self.layout if self.age == self.layout.age else Layout(self.items)
+        root, first_unshared = self.root, next(_serials)
         for new in changes:
-            start, end, _, module = new
-            index = bisect_left(layout.starts, end)
-            if index and layout.items[index - 1].end > start:
-                if not _repeats(new, layout.items[layout.overlapping(start, end)]):
-                    layout = Layout(layout.items.copy()) if layout is self.layout else layout
-                    layout.replace(new)
-            elif module is not NO_CODE:
-                layout.age += 1
-                layout.items.insert(index, new)
-                layout.starts.insert(index, start)
-                layout.births.insert(index, layout.age)
-        return self if layout.age == self.age else Mappings(self.jit, layout)
+            if not _changes_nothing(new, root):
+                pages = root.replaced(new, first_unshared)
+                root = pages[0] if len(pages) == 1 else Page(root.level + 1 if pages else 0, pages)
+        return self if root is self.root else Mappings(self.jit, root)
 
     def find(self, address: int) -> Mapping | None:
         """Return the mapping that holds an address."""
-        layout = self.layout
-        index = bisect_right(layout.starts, address) - 1
-        if index >= 0 and address < layout.items[index].end and layout.births[index] <= self.age:
-            return layout.items[index]
-        return None
+        page = self.root
+        while (index := bisect_right(page.starts, address)) and page.level:
+            page = page.entries[index - 1]
+        return page.entries[index - 1] if index and address < page.entries[index - 1].end else None
 
     def locate(self, address: int) -> tuple[Module, int] | None:
         """Return the module at a runtime address and the offset in it, or None outside executable memory."""
         mapping = self.find(address)
         if mapping and mapping.module:
-            return mapping.module, address - mapping.start + mapping.offset & ADDRESS_MASK
+            return mapping.module, (address - mapping.start + mapping.offset) & ADDRESS_MASK
         # Every walk ends at address 0, which is no reason to look for each process's map file.
         return (self.jit, address) if mapping or (address and self.jit.symbol(address)) else None
 
 
-def _repeats(new: Mapping, covered: list[Mapping]) -> bool:
-    """Tell whether every address of the new mapping already means the same."""
+def distinct_pages(spaces: Iterable[Mappings]) -> list[Page]:
+    """Return all pages of these states, each once however many share it."""
+    pages: dict[Page, None] = {}
+    found = {space.root: None for space in spaces}
+    while found:
+        pages |= found
+        found = {lower: None for page in found if page.level for lower in page.entries if lower not in pages}
+    return list(pages)
+
+
+def holds_the_same(one: Mapping, other: Mapping) -> bool:
+    """Tell whether two mappings agree on what lies at the addresses that they share."""
+    in_place = not one.module or one.start - one.offset == other.start - other.offset
+    return one.module is other.module and in_place
+
+
+def _cut_around(new: Mapping, old: list[Mapping]) -> list[Mapping]:
+    """Return the new mapping between what is left of the old ones. Only the outer two can reach past it."""
+    pieces = [] if new.module is NO_CODE else [new]
+    if old and (low := old[0]).start < new.start:
+        pieces.insert(0, low if low.end <= new.start else low._replace(end=new.start))
+    if old and (high := old[-1]).end > new.end:
+        cut = max(new.end - high.start, 0)
+        pieces.append(high._replace(start=high.start + cut, offset=high.offset + cut) if cut else high)
+    return pieces
+
+
+def _changes_nothing(new: Mapping, root: Page) -> bool:
     reached = new.start
-    for old in covered:
-        moved = new.module and old.start - old.offset != new.start - new.offset
-        if old.start > reached or old.module is not new.module or moved:
+    for old in root.overlapping(new.start, new.end):
+        if old.start > reached or not holds_the_same(old, new):
             return False
         reached = old.end
-    return reached >= new.end
+    return reached >= new.end or new.module is NO_CODE

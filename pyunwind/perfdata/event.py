@@ -90,7 +90,7 @@ class Event:
 
     @property
     def is_off_cpu(self) -> bool:
-        """Whether it is the event of `perf record --off-cpu`, whose period is the time that a thread waited."""
+        """Whether `perf record --off-cpu` made it. Its period is the time that a thread waited."""
         return self.type == SOFTWARE and self.config == BPF_OUTPUT and self.name == "offcpu-time"
 
     @property

@@ -69,6 +69,8 @@ class Header:
         """The features that perf meant to write, even if it did not live to."""
         self.build_ids: dict[str, str] = {}
         """In hexadecimal, by path."""
+        self.listed_ids: dict[str, list[str]] = {}
+        """Likewise, with all the entries of a path that is listed more than once."""
         self.legend = b""
         """The record in which `inject` describes what it stored with each sample."""
         self.data_start = self.data_end = 0
@@ -154,7 +156,9 @@ class Header:
             (misc,) = self._unpack("H", record, 4)
             build_id = record[12 : 12 + (min(record[32], 20) if misc & Misc.BUILD_ID_SIZE else 20)]
             if misc & Misc.CPUMODE not in (Misc.GUEST_KERNEL, Misc.GUEST_USER) and any(build_id):
-                self.build_ids[c_string(record[_BUILD_ID_NAME_AT:])] = build_id.hex()
+                path = c_string(record[_BUILD_ID_NAME_AT:])
+                self.build_ids[path] = build_id.hex()
+                self.listed_ids.setdefault(path, []).append(build_id.hex())
 
     def _unpack(self, codes: str, data: Buffer, at: int = 0) -> tuple[int, ...]:
         return struct.unpack_from(self.order + codes, data, at)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import TYPE_CHECKING
 
-from pyunwind.binary.mappings import Layout, Mapping, Mappings
+from pyunwind.binary.mappings import Mapping, Mappings, distinct_pages
 
 if TYPE_CHECKING:
     from pyunwind.binary.finding.finder import FileFinder
@@ -58,7 +58,7 @@ class Processes:
         mappings = process.mappings
         if mappings is None:
             if parent := process.inherited:
-                mappings = Mappings(self._files.jit(pid, parent.jit), Layout(parent.items))
+                mappings = Mappings(self._files.jit(pid, parent.jit), parent.root)
             else:
                 mappings = Mappings(self._files.jit(pid))
             process.mappings, process.inherited = mappings, None
@@ -70,7 +70,8 @@ class Processes:
     def code(self, pids: set[int]) -> list[Mapping]:
         """Return all that these processes have mapped."""
         known = pids & self._processes.keys()
-        return [item for pid in known for item in self._mappings(pid, self._processes[pid]).items]
+        pages = distinct_pages(self._mappings(pid, self._processes[pid]) for pid in known)
+        return list({item for page in pages if not page.level for item in page.entries})
 
     def observe(self, pid: int, tid: int) -> tuple[str, Mappings, int, int]:
         """Return a sampled thread's comm, mappings, parent pid and end of stack."""

@@ -108,7 +108,7 @@ class EventIndex:
         time = np.zeros_like(at)
         if self.timed:
             time = read(*self._time_offsets[:, np.maximum(event, 0)])
-            # perf dates the waits that it sums up at its end from 2**64 - 2**32 on. Other such times are damage.
+            # The waits that perf sums up at its end are dated from 2**64 - 2**32 on; the rest is damage.
             late = np.flatnonzero(time < 0)
             time[late] = LATEST_TIME * self._is_off_cpu.take(event.take(late))
         for with_payload, width in _PAYLOAD_SIZES.items():

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
@@ -42,6 +43,7 @@ def test_a_sample_does_not_see_a_file_that_is_loaded_after_it(tmp_path, replay):
         assert [len(row.frames) for row in recording] == [1, 2]
 
 
+@patch("pyunwind.binary.mappings.PAGE_ENTRIES", 3)
 @given(st.lists(st.tuples(st.integers(0, 99), st.integers(0, 12), st.integers(1, 3), st.booleans())))
 def test_states_of_mappings_do_not_change_each_other(changes):
     copies = [(Mappings(Module("jit")), {})]

@@ -7,7 +7,7 @@ import numpy as np
 from pyunwind.columnar.arrays import STRUCT_ORDER
 from pyunwind.rule import STOPS
 from pyunwind.walk.snapshots import Snapshots, register_layout
-from pyunwind.walk.stacks import Rows, Stacks
+from pyunwind.walk.stacks import Chains, Stacks
 
 
 def snapshots(arch, mask, samples, mappings):
@@ -22,7 +22,7 @@ def walk_together(walker, batch, *, as_frames=False):
     """Return each sample's pcs, or the addresses of its frames, and its stop."""
     nothing = np.zeros(len(batch.space), np.int64)
     walks = [(np.arange(len(nothing)), walker.walk_many(batch))]
-    stacks = Stacks(Rows(nothing, nothing[:0], nothing[:0]), nothing.copy(), walks)
+    stacks = Stacks(Chains(nothing, nothing[:0], nothing[:0]), nothing.copy(), walks)
     flat = stacks.addresses if as_frames else stacks._flatten("pc").view(np.uint64)
     rows = np.split(flat, stacks.bounds[1:-1])
     return [(row.tolist(), STOPS[stop]) for row, stop in zip(rows, stacks.stop, strict=True)]
