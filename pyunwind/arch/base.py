@@ -95,6 +95,8 @@ class Arch:
     """perf's index to the DWARF number, for each register that unwinding can use, the pc aside."""
     perf_names: str
     """What `perf script` calls each of perf's registers, in order, with spaces between."""
+    register_aliases: Mapping[str, int] = {}
+    """Names that debuggers use and perf does not, with perf's index."""
     perf_pc: int
     chain_has_link_slot: bool = False
     """Whether the kernel's user chains have the link register second. perf may skip that, or the next."""

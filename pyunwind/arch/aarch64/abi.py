@@ -25,6 +25,7 @@ class Aarch64(Arch):
     # Frames that hold SVE vectors are sized by the vector granule.
     perf_registers = {n: n for n in (*range(PC), VG)}
     perf_names = numbered("x", 30) + " lr sp pc"
+    register_aliases = {"fp": FP, "x30": LR, "vg": VG}
     perf_pc = PC
     sp = SP
     pc = PC

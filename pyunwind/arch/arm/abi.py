@@ -16,6 +16,7 @@ class Arm(Arch):
     word_size = 4
     perf_registers = {n: n for n in range(PC)}
     perf_names = numbered("r", 11) + " fp ip sp lr pc"
+    register_aliases = {f"r{n}": n for n in range(FP, PC + 1)}
     perf_pc = PC
     sp = SP
     pc = PC

@@ -19,6 +19,9 @@ V0, A3, T7, T9, K0, K1, GP, SP, FP, RA = 2, 7, 15, 25, 26, 27, 28, 29, 30, 31
 EM_MIPS, EM_RISCV = 8, 243
 EF_MIPS_ABI2 = 0x20
 """Marks n32, whose files are 32-bit and whose saved registers are not."""
+UNW_MIPS_PC = 64
+REGISTERS = {n: n for n in range(1, 32) if n not in (K0, K1)}
+"""DWARF, perf and libunwind number them alike. k0 and k1 are the kernel's."""
 LI_V0, SYSCALL = 0x24020000, 0x0000000C
 O32_SIGRETURN, O32_RT_SIGRETURN, N64_RT_SIGRETURN = 4119, 4193, 5211
 
@@ -48,9 +51,11 @@ class MipsFamily(Arch):
     other_abi_flags = EF_MIPS_ABI2
     # elfutils unwinds MIPS only from 0.192. RISC-V's backend has as many registers, and no quirks.
     libdw_machine = EM_RISCV
-    # perf has the pc in the place of $0, which is always zero. k0 and k1 are the kernel's.
-    perf_registers = {n: n for n in range(1, 32) if n not in (K0, K1)}
+    # perf has the pc in the place of $0, which is always zero.
+    perf_registers = REGISTERS
     perf_names = "PC " + " ".join(f"${number}" for number in range(1, 32))
+    register_aliases = {f"r{n}": n for n in range(1, 32)} | {f"s{n}": 16 + n for n in range(8)}
+    register_aliases |= {"gp": GP, "fp": FP, "s8": FP, "ra": RA}
     perf_pc = 0
     sp = SP
     link = RA

@@ -19,6 +19,7 @@ class Riscv64(Arch):
     perf_names = (
         "pc ra sp gp tp t0 t1 t2 s0 s1 a0 a1 a2 a3 a4 a5 a6 a7 s2 s3 s4 s5 s6 s7 s8 s9 s10 s11 t3 t4 t5 t6"
     )
+    register_aliases = {f"x{n}": n for n in range(1, 32)} | {"fp": FP}
     perf_pc = 0
     sp = SP
     link = RA

@@ -18,6 +18,7 @@ class S390x(Arch):
     # A leaf may keep general registers, sp among them, in floating-point ones.
     perf_registers = dict(enumerate((*range(16), *FLOATS)))
     perf_names = f"{numbered('R', 16)} {numbered('FP', 16)} MASK PC"
+    register_aliases = {f"f{n}": 16 + n for n in range(16)} | {"pswm": 32, "pswa": 33}
     perf_pc = 33  # PERF_REG_S390_PC
     sp = SP
     link = LINK

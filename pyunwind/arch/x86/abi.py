@@ -16,6 +16,7 @@ from pyunwind.arch.x86 import plt
 EAX, ECX, EDX, EBX, ESP, EBP, ESI, EDI, EIP = range(9)
 RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP = range(8)
 RIP = 16
+STEMS = ("ax", "bx", "cx", "dx", "si", "di", "bp", "sp", "ip", "flags")
 
 
 class X86(Arch):
@@ -26,6 +27,7 @@ class X86(Arch):
     word_size = 4
     perf_registers = dict(enumerate((EAX, EBX, ECX, EDX, ESI, EDI, EBP, ESP)))
     perf_names = "AX BX CX DX SI DI BP SP IP FLAGS CS SS DS ES FS GS"
+    register_aliases = {f"e{name}": index for index, name in enumerate(STEMS)}
     perf_pc = 8  # PERF_REG_X86_IP
     sp = ESP
     pc = EIP
@@ -63,6 +65,7 @@ class X86_64(Arch):
         number + 8: number for number in range(8, 16)
     }
     perf_names = "AX BX CX DX SI DI BP SP IP FLAGS CS SS DS ES FS GS R8 R9 R10 R11 R12 R13 R14 R15"
+    register_aliases = {f"r{name}": index for index, name in enumerate(STEMS)} | {"eflags": 9}
     perf_pc = 8  # PERF_REG_X86_IP
     sp = RSP
     pc = RIP
