@@ -1,0 +1,1 @@
+"""Making recordings, and gathering the files that they need."""

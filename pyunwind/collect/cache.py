@@ -1,0 +1,61 @@
+"""Writing to a folder in the layout of perf's build-id cache."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from pyunwind.outputs.files import open_output
+
+if TYPE_CHECKING:
+    from pyunwind.columnar.arrays import Buffer
+
+SAVED = "[pyunwind]"
+"""Holds a folder per recording, for what has no build id."""
+BUILD_ID_DIGITS = 40
+"""perf cuts longer ones short."""
+
+
+def entry_of(path: str, build_id: str) -> str:
+    """Return a file's folder within a cache. No recorded path leads out of it."""
+    parts = [part for part in path.removesuffix(" (deleted)").split("/") if part not in ("", ".", "..")]
+    return "/".join([*parts, build_id[:BUILD_ID_DIGITS]])
+
+
+def link_of(build_id: str) -> str:
+    """Return the place of the symbolic link to that folder."""
+    return f".build-id/{build_id[:2]}/{build_id[2:BUILD_ID_DIGITS]}"
+
+
+class Cache:
+    """The user's own. What we add can be read only by them: it may come from anyone's process."""
+
+    def __init__(self, folder: str | None, saved: str) -> None:
+        self.folder = folder or os.environ.get("PERF_BUILDID_DIR") or os.path.expanduser("~/.debug")
+        self._saved = os.path.join(self.folder, SAVED, saved)
+
+    def has(self, build_id: str, name: str, size: int = 1) -> bool:
+        """Tell whether a build has this file, with at least this size: a smaller one was stripped."""
+        try:
+            return os.stat(os.path.join(self.folder, link_of(build_id), name)).st_size >= size
+        except OSError:
+            return False
+
+    def add(self, path: str, build_id: str, name: str, data: Buffer) -> None:
+        """Store a copy. perf makes a hard link, which changes when the file is overwritten."""
+        if self.has(build_id, name, len(data)):
+            return
+        link = os.path.join(self.folder, link_of(build_id))
+        if not os.path.isdir(link):
+            os.makedirs(os.path.join(self.folder, entry_of(path, build_id)), exist_ok=True)
+            os.makedirs(os.path.dirname(link), exist_ok=True)
+            scratch = f"{link}.{os.getpid()}"
+            os.symlink(f"../../{entry_of(path, build_id)}", scratch)
+            os.replace(scratch, link)
+        with open_output(os.path.join(link, name), mode=0o600) as file:
+            file.write(data)
+
+    def saved_path(self, name: str) -> str:
+        """Return the place for a file that belongs to this recording alone."""
+        os.makedirs(self._saved, mode=0o700, exist_ok=True)
+        return os.path.join(self._saved, name)

@@ -1,0 +1,146 @@
+"""Reading the user's flags for `perf record`, and adding those that whole stacks need."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import re
+import resource
+import subprocess
+from typing import NamedTuple
+
+from pyunwind.errors import Error
+
+LARGEST_DUMP = 65528
+FREQUENCY = 999
+RING_BYTES, ALL_RINGS_BYTES = 16 << 20, 256 << 20
+"""At most, for each CPU and for all. One busy CPU fills 16 MiB in a quarter of a second."""
+CAP_IPC_LOCK = 14
+FIRST_KERNEL_WITH_BUILD_IDS = (5, 12)
+SCHED_SWITCH_FORMAT = "events/sched/sched_switch/format"
+TRACEFS = ("/sys/kernel/tracing", "/sys/kernel/debug/tracing")
+
+_TARGETS = {"all-cpus", "cpu", "pid", "tid", "uid", "cgroup"}
+_REFUSED = {
+    "compression-level": "the result is small without it",
+    **dict.fromkeys(
+        ("threads", "kcore", "aio", "overwrite", "tail-synthesize", "dry-run"),
+        "the samples come through a pipe",
+    ),
+    **dict.fromkeys(
+        ("switch-output", "switch-output-event", "switch-max-files", "timestamp-filename"),
+        "it writes one file",
+    ),
+}
+_HELP_LINE = re.compile(r"^ {4}(?:-(\w),? | {4})(?:--([\w-]+))?( <|\[=)?", re.MULTILINE)
+_TRACEPOINT = re.compile(r"[\w*]:(?![ukhIGHpPSDWebRX]+\b)[a-zA-Z_*]")
+
+
+class Flag(NamedTuple):
+    """One of the flags on a command line."""
+
+    name: str
+    """The long one, if there is one, without its dashes."""
+    value: str | None = None
+
+    def words(self) -> list[str]:
+        if len(self.name) == 1:
+            return [f"-{self.name}{self.value or ''}"]
+        return [f"--{self.name}" if self.value is None else f"--{self.name}={self.value}"]
+
+
+class Grammar:
+    """Which flags a perf has, and which of them take a value. `ours` adds to it, in the form of its help."""
+
+    def __init__(self, perf: str, ours: str) -> None:
+        try:
+            done = subprocess.run([perf, "record", "-h"], capture_output=True, stdin=subprocess.DEVNULL)
+        except OSError as error:
+            remedy = "install it (linux-perf, linux-tools or perf), or name it with --perf"
+            raise Error(f"cannot run {perf} ({error.strerror}): {remedy}") from None
+        text = (done.stdout + done.stderr).decode(errors="replace")
+        if "--call-graph" not in text:  # Ubuntu's perf is a script that looks for the kernel's own.
+            raise Error(f"{perf} does not work; install this kernel's perf: {' '.join(text.split())[:200]}")
+        lines = [line for line in _HELP_LINE.findall(text + ours) if line[0] or line[1]]
+        self._long = {short: long or short for short, long, _ in lines if short}
+        self._values = {long or short: value for short, long, value in lines}
+
+    def split(self, words: list[str]) -> tuple[list[Flag], list[str]]:
+        """Return the flags and the command."""
+        flags, left = [], list(words)
+        while left and left[0].startswith("-") and (word := left.pop(0)) != "--":
+            if word.startswith("--"):
+                name, equals, value = word[2:].partition("=")
+                name, attached = self._complete(name), value if equals else None
+            else:
+                name, attached = self._long.get(word[1:2], ""), word[2:] or None
+                if not name:
+                    raise Error(f"perf record has no flag {word[:2]}")
+                if attached and not self._values[name]:
+                    left.insert(0, f"-{attached}")
+                    attached = None
+            if attached is None and self._values.get(name) == " <":
+                if not left:
+                    raise Error(f"{word} needs a value")
+                attached = left.pop(0)
+            flags.append(Flag(name, attached))
+        return flags, left
+
+    def _complete(self, start: str) -> str:
+        """perf takes any beginning that only one flag has. What we do not know is left for it to judge."""
+        names = [name for name in self._values if name.startswith(start)]
+        return names[0] if len(names) == 1 else start
+
+
+def has_target(flags: list[Flag]) -> bool:
+    """Tell whether the flags say what to watch, so that a command only sets the duration."""
+    return any(flag.name in _TARGETS for flag in flags)
+
+
+def completed(flags: list[Flag], *, off_cpu: bool) -> list[Flag]:
+    """Put our defaults around the user's flags. Of two that disagree, perf takes the later."""
+    names = {flag.name for flag in flags}
+    for name in sorted(names & _REFUSED.keys()):
+        raise Error(f"record cannot pass --{name} on to perf: {_REFUSED[name]}")
+    events = [flag.value or "" for flag in flags if flag.name == "event"]
+    ours = [Flag("call-graph", f"dwarf,{LARGEST_DUMP}"), Flag("clockid", "monotonic")]
+    if "mmap-pages" not in names and (pages := _ring_pages()):
+        ours.append(Flag("mmap-pages", str(pages)))
+    if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= FIRST_KERNEL_WITH_BUILD_IDS:
+        ours.append(Flag("buildid-mmap"))
+    # A frequency would also thin out tracepoints, of which perf otherwise takes every one.
+    if not names & {"freq", "count"} and not any(map(_TRACEPOINT.search, events)):
+        ours.append(Flag("freq", str(FREQUENCY)))
+    if not names & {"all-cpus", "cpu"}:
+        ours.append(Flag("no-bpf-event"))  # Its thread keeps perf from ending for a second.
+    if not events:
+        # perf's own default is precise, which loses the stacks of some samples. It falls back on cpu-clock.
+        ours.append(Flag("event", "cycles"))
+    if not off_cpu:
+        return [*ours, *flags]
+    may_trace = any(os.access(f"{folder}/{SCHED_SWITCH_FORMAT}", os.R_OK) for folder in TRACEFS)
+    switch = "sched:sched_switch" if may_trace else "context-switches"
+    return [*ours, *flags, Flag("event", f"{switch}/period=1/"), Flag("switch-events")]
+
+
+def setting(name: str) -> int:
+    """Return one of the kernel's settings for perf."""
+    with open(f"/proc/sys/kernel/perf_event_{name}") as file:
+        return int(file.read())
+
+
+def _ring_pages() -> int | None:
+    """Return the largest ring that each CPU may have, unless perf's default is as large."""
+    cpus = os.cpu_count() or 1
+    size = min(RING_BYTES, ALL_RINGS_BYTES // cpus)
+    try:
+        free, paranoid = setting("mlock_kb") << 10, setting("paranoid")
+    except OSError:  # perf will say what is wrong with this kernel.
+        return None
+    with open("/proc/self/status") as status:
+        capabilities = next(int(line.split()[1], 16) for line in status if line.startswith("CapEff:"))
+    limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
+    if paranoid >= 0 and limit != resource.RLIM_INFINITY and not (capabilities >> CAP_IPC_LOCK) & 1:
+        size = min(size, free + limit // cpus - mmap.PAGESIZE)  # Each ring has a page for its header.
+    pages = 1 << max((size // mmap.PAGESIZE).bit_length() - 1, 0)
+    return pages if pages * mmap.PAGESIZE > free else None

@@ -1,0 +1,117 @@
+"""The pipe from perf: it is kept empty while we unwind, and its news of processes is acted on at once."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import select
+import struct
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from pyunwind.perfdata.constants import PIPE_HEADER_SIZE, RECORD_HEADER_SIZE, Record
+
+TICK_SECONDS = 0.01
+PIPE_BYTES = 1 << 20
+MOST_BACKLOG = 512 << 20
+"""With more than this waiting, perf is left to lose samples, which it counts."""
+
+_HEADER = struct.Struct("=I2xH")
+_PAYLOAD_SIZES = {Record.TRACING_DATA: struct.Struct("=8xI"), Record.AUXTRACE: struct.Struct("=8xQ")}
+
+
+class Tap:
+    """Stands for a file. `notice` gets each record that is no sample, and `tick` is called now and then.
+
+    They are called from either of two threads, but never at the same time.
+    """
+
+    def __init__(
+        self, pipe: int, name: str, notice: Callable[[int, bytes], None], tick: Callable[[], None]
+    ) -> None:
+        self.name = name
+        self._pipe, self._notice, self._tick = pipe, notice, tick
+        with suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        os.set_blocking(pipe, False)
+        self._lock = threading.Lock()
+        self._backlog: deque[memoryview] = deque()
+        self._backlog_size = 0
+        self._is_read = self._has_ended = self._is_closed = False
+        self._unseen, self._partial = PIPE_HEADER_SIZE, b""
+        """How much of the coming bytes needs no look, and the beginning of a record that does."""
+        self._failure: Exception | None = None
+        self._thread = threading.Thread(target=self._keep_up, daemon=True)
+        self._thread.start()
+
+    def readinto(self, buffer: memoryview) -> int:
+        self._is_read = True
+        try:
+            while (count := self._take(buffer)) is None:
+                select.select([self._pipe], [], [], 10 * TICK_SECONDS)
+            return count
+        finally:
+            self._is_read = False
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._thread.join()
+
+    def _take(self, buffer: memoryview) -> int | None:
+        with self._lock:
+            if self._failure:
+                raise self._failure
+            if not self._backlog:
+                return self._read(buffer)
+            oldest = self._backlog.popleft()
+            count = min(len(oldest), len(buffer))
+            buffer[:count] = oldest[:count]
+            if count < len(oldest):
+                self._backlog.appendleft(oldest[count:])
+            self._backlog_size -= count
+            return count
+
+    def _read(self, buffer: memoryview) -> int | None:
+        try:
+            count = os.readv(self._pipe, [buffer])
+        except BlockingIOError:
+            return None
+        self._has_ended = not count
+        self._scan(buffer[:count])
+        return count
+
+    def _keep_up(self) -> None:
+        """Reading a new binary's tables can take the main thread longer than perf's rings last."""
+        scratch, next_tick = memoryview(bytearray(PIPE_BYTES)), 0.0
+        try:
+            while not self._is_closed:
+                if self._is_read or self._has_ended or self._backlog_size > MOST_BACKLOG:
+                    time.sleep(TICK_SECONDS)
+                else:
+                    select.select([self._pipe], [], [], TICK_SECONDS)
+                with self._lock:
+                    if not self._is_read and self._backlog_size <= MOST_BACKLOG and (count := self._read(scratch)):
+                        self._backlog.append(memoryview(bytes(scratch[:count])))
+                        self._backlog_size += count
+                    if time.monotonic() >= next_tick:
+                        next_tick = time.monotonic() + 1.5 * TICK_SECONDS
+                        self._tick()
+        except Exception as error:
+            self._failure = error
+
+    def _scan(self, fresh: memoryview) -> None:
+        data = memoryview(self._partial + fresh) if self._partial else fresh
+        at, end = self._unseen, len(data)
+        while at + RECORD_HEADER_SIZE <= end:
+            kind, size = _HEADER.unpack_from(data, at)
+            if kind != Record.SAMPLE:
+                if at + size > end:
+                    break
+                self._notice(kind, bytes(data[at : at + size]))
+                if payload := _PAYLOAD_SIZES.get(kind):
+                    size += payload.unpack_from(data, at)[0]
+            at += max(size, RECORD_HEADER_SIZE)
+        self._unseen, self._partial = max(at - end, 0), bytes(data[at:])
