@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING
 
+from pyunwind.binary.finding.finder import FileFinder
+from pyunwind.errors import Error
 from pyunwind.outputs.files import Destination, open_output
 from pyunwind.perfdata.inject import Converter
+from pyunwind.perfdata.reader import PerfData
+from pyunwind.perfdata.stored import Legend
 from pyunwind.perfdata.writer import Writer
 
 if TYPE_CHECKING:
     from pyunwind.engine.passes import Passes
-    from pyunwind.perfdata.reader import PerfData
-    from pyunwind.perfdata.stored import Legend
 
 
 def inject(passes: Passes, file: Destination) -> None:
@@ -33,8 +35,16 @@ def open_perf_data(data: PerfData, file: Destination, legend: Legend | None = No
     named = isinstance(file, str | os.PathLike)
     existing = data.protect_from(file)
     writer = Writer(data.header, legend)
-    with open_output(file, mode=0o600) as stream:
+    with open_output(file, mode=0o600, replaceable=_is_injected) as stream:
         # A path such as /dev/stdout can stand for an open file, which may be appended to.
         is_new = named and not (existing and os.path.samestat(existing, os.fstat(stream.fileno())))
         with writer.file_mode(stream) if is_new else writer.pipe_mode(stream):
             yield stream
+
+
+def _is_injected(path: str) -> bool:
+    """Tell whether `inject` wrote a file, which can therefore be made again. What `record` wrote cannot."""
+    with suppress(Error), PerfData(path, FileFinder()) as data:
+        legend = Legend.of(data.header)
+        return legend is not None and not legend.saved
+    return False

@@ -62,13 +62,13 @@ class Converter:
         self._events, self._byte_order = header.events, header.byte_order
         self._new_legend = Legend.new(header, saved)
         self._has_tail = np.array(self._new_legend.dump_sizes) != 0
-        self.legend = self._new_legend if saved or self._has_tail.any() else Legend.of(header)
+        self.legend = (not self._has_tail.any() and Legend.of(header)) or self._new_legend
         """Samples that were converted before keep their tails, and so their legend."""
         self._has_chain = np.array([event.has_stacks for event in header.events])
         machine = for_machine(header.machine)
         # Of a POWER process's chain, perf skips the slot of the link register or the one after it,
         # whichever the leaf's unwind table says is stale. With a marker in both, no frame can be lost.
-        self._spare_slots = 2 if getattr(machine, "chain_has_link_slot", False) else 0
+        self._spare_slots = 2 if machine and machine.chain_has_link_slot else 0
 
     def convert(self, batch: Batch, stacks: Stacks) -> Converted:
         """A sample with no unwound frames keeps the chain that was recorded."""
