@@ -73,7 +73,9 @@ def _run(words: list[str], gate: int) -> NoReturn:
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         with open("/proc/self/environ", "rb") as file:
-            environment = dict(entry.split(b"=", 1) for entry in file.read().split(b"\0") if entry.find(b"=") > 0)
+            environment = dict(
+                entry.split(b"=", 1) for entry in file.read().split(b"\0") if entry.find(b"=") > 0
+            )
         if os.read(gate, 1):
             os.execvpe(words[0], words, environment)
     except OSError as error:

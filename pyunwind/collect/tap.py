@@ -93,7 +93,11 @@ class Tap:
                 else:
                     select.select([self._pipe], [], [], TICK_SECONDS)
                 with self._lock:
-                    if not self._is_read and self._backlog_size <= MOST_BACKLOG and (count := self._read(scratch)):
+                    if (
+                        not self._is_read
+                        and self._backlog_size <= MOST_BACKLOG
+                        and (count := self._read(scratch))
+                    ):
                         self._backlog.append(memoryview(bytes(scratch[:count])))
                         self._backlog_size += count
                     if time.monotonic() >= next_tick:
