@@ -10,7 +10,12 @@ import numpy as np
 from pyunwind.columnar.arrays import differs_from_previous, pick
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Ints
+    from numpy.typing import NDArray
+
+    from pyunwind.columnar.arrays import Flags, Ints, Unsigned
+
+    Labels = NDArray[np.unsignedinteger[Any]]
+    """Indices that are kept in as few bytes as will hold them."""
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -40,6 +45,10 @@ class Coded(Generic[T]):
     def map(self, convert: Callable[[T], U]) -> Coded[U]:
         return Coded(list(map(convert, self.values)), self.codes)
 
+    def where(self, test: Callable[[T], object]) -> Flags:
+        """Tell which items pass a test, asking once for each value."""
+        return np.fromiter(map(bool, map(test, self.values)), np.bool_, len(self.values)).take(self.codes)
+
     def ranked(self) -> Coded[T]:
         """Return the same column over the values in use, each once and sorted."""
         value_at: Callable[[int], Any] = self.values.__getitem__
@@ -51,14 +60,14 @@ class Coded(Generic[T]):
         return Coded(ordered[is_new].tolist(), ranks.take(self.codes))
 
 
-def in_use(numbers: Ints, size: int) -> Ints:
+def in_use(numbers: Ints | Labels, size: int) -> Ints:
     """Return the distinct `numbers`, which are below `size`, in order."""
     is_used = np.zeros(size, np.bool_)
     is_used[numbers] = True
     return is_used.nonzero()[0]
 
 
-def narrowed(numbers: Ints) -> Ints:
+def narrowed(numbers: Ints) -> Labels:
     """Return numbers that are not negative in the smallest type that holds them."""
     return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
 
@@ -72,21 +81,24 @@ class Ranking(NamedTuple):
     """Each item's place in `examples`."""
 
 
-def rank_columns(*columns: Ints) -> Ranking:
-    """Rank the tuples that columns of numbers form. None may be negative."""
+def rank_columns(*columns: Ints | Unsigned | Labels | Flags) -> Ranking:
+    """Rank the tuples that columns of numbers form."""
     keys, size = np.zeros(len(columns[0]), np.int64), 1
     for column in columns:
         # The columns are the digits of one number. Where that would overflow, ranks stand in for them.
-        base = int(column.max(initial=0)) + 1
-        if size * base >> 63:
-            keys, column = (np.unique(each, return_inverse=True)[1] for each in (keys, column))
-            size, base = int(keys.max()) + 1, int(column.max()) + 1
-        keys, size = keys * base + column.astype(np.int64), size * base
+        least = int(column.min(initial=0))
+        base = int(column.max(initial=0)) - least + 1
+        if (size * base) >> 63:
+            keys, digits = (np.unique(each, return_inverse=True)[1] for each in (keys, column))
+            size, base = int(keys.max()) + 1, int(digits.max()) + 1
+        else:
+            digits = column.astype(np.int64) - least
+        keys, size = keys * base + digits, size * base
     order = narrowed(keys).argsort(kind="stable")
     return _ranking(order, differs_from_previous(keys.take(order)))
 
 
-def rank_paths(heads: Ints, steps: Ints, starts: Ints, lengths: Ints) -> tuple[Ranking, Ints]:
+def rank_paths(heads: Ints, steps: Labels, starts: Ints, lengths: Ints) -> tuple[Ranking, Ints]:
     """Rank paths by their head, and then by their steps from the last to the first.
 
     Path i is `steps[starts[i] : starts[i] + lengths[i]]`, unsigned. Also return how many steps each
@@ -137,7 +149,7 @@ def rank_paths(heads: Ints, steps: Ints, starts: Ints, lengths: Ints) -> tuple[R
     return _ranking(order, is_new), shared[is_new]
 
 
-def _ranking(order: Ints, is_new: Ints) -> Ranking:
+def _ranking(order: Ints, is_new: Flags) -> Ranking:
     ranks = np.empty_like(order)
     ranks[order] = is_new.cumsum() - 1
     return Ranking(order[is_new], ranks)

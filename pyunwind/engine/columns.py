@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from pyunwind.columnar.arrays import runs
+from pyunwind.engine.sample_fields import FieldColumns
 from pyunwind.rule import STOPS
-from pyunwind.walk.sites import HOWS
+from pyunwind.walk.node import HOWS
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Ints
+    from numpy.typing import NDArray
+
+    from pyunwind.columnar.arrays import Ints, Objects
     from pyunwind.engine.naming import Names
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.event import Event
@@ -24,9 +27,10 @@ _SAMPLE_FIELDS = ("pid", "tid", "comm", "time", "cpu", "event", "period")
 class Columns(NamedTuple):
     """Two tables, each a dict of equally long arrays. Equal texts in a column are one shared string."""
 
-    samples: dict[str, Ints]
-    """sample (its number), pid, tid, comm, time, cpu (-1 if not recorded), event, period, stop."""
-    frames: dict[str, Ints]
+    samples: dict[str, NDArray[Any]]
+    """sample (its number), pid, tid, comm, time, cpu (-1 if not recorded), event, period, stop; and where
+    they were recorded, data_address and a `fields.NAME` for each field of a tracepoint."""
+    frames: dict[str, NDArray[Any]]
     """sample, depth (0 is the leaf), address, module, name, inlined, kind, method, backend, and if asked
     for, file and line. What is unknown is "" or 0."""
 
@@ -38,6 +42,7 @@ def gather(
     fields = (*_SAMPLE_FIELDS, "stop", "length", "scope", "address", "how")
     parts: dict[str, list[Ints]] = {field: [np.zeros(0, np.int64)] for field in fields}
     comms: list[str] = []
+    recorded_fields = FieldColumns(events)
     for batch, stacks in unwound:
         expanded = names.expand(stacks.sites, stacks.bounds)
         columns = vars(batch) | {
@@ -49,20 +54,23 @@ def gather(
             "how": expanded.spread(stacks.hows),
         }
         comms += batch.comms
+        recorded_fields.add(batch)
         for field in fields:
             parts[field].append(columns[field])
     whole = {field: np.concatenate(parts.pop(field)) for field in fields}
 
     lengths, scope = whole["length"], whole["scope"]
-    samples = {"sample": np.arange(len(lengths))} | {field: whole[field] for field in _SAMPLE_FIELDS}
+    samples: dict[str, NDArray[Any]] = {"sample": np.arange(len(lengths))}
+    samples |= {field: whole[field] for field in _SAMPLE_FIELDS}
     samples["comm"] = _texts(comms, whole["comm"])
     samples["event"] = _texts([event.name for event in events], whole["event"])
     samples["stop"] = _texts(STOPS, whole["stop"])
+    samples |= recorded_fields.joined()
 
     scopes = np.arange(names.first_scope[-1])
     site, inlined, function = names.describe(scopes)
     modules, module = names.sites.modules, names.sites.module.take(site).take(scope)
-    frames = {
+    frames: dict[str, NDArray[Any]] = {
         "sample": np.repeat(samples["sample"], lengths),
         "depth": runs(np.zeros_like(lengths), lengths),
         "address": whole["address"].view(np.uint64),
@@ -79,5 +87,5 @@ def gather(
     return Columns(samples, frames)
 
 
-def _texts(values: Sequence[Any], indices: Ints) -> Ints:
+def _texts(values: Sequence[Any], indices: Ints) -> Objects:
     return np.array([str(value or "") for value in values], object).take(indices)

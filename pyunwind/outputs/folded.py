@@ -11,13 +11,14 @@ import numpy as np
 
 from pyunwind.binary.module import UNKNOWN_NAME
 from pyunwind.columnar.arrays import differs_from_previous, row_bounds, runs
+from pyunwind.columnar.portions import portions
 from pyunwind.columnar.ranking import Coded, rank_columns
 from pyunwind.outputs.text import all_printable
-from pyunwind.profiles.rows import FRAMES_AT_ONCE, REASON_FRAMES, Tree, portions
+from pyunwind.profiles.tallies import FRAMES_AT_ONCE, REASON_FRAMES, Tree
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Ints
-    from pyunwind.profiles.profile import Profile
+    from pyunwind.profiles.weighted import WeightedStacks
 
 Weight = Literal["samples", "period"]
 
@@ -38,18 +39,19 @@ def _frame_texts(names: Coded[str]) -> Coded[bytes]:
     return texts if safe == text and printable == names.values else texts.ranked()
 
 
-def folded_chunks(profile: Profile, weight: Weight) -> Iterator[bytes]:
+def folded_chunks(profile: WeightedStacks, weight: Weight | None) -> Iterator[bytes]:
     """Yield the folded text, some whole lines at a time."""
+    weight = weight or ("samples" if profile.weight in (None, "samples") else "period")
     if weight not in ("samples", "period"):
         raise ValueError(f"weight is 'samples' or 'period', not {weight!r}")
     comms = _frame_texts(profile.row_threads.map(lambda thread: thread.comm))
     reasons = Coded([f";{frame}" if frame else "" for frame in REASON_FRAMES], profile.row_stops).ranked()
     heads = [comm[1:] + reason.encode() for comm in comms.values for reason in reasons.values]
-    names = _frame_texts(profile.locations.names)
-    rows = profile.rows.relabelled(names.codes, profile.locations.bounds)
+    names = _frame_texts(profile.locations.marked_names)
+    rows = profile.tallies.relabelled(names.codes, profile.locations.bounds)
     tree = rows._replace(heads=comms.codes * len(reasons.values) + reasons.codes).tree()
     weights = tree.periods if weight == "period" else tree.samples
-    examples, weight_ranks = rank_columns(weights.view(np.uint64))
+    examples, weight_ranks = rank_columns(weights)
     endings = [b" %d\n" % value for value in weights.take(examples).tolist()]
     pieces = _Pieces(tree, [*names.values, *heads, *endings])
     first, last = len(names.values) + tree.heads, len(names.values) + len(heads) + weight_ranks
@@ -94,7 +96,7 @@ class _Pieces:
         return self._texts.take(chosen).tolist(), bounds
 
 
-def folded_stacks(profile: Profile, weight: Weight) -> dict[str, int]:
+def folded_stacks(profile: WeightedStacks, weight: Weight | None) -> dict[str, int]:
     """Return the weight of each line's stack."""
     stacks: dict[str, int] = {}
     for chunk in folded_chunks(profile, weight):

@@ -1,83 +1,133 @@
-"""The table of top functions."""
+"""The tables of `report` and `diff`."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
-from pyunwind.columnar.ranking import rank_columns
 from pyunwind.outputs.text import printable
-from pyunwind.profiles.rows import REASON_FRAMES, totals
-from pyunwind.rule import STOPS
+from pyunwind.profiles.tallies import totals
+from pyunwind.profiles.weights import OFF_CPU
+from pyunwind.rule import STOPS, UNFINISHED, Stop
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Ints
-    from pyunwind.profiles.profile import Profile
+    from pyunwind.profiles.comparison import Change
+    from pyunwind.profiles.shares import Breakdown
+    from pyunwind.profiles.weighted import WeightedStacks
 
-Order = Literal["self", "total"]
-
-_MODULE_WIDTH = 24
+_HEADINGS = {
+    "comm": "Command",
+    "pid": "Pid",
+    "tid": "Tid",
+    "dso": "Module",
+    "sym": "Function",
+    "srcline": "Line",
+}
+_NARROW_COLUMN = 24
 _SHORTEST_NAME = 12
 
 
-def report_text(profile: Profile, limit: int | None, sort: Order, width: int | None) -> str:
-    """Return the report. A function's self share is where it is the leaf; its total, where it is at all."""
-    if sort not in ("self", "total"):
-        raise ValueError(f"sort is 'self' or 'total', not {sort!r}")
-    locations = profile.locations
-    names, paths = locations.names.ranked(), locations.scope_modules.map(lambda module: module.path).ranked()
-    functions, ranks = rank_columns(names.codes, paths.codes)
-    rows = profile.rows.relabelled(ranks, locations.bounds)
-    weights = rows.weights
-    whole = int(weights.sum()) or 1
-    has_leaf = rows.lengths > 0
-    leaves = rows.frames[rows.starts[has_leaf]]
-    own = totals(leaves, weights[has_leaf], len(functions))
-    own_samples = totals(leaves, rows.samples[has_leaf], len(functions))
-    total = _once_per_row(rows.frames, rows.lengths, weights, len(functions))
-    top = np.lexsort((-total, -own) if sort == "self" else (-own, -total))[:limit]
-    is_called = np.zeros(len(functions), np.bool_)
-    is_called[ranks[~locations.inlined]] = True
-
-    modules = [printable(path.rpartition("/")[2]) for path in paths.take(functions[top]).items()]
-    module_width = max(map(len, ["Module", *modules]))
-    if width:
-        module_width = min(module_width, _MODULE_WIDTH, max(width // 5, len("Module")))
-    lines = [*_summary(profile, weights, whole), ""]
-    lines.append(f"{'Self':>7}  {'Total':>7}  {'Samples':>8}  {'Module':{module_width}}  Function")
-    for index, module, function in zip(top, modules, names.take(functions[top]).items(), strict=True):
-        figures = f"{own[index] / whole:7.2%}  {total[index] / whole:7.2%}  {own_samples[index]:8}"
-        start = f"{figures}  {_shortened(module, module_width):{module_width}}  "
-        name = printable(function) + ("" if is_called[index] else " (inlined)")
-        room = max(width - len(start), _SHORTEST_NAME) if width else len(name)
-        lines.append(start + _shortened(name, room))
-    if len(top) < len(functions):
-        lines.append(f"... and {len(functions) - len(top):,} more")
-    return "\n".join(lines) + "\n"
+class _TableColumn(NamedTuple):
+    heading: str
+    cells: list[str]
+    is_text: bool = False
+    """Text stands on the left and may be shortened; a figure on the right."""
 
 
-def _once_per_row(functions: Ints, lengths: Ints, weights: Ints, size: int) -> Ints:
-    """Sum the weights of the rows that each function is in, however often it recurs there."""
-    bits = size.bit_length()
-    kind: type[np.integer[Any]] = np.uint32 if len(lengths) << bits < 1 << 32 else np.int64
-    pairs = np.repeat(np.arange(len(lengths), dtype=kind) << bits, lengths) | functions.astype(kind)
-    pairs.sort()
-    counted = np.repeat(weights, lengths)
-    counted[1:][pairs[1:] == pairs[:-1]] = 0
-    return totals(pairs & ((1 << bits) - 1), counted, size)
+def report_text(profile: WeightedStacks, breakdown: Breakdown, limit: int | None, width: int | None) -> str:
+    """A row's self share is where it is the leaf; its total, where it is at all."""
+    shares, lines = breakdown.top(limit), _summary(profile)
+    total = _percentages("Total", [share.total for share in shares])
+    if breakdown.function is None:
+        columns = [_percentages("Self", [share.own for share in shares]), total]
+    else:
+        covered = breakdown.covered / (breakdown.whole or 1)
+        neighbours = "Callers" if breakdown.shows_callers else "Callees"
+        lines += ["", f"{neighbours} of {printable(breakdown.function)}, which is in {covered:.2%}:"]
+        columns = [_percentages("Of it", [share.total / (covered or 1) for share in shares]), total]
+    columns.append(_TableColumn(f"{'Samples':>8}", [str(share.samples) for share in shares]))
+    for key in breakdown.keys:
+        cells = [str(share.keys[key]) + " (inlined)" * (key == "sym" and share.inlined) for share in shares]
+        columns.append(_TableColumn(_HEADINGS[key], cells, key not in ("pid", "tid")))
+    return "\n".join([*lines, "", *_table(columns, len(breakdown), width)]) + "\n"
 
 
-def _summary(profile: Profile, weights: Ints, whole: int) -> list[str]:
-    periods = int(profile.rows.periods.sum())
-    amount = f"{periods / 1e9:.3f} s" if profile.unit == "nanoseconds" else f"{periods:,} events"
-    event = f" of {printable(profile.event)}" if profile.event else ""
-    lines = [f"{int(profile.rows.samples.sum()):,} samples{event}" + (f", {amount}" if periods else "")]
-    by_stop = totals(profile.row_stops, weights, len(STOPS)).tolist()
-    for stop, reason, weight in zip(STOPS, REASON_FRAMES, by_stop, strict=True):
-        if reason and round(weight / whole, 4):
-            lines.append(f"{weight / whole:.2%} lack their outer callers: {stop}")
-    return lines
+def diff_text(
+    before: WeightedStacks, after: WeightedStacks, changes: list[Change], limit: int | None, width: int | None
+) -> str:
+    lines = []
+    for title, profile in (("Before: ", before), ("After:  ", after)):
+        first, *others = _summary(profile)
+        lines += [title + first, *(" " * len(title) + line for line in others)]
+    top, columns = changes[:limit], []
+    own, total = [(c.own_before, c.own_after) for c in top], [(c.total_before, c.total_after) for c in top]
+    for title, pairs in (("Self", own), ("Total", total)):
+        columns += [
+            _percentages(f"{title} before", [old for old, _ in pairs]),
+            _percentages("after", [new for _, new in pairs]),
+            _TableColumn("change", [f"{round(new - old, 4) + 0.0:+8.2%}" for old, new in pairs]),
+        ]
+    columns.append(_TableColumn("Module", [change.module for change in top], is_text=True))
+    columns.append(_TableColumn("Function", [change.name for change in top], is_text=True))
+    return "\n".join([*lines, "", *_table(columns, len(changes), width)]) + "\n"
+
+
+def _percentages(heading: str, shares: list[float]) -> _TableColumn:
+    return _TableColumn(f"{heading:>7}", [f"{share:.2%}" for share in shares])
+
+
+def _summary(profile: WeightedStacks) -> list[str]:
+    tallies, provenance = profile.tallies, profile.provenance
+    periods, whole = int(tallies.periods.sum()), int(tallies.weights.sum())
+    if profile.unit == "nanoseconds":
+        amount = f"{periods / 1e9:.3f} s" + " off the CPU" * (profile.weight == OFF_CPU)
+    else:
+        amount = (
+            f"{periods:,} events"
+            if profile.weight in (None, "period")
+            else f"{periods:,} in {profile.weight}"
+        )
+    lines = [
+        f"{int(tallies.samples.sum()):,} samples"
+        + f" of {profile.event}" * bool(profile.event)
+        + f", {amount}" * bool(periods)
+        + f", merged from {provenance.recordings:,} recordings" * (provenance.recordings > 1)
+    ]
+    if provenance.left_out:
+        lines.append(f"Filters kept {whole / (whole + provenance.left_out):.2%}; shares are of that")
+    for stop, weight in zip(
+        STOPS, totals(profile.row_stops, tallies.weights, len(STOPS)).tolist(), strict=True
+    ):
+        if share := round(weight / (whole or 1), 4):
+            if stop in UNFINISHED:
+                lines.append(f"{share:.2%} lack their outer callers: {stop}")
+            elif stop is Stop.JOINED:
+                lines.append(f"{share:.2%} have outer callers inferred from other samples: {stop}")
+    return list(map(printable, lines))
+
+
+def _table(columns: list[_TableColumn], row_count: int, width: int | None) -> list[str]:
+    """Within `width`, the widest text gets the room that the other columns leave."""
+    texts = [[column.heading, *map(printable, column.cells)] for column in columns]
+    widths = [max(map(len, cells)) for cells in texts]
+    flexible = [index for index, column in enumerate(columns) if column.is_text]
+    if width and flexible:
+        named = [index for index in flexible if columns[index].heading in ("Function", "Line")] or flexible[
+            -1:
+        ]
+        for index in set(flexible) - set(named):
+            widths[index] = min(widths[index], _NARROW_COLUMN, max(width // 5, len(columns[index].heading)))
+        room = width - 2 * (len(columns) - 1) - sum(widths) + sum(widths[index] for index in named)
+        for left, index in enumerate(sorted(named, key=widths.__getitem__)):
+            widths[index] = min(widths[index], max(room // (len(named) - left), _SHORTEST_NAME))
+            room -= widths[index]
+    for cells, column, room in zip(texts, columns, widths, strict=True):
+        padding = 0 if column is columns[-1] else room
+        cells[:] = [
+            _shortened(cell, room).ljust(padding) if column.is_text else cell.rjust(room) for cell in cells
+        ]
+    lines = ["  ".join(cells).rstrip() for cells in zip(*texts, strict=True)]
+    unlisted = row_count - len(columns[0].cells)
+    return lines + [f"... and {unlisted:,} more"] * (unlisted > 0)
 
 
 def _shortened(text: str, room: int) -> str:

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pyunwind.columnar.arrays import Numbering, groups, pick
 from pyunwind.columnar.ranking import Coded, in_use, rank_columns
+from pyunwind.profiles.labels import module_names, scope_names
 from pyunwind.profiles.locations import Locations, ModuleName
-from pyunwind.profiles.profile import Profile, Thread
-from pyunwind.profiles.rows import Rows
-from pyunwind.rule import STOPS
-from pyunwind.walk.sites import UNKNOWN
+from pyunwind.profiles.tallies import Tallies
+from pyunwind.profiles.weighted import Thread, WeightedStacks
+from pyunwind.rule import STOPS, Method, Stop
+from pyunwind.walk.node import HOWS
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Ints
+    from pyunwind.columnar.arrays import Ints, Unsigned
     from pyunwind.engine.naming import Names
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.event import Event
@@ -26,7 +27,11 @@ PILED_FRAMES = 2_500_000
 
 
 class Aggregator:
-    """Keeps stacks of sites. They are named and added up at the end, or when they have piled up."""
+    """Keeps stacks of sites. They are named and added up at the end, or when they have piled up.
+
+    In its rows, a frame is twice its site, plus one if it was joined. A head is a profile's head times
+    the number of events, plus the event.
+    """
 
     def __init__(self, names: Names, events: list[Event], *, lines: bool, threads: bool) -> None:
         self._names = names
@@ -34,81 +39,92 @@ class Aggregator:
         self._lines = lines
         self._by_thread = threads
         self._threads = Numbering()
-        self._parts: list[Rows] = []
-        """A head is a profile's head times the number of events, plus the event."""
+        self._parts: list[Tallies] = []
         self._room = PILED_FRAMES
 
-    def add(self, batch: Batch, stacks: Stacks) -> None:
+    def rows_of(self, batch: Batch, stacks: Stacks) -> Tallies:
+        """Return a row for each sample."""
         heads = (self._thread_numbers(batch) * len(STOPS) + stacks.stop) * len(self._events) + batch.event
-        rows = Rows(stacks.sites.astype(np.uint32), stacks.lengths, heads, np.ones_like(heads), batch.period)
+        frames = stacks.sites.astype(np.uint32)
+        frames *= 2
+        if (stacks.stop == STOPS.index(Stop.JOINED)).any():
+            frames += np.array([method is Method.JOINED for method, _ in HOWS]).take(stacks.hows)
+        return Tallies(frames, stacks.lengths, heads, np.ones_like(heads), batch.period)
+
+    def add(self, rows: Tallies) -> None:
         self._parts.append(rows)
         self._room -= rows.size
         if self._room < 0:
             self._add_up()
 
-    def profiles(self) -> dict[int, Profile]:
+    def profiles(self) -> dict[int, WeightedStacks]:
         """Return the profile of each event that has samples."""
         if not self._parts:
             return {}
-        rows = Rows.concatenate(self._parts)
+        return {event: own.compact() for event, own in self.named(Tallies.concatenate(self._parts)).items()}
+
+    def named(self, rows: Tallies) -> dict[int, WeightedStacks]:
+        """Return each event's rows, in their order. Its profile may have locations that it does not use."""
         heads, event = np.divmod(rows.heads, len(self._events))
-        rows = rows._replace(heads=heads)
-        locations, threads = self._locations(), list(map(Thread._make, self._threads))
+        locations, labels = self._locations(rows)
+        rows, threads = (
+            rows._replace(heads=heads).relabelled(labels.clip(0)),
+            list(map(Thread._make, self._threads)),
+        )
         profiles = {}
         for index in (present := in_use(event, len(self._events)).tolist()):
             own = rows.take((event == index).nonzero()[0]) if len(present) > 1 else rows
             family, unit = self._events[index].family, self._events[index].unit
-            profiles[index] = Profile(family, unit, locations, threads, own).compact()
+            profiles[index] = WeightedStacks(family, unit, locations, threads, own)
         return profiles
 
     def _add_up(self) -> None:
-        rows = Rows.concatenate(self._parts)
+        rows = Tallies.concatenate(self._parts)
         self._parts.clear()
         if not self._lines:
-            # One site stands for all that read alike.
-            _, ranks = self._locations().distinct()
+            # One frame stands for all that read alike.
+            locations, labels = self._locations(rows)
+            ranks, used = locations.distinct()[1], (labels >= 0).nonzero()[0]
             examples = np.empty_like(ranks)
-            examples[ranks] = np.arange(len(ranks))
-            rows = rows.relabelled(examples.take(ranks))
+            examples[ranks] = used
+            labels[used] = examples.take(ranks)
+            rows = rows.relabelled(labels.clip(0))
         self._parts.append(rows := rows.distinct())
         self._room = max(PILED_FRAMES, rows.size)
 
     def _thread_numbers(self, batch: Batch) -> Ints:
         if not self._by_thread:
             return self._threads.of((comm, -1, -1) for comm in batch.comms).take(batch.comm)
-        examples, ranks = rank_columns(batch.pid & 0xFFFFFFFF, batch.tid & 0xFFFFFFFF, batch.comm)
+        examples, ranks = rank_columns(batch.pid, batch.tid, batch.comm)
         pids, tids = (column.take(examples).tolist() for column in (batch.pid, batch.tid))
         comms = pick(batch.comms, batch.comm.take(examples))
         return self._threads.of(zip(comms, pids, tids, strict=True)).take(ranks)
 
-    def _locations(self) -> Locations:
-        """Return a location for each site."""
-        names, sites = self._names, self._names.sites
-        names.update()
-        scopes = np.arange(names.first_scope[-1])
+    def _locations(self, rows: Tallies) -> tuple[Locations, Ints]:
+        """Return a location for each frame that the rows use, and by frame its index there or -1."""
+        names = self._names
+        labels = np.full(2 * len(names.sites), -1)
+        used = in_use(rows.frames, len(labels))
+        labels[used] = np.arange(len(used))
+        sites, joined = np.divmod(used, 2)
+        scopes, bounds, _ = names.scopes_of(sites)
         file, line = names.lines(scopes) if self._lines else np.zeros((2, len(scopes)), np.int64)
-        modules = [
-            ModuleName(each.path, each.kind, each.build_id if self._lines else "") for each in sites.modules
-        ]
-        return Locations(
-            Coded(modules, sites.module),
-            sites.offset if self._lines else np.zeros_like(sites.offset),
-            np.diff(names.first_scope),
-            self._functions(scopes),
+        offsets = names.sites.offset.take(sites) if self._lines else np.zeros(len(sites), np.uint64)
+        locations = Locations(
+            self._modules(sites, offsets),
+            offsets,
+            joined > 0,
+            np.diff(bounds),
+            scope_names(names, scopes),
             Coded([path or "" for path in names.files], file),
             line,
         )
+        return locations, labels
 
-    def _functions(self, scopes: Ints) -> Coded[str]:
-        """Name each scope; one outside any symbol by its file and offset."""
-        sites = self._names.sites
-        site, _, function = self._names.describe(scopes)
-        texts: list[Any] = [UNKNOWN.path, *self._names.functions[1:]]
-        module = sites.module.take(site)
-        nameless = ((function == 0) & (module != sites.modules.index(UNKNOWN))).nonzero()[0]
-        for number, own in groups(module.take(nameless)):
-            offsets, places = np.unique(sites.offset.take(site[nameless[own]]), return_inverse=True)
-            function[nameless[own]] = len(texts) + places
-            file = sites.modules[number].path.rpartition("/")[2] + "+"
-            texts += [file + offset for offset in map(hex, offsets.tolist())]
-        return Coded(texts, function)
+    def _modules(self, sites: Ints, offsets: Unsigned) -> Coded[ModuleName]:
+        modules = Coded[ModuleName]([], np.empty_like(sites))
+        for number, own in groups(self._names.sites.module.take(sites)):
+            named = module_names(self._names.sites.modules[number], offsets.take(own))
+            modules.codes[own] = len(modules.values) + named.codes
+            modules.values += named.values
+        return modules

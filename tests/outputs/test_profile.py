@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyunwind.errors import Error
-from pyunwind.profiles import profile as profile_module
-from pyunwind.profiles.profile import Profile
+from pyunwind.profiles import weighted
+from pyunwind.profiling import Profile
 from support.profiles import any_rows, profile, row, written
 
 
@@ -58,14 +58,14 @@ def test_compact_keeps_each_thing_once():
     compacted = profile(row("main", "f"), row("main", "g"), row("main", "f", samples=4)).compact()
     assert compacted.locations.names.items() == ["f", "g", "main"]
     assert len(compacted.threads) == 1
-    assert sorted(compacted.rows.samples) == [1, 5]
+    assert sorted(compacted.tallies.samples) == [1, 5]
 
 
 @pytest.mark.parametrize("add_up", [sum, Profile.merge])
 def test_many_additions_do_not_pile_up_rows(add_up, monkeypatch):
-    monkeypatch.setattr(profile_module, "LOOSE_FRAMES", 300)
+    monkeypatch.setattr(weighted, "LOOSE_FRAMES", 300)
     total = add_up(profile(row("main", "f"), row("main", "g")) for _ in range(200))
-    assert len(total.rows.frames) <= 30
+    assert len(total.tallies.frames) <= 30
     assert total.folded() == {"app;main;f": 200, "app;main;g": 200}
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pyunwind.columnar.portions import portions
 from pyunwind.columnar.ranking import Coded, narrowed, rank_columns, rank_paths
-from pyunwind.profiles.rows import portions
 
 EDGES = [0, 1, 2, 254, 255, 256, 65534, 65535, 65536, (1 << 31) - 1]
 

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from pyunwind.binary.module import Kind
 from pyunwind.columnar.ranking import Coded
 from pyunwind.profiles.locations import Locations, ModuleName
-from pyunwind.profiles.profile import Profile, Thread
-from pyunwind.profiles.rows import Rows
+from pyunwind.profiles.tallies import Tallies
+from pyunwind.profiles.weighted import Thread
+from pyunwind.profiling import Profile
 from pyunwind.rule import STOPS, Stop
 
 
@@ -24,6 +25,7 @@ class Location(NamedTuple):
     build_id: str = ""
     file: str | None = None
     line: int | None = None
+    joined: bool = False
 
 
 class Row(NamedTuple):
@@ -53,12 +55,13 @@ def profile(*rows, event="cycles", unit="count"):
     locations = Locations(
         _coded([ModuleName(each.module, each.kind, each.build_id) for each in hosts]),
         np.array([each.offset % 2**64 for each in hosts], np.uint64),
+        np.array([each.joined for each in hosts], bool),
         np.diff(places, prepend=-1),
         _coded([each.name for each in scopes]),
         _coded([each.file or "" for each in scopes]),
         np.array([each.line or 0 for each in scopes], int),
     )
-    columns = Rows(
+    columns = Tallies(
         frames=np.arange(len(hosts), dtype=np.uint32),
         lengths=np.array(list(map(sum, is_host)), int),
         heads=np.array([index * len(STOPS) + STOPS.index(row.stop) for index, row in enumerate(rows)], int),

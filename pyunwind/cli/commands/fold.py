@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from pyunwind.cli.flags import Parser, add_common
-from pyunwind.cli.profiling import merged_profile
+from pyunwind.cli.flags import Parser
+from pyunwind.cli.profile_flags import add_profile_flags, merged_profile
 
 if TYPE_CHECKING:
     from pyunwind.cli.session import Session
@@ -14,14 +14,9 @@ EXAMPLE = "fold perf.data > out.folded"
 
 
 def add_flags(parser: Parser) -> None:
-    add_common(parser, merges=True)
-    parser.add_argument(
-        "--weight", choices=("samples", "period"), default="samples", help="what the numbers count (samples)"
-    )
+    add_profile_flags(parser, weight="samples")
 
 
 def run(session: Session) -> None:
     with session.output() as output:
-        merged_profile(
-            session,
-        ).write_folded(output, session.arguments.weight)
+        merged_profile(session, session.arguments.files).write_folded(output)

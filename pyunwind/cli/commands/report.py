@@ -1,12 +1,12 @@
-"""List the top functions."""
+"""List the top functions, or the callers or callees of one."""
 
 from __future__ import annotations
 
-import os
+import argparse
 from typing import TYPE_CHECKING
 
-from pyunwind.cli.flags import Parser, add_common, positive
-from pyunwind.cli.profiling import merged_profile
+from pyunwind.cli.flags import Parser
+from pyunwind.cli.profile_flags import add_limit, add_profile_flags, merged_profile, terminal_width
 
 if TYPE_CHECKING:
     from pyunwind.cli.session import Session
@@ -14,19 +14,40 @@ if TYPE_CHECKING:
 EXAMPLE = "report perf.data --sort total -n 10"
 
 
+def _sort(text: str) -> str:
+    from pyunwind.profiles.sort_keys import read_sort
+
+    try:
+        read_sort(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return text
+
+
 def add_flags(parser: Parser) -> None:
-    add_common(parser, merges=True)
+    add_profile_flags(parser)
+    add_limit(parser)
     parser.add_argument(
-        "-n", "--limit", type=positive, default=30, metavar="N", help="functions to list (30)"
+        "-s",
+        "--sort",
+        type=_sort,
+        default="self",
+        metavar="KEY,...",
+        help="what a row is: comm, pid, tid, dso, sym, srcline (dso,sym); and its rank: self, total (self)",
     )
-    parser.add_argument(
-        "--sort", choices=("self", "total"), default="self", help="the share to rank by (self)"
-    )
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--callers", metavar="NAME", help="list what calls this function")
+    add("--callees", metavar="NAME", help="list what this function calls")
 
 
 def run(session: Session) -> None:
+    from pyunwind.profiles.sort_keys import read_sort
+
+    arguments = session.arguments
+    keys, _ = read_sort(arguments.sort)
     with session.output() as output:
-        width = os.get_terminal_size(output.fileno()).columns if output.isatty() else None
-        merged_profile(
-            session,
-        ).write_report(output, session.arguments.limit, session.arguments.sort, width or None)
+        profile = merged_profile(
+            session, arguments.files, lines="srcline" in keys, threads="pid" in keys or "tid" in keys
+        )
+        neighbours = {"callers": arguments.callers, "callees": arguments.callees}
+        profile.write_report(output, arguments.limit, arguments.sort, terminal_width(output), **neighbours)

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import html
 import json
-import os
 from binascii import b2a_base64
+from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pyunwind.columnar.ranking import Coded, rank_columns
 from pyunwind.outputs.text import all_printable, printable
-from pyunwind.profiles.rows import REASON_FRAMES
+from pyunwind.profiles.tallies import REASON_FRAMES
 from pyunwind.rule import STOPS
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Ints
-    from pyunwind.profiles.profile import Profile
+    from pyunwind.columnar.ranking import Labels
+    from pyunwind.profiles.weighted import WeightedStacks
 
 
-def flamegraph_page(profile: Profile, title: str | None = None) -> str:
+def flamegraph_page(
+    profile: WeightedStacks, title: str | None = None, base: WeightedStacks | None = None
+) -> str:
     """Return the whole page."""
     # Inside a script element, only "<" can start something that ends the element.
     data = json.dumps(_data(profile), separators=(",", ":")).replace("<", "\\u003c")
@@ -32,7 +35,7 @@ def flamegraph_page(profile: Profile, title: str | None = None) -> str:
     )
 
 
-def flamegraph_iframe(profile: Profile) -> str:
+def flamegraph_iframe(profile: WeightedStacks) -> str:
     """Return the page in a frame that shares neither names nor rights with the notebook around it."""
     return (
         '<iframe title="Flame graph" sandbox="allow-scripts" style="width: 100%; height: 560px; border: 0"'
@@ -41,11 +44,10 @@ def flamegraph_iframe(profile: Profile) -> str:
 
 
 def _part(name: str) -> str:
-    with open(os.path.join(os.path.dirname(__file__), name), encoding="utf-8") as file:
-        return file.read()
+    return files(__name__).joinpath(name).read_text("utf-8")
 
 
-def _data(profile: Profile) -> dict[str, Any]:
+def _data(profile: WeightedStacks) -> dict[str, Any]:
     locations = profile.locations
     names, inlined = locations.names.ranked(), locations.inlined
     paths = locations.scope_modules.map(lambda module: module.path).ranked()
@@ -82,7 +84,7 @@ def _sources(files: Coded[str], functions: Ints, size: int) -> list[str]:
     return Coded([*files.values, ""], first).items()
 
 
-def _packed(numbers: Ints) -> tuple[int, str]:
+def _packed(numbers: Ints | Labels) -> tuple[int, str]:
     """Return the item size and the base64 of the narrowest JavaScript array that holds the numbers."""
     size = np.min_scalar_type(numbers.max(initial=0)).itemsize
     return size, b2a_base64(numbers.astype("<f8" if size == 8 else f"<u{size}").data, newline=False).decode()

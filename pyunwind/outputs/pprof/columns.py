@@ -13,7 +13,12 @@ from pyunwind.columnar.arrays import row_bounds, runs
 from pyunwind.outputs.pprof.schema import field_number, message_classes
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Ints
+    from numpy.typing import NDArray
+
+    from pyunwind.columnar.arrays import Ints, Unsigned
+    from pyunwind.columnar.ranking import Labels
+
+    Bytes = NDArray[np.uint8]
 
 _VARINT, _SIZED = 0, 2
 """The wire types. With a field number below 16, a tag is one byte."""
@@ -22,10 +27,10 @@ _VARINT, _SIZED = 0, 2
 class Part(NamedTuple):
     """The next `sizes[i]` bytes of `data` belong to message i."""
 
-    data: Ints
+    data: Bytes
     sizes: Ints
 
-    def take(self, chosen: Ints) -> Part:
+    def take(self, chosen: Ints | Labels) -> Part:
         sizes = self.sizes.take(chosen)
         return Part(self.data.take(runs(row_bounds(self.sizes).take(chosen), sizes)), sizes)
 
@@ -34,7 +39,7 @@ class Part(NamedTuple):
         return Part(self.data, np.diff(row_bounds(self.sizes).take(row_bounds(counts))))
 
 
-def varints(numbers: Ints) -> Part:
+def varints(numbers: Ints | Unsigned) -> Part:
     """Encode a number per message, without a tag."""
     if 0 <= numbers.min(initial=0) <= (most := int(numbers.max(initial=0))) < len(numbers) // 2:
         return varints(np.arange(most + 1)).take(numbers)
@@ -45,7 +50,7 @@ def varints(numbers: Ints) -> Part:
     return Part(data[ends[0] :] if len(ends) else data, np.diff(ends))
 
 
-def number_fields(message: str, **columns: Ints) -> list[Part]:
+def number_fields(message: str, **columns: Ints | Unsigned) -> list[Part]:
     """Encode some of a message's fields that hold one number."""
     return [
         part

@@ -10,23 +10,27 @@ import numpy as np
 
 from pyunwind.binary.module import Kind
 from pyunwind.columnar.arrays import ADDRESS_MASK, Numbering, groups
+from pyunwind.columnar.portions import portions
 from pyunwind.columnar.ranking import in_use, rank_columns
 from pyunwind.outputs.pprof.columns import Part, joined, number_fields, sized_field, varints
 from pyunwind.outputs.pprof.schema import message_classes
 from pyunwind.outputs.text import all_printable
-from pyunwind.profiles.rows import FRAMES_AT_ONCE, REASON_FRAMES, portions
+from pyunwind.profiles.tallies import FRAMES_AT_ONCE, REASON_FRAMES
 from pyunwind.rule import STOPS
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Ints
-    from pyunwind.profiles.profile import Profile
+    from pyunwind.columnar.arrays import Ints, Unsigned
+    from pyunwind.outputs.pprof.columns import Bytes
+    from pyunwind.profiles.weighted import WeightedStacks
 
 _FILE_SPACING = 1 << 40
 """A profile spans many processes, so each file is placed at a made-up multiple of this."""
+_PAGE_SIZE = 4096
+"""What pprof's elfexec.ProgramHeadersForMapping assumes."""
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 
 
-def pprof_bytes(profile: Profile) -> bytes:
+def pprof_bytes(profile: WeightedStacks) -> bytes:
     """Return the gzipped profile, with each stack's number of samples and sum of periods."""
     try:
         from concurrent.futures import ThreadPoolExecutor
@@ -38,7 +42,7 @@ def pprof_bytes(profile: Profile) -> bytes:
         return _gzipped(profile, map)
 
 
-def _gzipped(profile: Profile, apply_to_each: Callable[..., Iterable[bytes]]) -> bytes:
+def _gzipped(profile: WeightedStacks, apply_to_each: Callable[..., Iterable[bytes]]) -> bytes:
     compressor = zlib.compressobj(zlib.Z_BEST_SPEED, wbits=_GZIP_WINDOW)
     chunks = list(apply_to_each(compressor.compress, _Encoder(profile.compact()).chunks()))
     return b"".join([*chunks, compressor.flush()])
@@ -47,7 +51,7 @@ def _gzipped(profile: Profile, apply_to_each: Callable[..., Iterable[bytes]]) ->
 class _Encoder:
     """Ids count from 1, and string 0 is the empty one."""
 
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: WeightedStacks) -> None:
         self._profile = profile
         self._strings = Numbering("")
         self._message = message_classes()["Profile"]()
@@ -56,10 +60,11 @@ class _Encoder:
     def chunks(self) -> Iterator[Any]:
         """Yield messages that each have some of the profile's fields. Strung together, they are one."""
         locations = self._profile.locations
-        examples, functions = rank_columns(locations.names.codes, locations.files.codes)
+        names = locations.marked_names
+        examples, functions = rank_columns(names.codes, locations.files.codes)
         name, file = (
             self._strings.of(column.values).take(column.codes.take(examples))
-            for column in (locations.names, locations.files)
+            for column in (names, locations.files)
         )
         self._add_types()
         mappings, addresses = self._add_mappings()
@@ -77,15 +82,16 @@ class _Encoder:
         yield from self._samples(varints(ids), reasons, labels)
 
     def _add_types(self) -> None:
-        message, strings, profile, rows = self._message, self._strings, self._profile, self._profile.rows
-        period_type = {"type": strings[profile.event or "events"], "unit": strings[profile.unit]}
+        message, strings, profile, rows = self._message, self._strings, self._profile, self._profile.tallies
+        measure = profile.event if profile.weight in (None, "samples", "period") else profile.weight
+        period_type = {"type": strings[measure or "events"], "unit": strings[profile.unit]}
         message.sample_type.add(type=strings["samples"], unit=strings["count"])
         message.sample_type.add(**period_type)
         message.period_type.MergeFrom(message_classes()["ValueType"](**period_type))
         message.period = int(rows.periods.sum()) // max(int(rows.samples.sum()), 1)
         message.default_sample_type = period_type["type"] if rows.periods.any() else strings["samples"]
 
-    def _add_mappings(self) -> tuple[Ints, Ints]:
+    def _add_mappings(self) -> tuple[Ints, Unsigned]:
         """Return each location's mapping and address."""
         locations = self._profile.locations
         modules, members = locations.modules.values, dict(groups(locations.modules.codes))
@@ -93,7 +99,7 @@ class _Encoder:
 
         def rank(index: int) -> tuple[Any, ...]:
             # pprof takes the first mapping for the main program.
-            path, kind, _ = modules[index]
+            path, kind, *_ = modules[index]
             return (
                 kind != Kind.USER,
                 ".so" in path or path.startswith("["),
@@ -102,15 +108,18 @@ class _Encoder:
 
         mappings, addresses = np.empty(len(locations.offsets), np.int64), locations.offsets.copy()
         for number, index in enumerate(sorted(members, key=rank), 1):
-            path, kind, build_id = modules[index]
+            path, kind, build_id, segment = modules[index]
             offsets = addresses.take(members[index])
             least, most = int(offsets.min()), int(offsets.max())
             # The offsets of kernel, JIT and unmapped code are addresses already.
             shift = number * _FILE_SPACING if kind == Kind.USER and most < _FILE_SPACING else 0
+            # pprof finds a file's own addresses from the segment that it takes the mapping to be of.
+            start = segment - segment % _PAGE_SIZE
             mappings[members[index]], addresses[members[index]] = number, offsets + np.uint64(shift)
             self._message.mapping.add(
                 id=number,
-                memory_start=shift or least,
+                memory_start=shift + start if shift else least,
+                file_offset=start if shift else 0,
                 memory_limit=min(shift + most + 1, ADDRESS_MASK),
                 filename=self._strings[path],
                 build_id=self._strings[build_id],
@@ -141,8 +150,8 @@ class _Encoder:
             parts += sized_field("Sample", "label", number_fields("Label", key=keys, str=texts))
         return joined(parts)
 
-    def _samples(self, ids: Part, reasons: Part, labels: Part) -> Iterator[Ints]:
-        rows, threads, stops = self._profile.rows, self._profile.row_threads.codes, self._profile.row_stops
+    def _samples(self, ids: Part, reasons: Part, labels: Part) -> Iterator[Bytes]:
+        rows, threads, stops = self._profile.tallies, self._profile.row_threads.codes, self._profile.row_stops
         for some, own in portions(rows.lengths, FRAMES_AT_ONCE):
             frames = ids.take(rows.frames[own]).grouped(rows.lengths[some])
             stacks = sized_field("Sample", "location_id", [frames, reasons.take(stops[some])])
@@ -152,5 +161,5 @@ class _Encoder:
             yield _table("sample", [*stacks, *values, labels.take(threads[some])])
 
 
-def _table(name: str, fields: list[Part]) -> Ints:
+def _table(name: str, fields: list[Part]) -> Bytes:
     return joined(sized_field("Profile", name, fields)).data

@@ -2,37 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from itertools import pairwise, starmap
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pyunwind.columnar.arrays import distinct, row_bounds, runs
+from pyunwind.columnar.arrays import row_bounds, runs
 from pyunwind.columnar.ranking import narrowed, rank_paths
-from pyunwind.rule import STOPS, UNFINISHED
+from pyunwind.rule import STOPS, UNFINISHED, Stop
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Ints
+    from pyunwind.columnar.arrays import Flags, Ints
+    from pyunwind.columnar.ranking import Labels
 
 FRAMES_AT_ONCE = 100_000
 """How many a writer takes on, so that its temporary arrays stay small."""
 
-REASON_FRAMES = [f"[{stop}]" if stop in UNFINISHED else None for stop in STOPS]
-"""For each of `STOPS`, the frame that an unfinished stack hangs under."""
+REASON_FRAMES = [f"[{stop}]" if stop in UNFINISHED or stop is Stop.JOINED else None for stop in STOPS]
+"""For each of `STOPS`, the frame that an unfinished or joined stack hangs under."""
 
 
-class Rows(NamedTuple):
+class Tallies(NamedTuple):
     """Row i has the next `lengths[i]` of `frames`, leaf first. Its head stands for all else about it."""
 
-    frames: Ints
+    frames: Labels
     lengths: Ints
     heads: Ints
     samples: Ints
     periods: Ints
 
     @classmethod
-    def concatenate(cls, parts: Sequence[Rows]) -> Rows:
+    def concatenate(cls, parts: Sequence[Tallies]) -> Tallies:
         return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     @property
@@ -49,19 +49,27 @@ class Rows(NamedTuple):
         """What shares go by: periods, as in `perf report`, unless none were recorded."""
         return self.periods if self.periods.any() else self.samples
 
-    def take(self, chosen: Ints) -> Rows:
+    def take(self, chosen: Ints) -> Tallies:
         lengths, *rest = (column.take(chosen) for column in self[1:])
-        return Rows(self.frames.take(runs(self.starts.take(chosen), lengths)), lengths, *rest)
+        return Tallies(self.frames.take(runs(self.starts.take(chosen), lengths)), lengths, *rest)
 
-    def relabelled(self, labels: Ints, bounds: Ints | None = None) -> Rows:
+    def counts(self, marked: Flags) -> Ints:
+        """Return how many frames of each row are `marked`."""
+        return np.diff(marked.nonzero()[0].searchsorted(row_bounds(self.lengths)))
+
+    def keeping(self, kept: Flags) -> Tallies:
+        """Return the same rows with only some of their frames."""
+        return self._replace(frames=self.frames[kept], lengths=self.counts(kept))
+
+    def relabelled(self, labels: Ints, bounds: Ints | None = None) -> Tallies:
         """Replace frame i by `labels[i]`, or with `bounds` by `labels[bounds[i] : bounds[i + 1]]`."""
-        labels = narrowed(labels)
+        narrow = narrowed(labels)
         if bounds is None or len(labels) == len(bounds) - 1:
-            return self._replace(frames=labels.take(self.frames))
+            return self._replace(frames=narrow.take(self.frames))
         frames = self.frames.astype(np.intp)
         counts = np.diff(bounds).take(frames)
         lengths = np.diff(row_bounds(counts).take(row_bounds(self.lengths)))
-        return self._replace(frames=labels.take(runs(bounds.take(frames), counts)), lengths=lengths)
+        return self._replace(frames=narrow.take(runs(bounds.take(frames), counts)), lengths=lengths)
 
     def tree(self) -> Tree:
         """Add up equal rows, and sort them by head and then by stack from the root."""
@@ -71,17 +79,17 @@ class Rows(NamedTuple):
         samples, periods = (totals(ranks, column, len(examples)) for column in (self.samples, self.periods))
         return Tree(self.frames, starts, lengths, heads, samples, periods, shared)
 
-    def distinct(self) -> Rows:
+    def distinct(self) -> Tallies:
         """Return each row once with its summed weights, in the order of `tree`."""
         tree = self.tree()
         frames = self.frames.take(runs(tree.starts, tree.lengths))
-        return Rows(frames, tree.lengths, tree.heads, tree.samples, tree.periods)
+        return Tallies(frames, tree.lengths, tree.heads, tree.samples, tree.periods)
 
 
 class Tree(NamedTuple):
     """Distinct rows in order. Row i has `frames[starts[i] : starts[i] + lengths[i]]`, leaf first."""
 
-    frames: Ints
+    frames: Labels
     starts: Ints
     lengths: Ints
     heads: Ints
@@ -90,20 +98,13 @@ class Tree(NamedTuple):
     shared: Ints
     """How many frames from the root repeat the row before, under the same head. That is most of them."""
 
-    def own_frames(self) -> Ints:
+    def own_frames(self) -> Labels:
         """Return the rest of each row's frames, towards the leaf."""
         counts = self.lengths - self.shared
         return self.frames.take(runs(self.starts + counts - 1, counts, -1))
 
 
-def portions(lengths: Ints, size: int) -> Iterator[tuple[slice, slice]]:
-    """Yield the rows, and their items, of portions that have whole rows and about `size` items."""
-    bounds = row_bounds(lengths)
-    rows = distinct(np.append(bounds.searchsorted(np.arange(0, bounds[-1], size)), [0, len(lengths)]))
-    return zip(*(starmap(slice, pairwise(cuts.tolist())) for cuts in (rows, bounds.take(rows))), strict=True)
-
-
-def totals(groups: Ints, weights: Ints, size: int) -> Ints:
+def totals(groups: Ints | Labels, weights: Ints, size: int) -> Ints:
     """Sum `weights` by group. `np.bincount` would round periods to floats."""
     sums = np.zeros(size, np.int64)
     np.add.at(sums, groups, weights)

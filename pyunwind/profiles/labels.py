@@ -1,0 +1,73 @@
+"""What a profile calls modules, and code that no symbol names."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pyunwind.binary.module import UNKNOWN_NAME
+from pyunwind.columnar.arrays import groups
+from pyunwind.columnar.ranking import Coded
+from pyunwind.errors import FormatError
+from pyunwind.profiles.locations import ModuleName
+from pyunwind.tables.search import Tables
+
+if TYPE_CHECKING:
+    from pyunwind.binary.module import Module
+    from pyunwind.columnar.arrays import Ints, Unsigned
+    from pyunwind.engine.naming import Names
+
+
+def scope_names(names: Names, scopes: Ints) -> Coded[str]:
+    """Name each scope, whether or not it has a symbol."""
+    sites = names.sites
+    site, _, function = names.describe(scopes)
+    texts = [name or UNKNOWN_NAME for name in names.functions]
+    nameless = (function == 0).nonzero()[0]
+    for number, own in groups(sites.module.take(site.take(nameless))):
+        module, chosen = sites.modules[number], nameless.take(own)
+        starts = function_starts(module, sites.instructions(site.take(chosen)))
+        offsets, places = np.unique(starts, return_inverse=True)
+        function[chosen] = len(texts) + places
+        texts += [offset_name(module.path, offset) for offset in offsets.tolist()]
+    return Coded(texts, function)
+
+
+def offset_name(path: str, offset: int) -> str:
+    return path if path == UNKNOWN_NAME else f"{path.rpartition('/')[2]}+{offset:#x}"
+
+
+def is_offset_name(name: str, path: str) -> bool:
+    return name.startswith(path.rpartition("/")[2] + "+0x")
+
+
+def function_starts(module: Module, offsets: Unsigned) -> Unsigned:
+    """Return where the unwind table's entry for each offset starts. One without an entry stays as it is."""
+    elf = module.elf
+    if elf is None or elf.arch is None:
+        return offsets
+    tables, starts = Tables(module, elf, elf.arch, {}), offsets.copy()
+    in_code, addresses = elf.code_addresses(offsets)
+    order = addresses.argsort()
+    in_code, addresses = in_code.take(order), addresses.take(order)
+    first = 0
+    while first < len(addresses):
+        end = first + 1
+        with suppress(FormatError):
+            if entry := tables.find(addresses.item(first)):
+                last = min(entry.end - 1, addresses.item(-1))
+                end = max(int(addresses.searchsorted(np.uint64(last), "right")), end)
+                starts[in_code[first:end]] -= addresses[first:end] - np.uint64(entry.start)
+        first = end
+    return starts
+
+
+def module_names(module: Module, offsets: Unsigned) -> Coded[ModuleName]:
+    """Name the module once for each of its executable segments, and tell which one each offset is in."""
+    elf = module.elf
+    build_id = module.build_id or (elf.build_id if elf else "")
+    segments = sorted({0, *(segment.offset for segment in (elf.code_segments if elf else ()))})
+    named = [ModuleName(module.path, module.kind, build_id, segment) for segment in segments]
+    return Coded(named, np.array(segments, np.uint64).searchsorted(offsets, "right") - 1)
