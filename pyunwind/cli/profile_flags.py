@@ -58,15 +58,19 @@ def merged_profile(
     import warnings
 
     from pyunwind.errors import RecordingWarning
-    from pyunwind.profiling import Profile
+    from pyunwind.profiling import Profile, profile_of
 
     arguments = session.arguments
 
     def profiles() -> Iterator[Profile]:
         for file in files:
             with session.recording(file) as recording:
-                profile = recording.profile(
-                    lines=lines, threads=threads, weight=arguments.weight, advice=advice
+                profile = profile_of(
+                    session.passes(recording),
+                    lines=lines,
+                    threads=threads,
+                    weight=arguments.weight,
+                    advice=advice,
                 )
             yield profile
 

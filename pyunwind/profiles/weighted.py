@@ -155,6 +155,8 @@ class WeightedStacks:
         """Each row's index into `STOPS`."""
         return self.tallies.heads % len(STOPS)
 
+    rows = property(lambda self: self.tallies)
+
     def by_thread(self) -> tuple[list[Thread], Tallies]:
         """Return each thread once, in sorted order, and the rows with heads that refer to those."""
         threads = self.row_threads.ranked()

@@ -1,0 +1,5 @@
+"""Being moved."""
+
+from pyunwind.profiling import Profile
+
+__all__ = ["Profile"]
