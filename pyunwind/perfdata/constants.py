@@ -44,7 +44,9 @@ class Record:
     EVENT_UPDATE = 78
     FEATURE = 80
     COMPRESSED = 81
+    FINISHED_INIT = 82
     COMPRESSED2 = 83
+    BPF_METADATA = 84
     LAST_PLAUSIBLE = 0xFFFF
     """simpleperf numbers its own records from 0x8000."""
 
@@ -130,6 +132,7 @@ class Flag:
     SAMPLE_ID_ALL = 18
     EXCLUDE_HOST = 19
     EXCLUDE_CALLCHAIN_USER = 22
+    USE_CLOCKID = 25
     CONTEXT_SWITCH = 26
     DEFER_CALLCHAIN = 38
     DEFER_OUTPUT = 39
@@ -143,10 +146,15 @@ class Feature:
     HOSTNAME = 3
     OS_RELEASE = 4
     ARCH = 6
+    CMDLINE = 11
     EVENT_DESC = 12
     CPU_TOPOLOGY = 13
     AUXTRACE = 18
     SAMPLE_TIME = 21
     DIR_FORMAT = 24
     COMPRESSED = 27
+    CLOCK_DATA = 29
+    SIMPLEPERF_FILE = 128
+    SIMPLEPERF_META_INFO = 129
+    SIMPLEPERF_FILE2 = 132
     COUNT = 256

@@ -25,6 +25,7 @@ ATTR_FIELDS = {
     "branch_sample_type": (72, "Q"),
     "sample_regs_user": (80, "Q"),
     "sample_stack_user": (88, "I"),
+    "clockid": (92, "i"),
     "sample_regs_intr": (96, "Q"),
 }
 """The offset and struct code of each field that we use."""
@@ -46,6 +47,17 @@ _CACHE_OPERATIONS = (
     ("stores", "store-misses"),
     ("prefetches", "prefetch-misses"),
 )
+
+
+def family_of(event_name: str) -> str:
+    """Return the name without the kind of core. On a hybrid CPU, perf records one event per kind."""
+    match = re.fullmatch(_ON_ONE_KIND_OF_CORE, event_name)
+    if not match:
+        return event_name
+    name, terms, modifiers = match.groups()
+    if terms:
+        return f"{name or 'cpu'}/{terms}/{modifiers}"
+    return f"{name}:{modifiers}" if modifiers else name
 
 
 class Event:
@@ -73,14 +85,7 @@ class Event:
 
     @property
     def family(self) -> str:
-        """The name without the kind of core. On a hybrid CPU, perf records one event per kind."""
-        match = re.fullmatch(_ON_ONE_KIND_OF_CORE, self.name)
-        if not match:
-            return self.name
-        name, terms, modifiers = match.groups()
-        if terms:
-            return f"{name or 'cpu'}/{terms}/{modifiers}"
-        return f"{name}:{modifiers}" if modifiers else name
+        return family_of(self.name)
 
     @property
     def unit(self) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pyunwind.columnar.arrays import STRUCT_ORDER, ByteOrder
@@ -90,6 +91,33 @@ class Header:
     @property
     def os_release(self) -> str:
         return self._text(Feature.OS_RELEASE)
+
+    @cached_property
+    def command(self) -> list[str]:
+        """The command line that made the recording."""
+        table, words, at = self.features.get(Feature.CMDLINE, b""), [], 4
+        while at + 4 < len(table) and (size := self._unpack("I", table, at)[0]):
+            words.append(c_string(table[at + 4 : at + 4 + size]))
+            at += 4 + size
+        return words
+
+    @cached_property
+    def meta_info(self) -> dict[str, str]:
+        """What simpleperf notes of the device and the run, such as `android_version` and `trace_offcpu`."""
+        texts = self.features.get(Feature.SIMPLEPERF_META_INFO, b"").split(b"\0")
+        return dict(zip(map(c_string, texts[::2]), map(c_string, texts[1::2]), strict=False))
+
+    @cached_property
+    def by_simpleperf(self) -> bool:
+        """Whether Android's simpleperf wrote it. Before 2017 only its command line showed that."""
+        if self.announced & {Feature.SIMPLEPERF_FILE, Feature.SIMPLEPERF_META_INFO, Feature.SIMPLEPERF_FILE2}:
+            return True
+        return Feature.HOSTNAME not in self.announced and "simpleperf" in "".join(self.command[:1])
+
+    @property
+    def callers_are_calls(self) -> bool:
+        """Whether recorded chains hold an address within each call, in place of the one it returns to."""
+        return bool(self.meta_info) or (self.by_simpleperf and any(e.stack_request for e in self.events))
 
     def read_file(self, data: Buffer) -> None:
         """Read the header and the sections of a whole file."""

@@ -43,7 +43,7 @@ class PerfData:
         """The number of samples that were lost while recording; known once the batches have been read."""
         self.inputs: list[os.stat_result] = []
         """The files that are read."""
-        self._files = files
+        self.files = files
         self._resources = ExitStack()
         self._map: mmap.mmap | None = None
         self._pipe: ReadInto | None = None
@@ -96,7 +96,7 @@ class PerfData:
         with self._plain_errors():
             window = self._window(index, problems.append)
         words = Words(window.data, self.header.byte_order)
-        decoder, sideband = SampleDecoder(index, words), Sideband(self.header, self._files, words)
+        decoder, sideband = SampleDecoder(index, words), Sideband(self.header, self.files, words)
         with self._plain_errors():
             ordered = in_time_order(
                 window, words, index, problems.append, once, live=not self.rereadable, halved=halved

@@ -61,10 +61,10 @@ class Selection(NamedTuple):
         if self.spans is not None:
             inside = [(first <= batch.time) & (batch.time <= last) for first, last in self.spans]
             tests.append(np.logical_or.reduce(inside))
-        return _subset(batch, np.logical_and.reduce(tests)) if tests else batch
+        return subset(batch, np.logical_and.reduce(tests)) if tests else batch
 
 
-def _subset(batch: Batch, kept: Flags) -> Batch:
+def subset(batch: Batch, kept: Flags) -> Batch:
     masks = {name: kept for name, value in vars(batch).items() if isinstance(value, np.ndarray)}
     masks["chain"] = np.repeat(kept, batch.chain_length)
     return Batch(**vars(batch) | {name: getattr(batch, name)[mask] for name, mask in masks.items()})

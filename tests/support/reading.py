@@ -9,7 +9,7 @@ from pyunwind.binary.finding.finder import FileFinder
 from pyunwind.columnar.arrays import row_bounds
 from pyunwind.outputs.perfdata import open_perf_data
 from pyunwind.perfdata.fields import SampleFields
-from pyunwind.perfdata.inject import convert
+from pyunwind.perfdata.inject import Converter
 from pyunwind.perfdata.reader import PerfData
 
 _SIGNED = ("event", "pid", "tid", "cpu", "ppid")
@@ -45,8 +45,16 @@ def samples(source):
 
 def inject(source, output, *, frames=(0x1111, 0x2222)):
     """Convert a recording as if every sample had been unwound to these frames."""
-    with open_data(source) as data, open_perf_data(data, output) as stream:
-        for batch in data.batches():
-            first, depth = np.zeros(len(batch), np.int64), np.full(len(batch), len(frames))
-            stream.write(convert(batch, data.header.events, np.array(frames, np.int64), first, depth))
+    with open_data(source) as data:
+        converter = Converter(data.header)
+        with open_perf_data(data, output, converter.legend) as stream:
+            for batch in data.batches():
+                stream.write(converter.convert(batch, _same_stacks(len(batch), frames)).data)
     return output
+
+
+def _same_stacks(count, frames):
+    depth, addresses = np.full(count, len(frames)), np.tile(np.array(frames, np.uint64), count)
+    zeros = dict.fromkeys(["recorded", "stop", "sp", "last_sp"], np.zeros(count, np.int64))
+    hows = np.zeros(len(addresses), np.int64)
+    return SimpleNamespace(addresses=addresses, hows=hows, bounds=row_bounds(depth), lengths=depth, **zeros)
