@@ -41,6 +41,8 @@ class Stop(Label):
     VECTOR_LENGTH_UNKNOWN = "vector length unknown"
     PERF_TOO_NARROW = "recorded by 32-bit perf"
     """It asked for the registers of a 32-bit process, and this one has 64 bits."""
+    MAPPING_LOST = "mapping record lost"
+    """perf lost records, and the address held different files at different times."""
 
 
 class Method(Label):

@@ -3,35 +3,38 @@
 from __future__ import annotations
 
 import warnings
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pyunwind import arch as architectures
 from pyunwind import backends
-from pyunwind.binary.mappings import Mappings
-from pyunwind.columnar.arrays import differs_from_previous, row_bounds, runs
+from pyunwind.engine.chains import ChainReader, LinkRegisters
 from pyunwind.errors import RecordingWarning
-from pyunwind.perfdata.constants import CONTEXT_KERNEL, CONTEXT_USER, Misc
+from pyunwind.perfdata.constants import Abi, Misc
+from pyunwind.perfdata.event import SOFTWARE
 from pyunwind.rule import STOPS, Stop
-from pyunwind.walk.arrival import Arrival
 from pyunwind.walk.node import admit_backend
-from pyunwind.walk.recorded import RecordedFrames
-from pyunwind.walk.replay.locator import Locator
-from pyunwind.walk.sites import UNKNOWN, Sites
+from pyunwind.walk.sites import Sites
 from pyunwind.walk.snapshots import Snapshots, register_layout
-from pyunwind.walk.stacks import Chains, Stacks
+from pyunwind.walk.stacks import Stacks
 from pyunwind.walk.walker import Walker
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from pyunwind.arch import Arch
+    from pyunwind.binary.mappings import Mappings
     from pyunwind.columnar.arrays import Flags, Ints
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.header import Header
+    from pyunwind.perfdata.stored import Legend, StoredStacks
+    from pyunwind.walk.precise import Executed, Skidded
+    from pyunwind.walk.stacks import Walked
 
-LOWEST_CONTEXT = -4095
-"""In a callchain, the values from here to -1 say whose addresses follow."""
-ABI_32 = 1
+IBS_VENDORS = ("AuthenticAMD", "HygonGenuine")
+"""As a recording's CPU id begins."""
 
 
 class Pipeline:
@@ -50,12 +53,30 @@ class Pipeline:
             admit_backend(backends.name_of(backend))  # Before there are workers, which must agree on it.
         self._vector_length = vector_length
         self.sites = Sites()
+        self.keeps_sps = False
+        """Whether `Stacks.frame_sps` will be asked for."""
         self._header = header
         self._backend, self._replay, self._max_depth = backend, replay, max_depth
         self._walkers: dict[Arch, Walker] = {}
         self._machine = architectures.for_machine(header.machine, header.byte_order)
-        self._recorded = Locator(RecordedFrames(self.sites))
-        self._elsewhere = Mappings(UNKNOWN)
+        self._chains = ChainReader(
+            self.sites, max_depth, callers_are_calls=getattr(header, "callers_are_calls", False)
+        )
+        self._executed: dict[Arch, Executed] = {}
+        self._skidded: dict[Arch, Skidded] = {}
+        self._is_ibs = np.array(
+            [
+                event.type != SOFTWARE and getattr(header, "cpu_id", "").startswith(IBS_VENDORS)
+                for event in header.events
+            ]
+        )
+        self._has_registers_alone = any(e.registers_mask and not e.stack_request for e in header.events)
+        self.legend: Legend | None = None
+        """How to read the stacks that `inject` or `record` stored."""
+        if header.legend:
+            from pyunwind.perfdata import stored
+
+            self.legend = stored.Legend.of(header)
         self._dumps = np.array(
             [bool(event.stack_request and event.registers_mask) for event in header.events]
         )
@@ -71,28 +92,61 @@ class Pipeline:
         dumped = self._dumps.take(batch.writer)
         stop = np.where(dumped, STOPS.index(Stop.NO_USER_REGISTERS), STOPS.index(Stop.RECORDED))
         unwound = np.zeros(len(stop), np.bool_)
-        walks = []
+        walks: list[tuple[Ints, Walked]] = []
+        afterwards: list[Callable[[Stacks], None]] = []
         for (arch, mask), samples in self.by_registers(batch, dumped).items():
             if arch is None:
                 stop[samples] = STOPS.index(
                     Stop.UNSUPPORTED_ARCHITECTURE if self._header.machine else Stop.BINARY_MISSING
                 )
                 continue
-            layout = register_layout(arch, mask)
-            if layout.pc is not None and arch.sp in layout.slots:
-                columns = (batch.registers_at, batch.stack_at, batch.stack_size, batch.space)
-                registers_at, stack_at, stack_size, space = (column.take(samples) for column in columns)
-                snapshots = Snapshots(
-                    arch, layout, batch.data, registers_at, stack_at, stack_size, space, batch.spaces
-                )
-                walks.append((samples, self._walker(arch).walk_many(snapshots)))
+            snapshots = _snapshots(batch, samples, arch, mask)
+            if snapshots.layout.pc is not None and arch.sp in snapshots.layout.slots:
+                snapshots = self._allow_for_precision(batch, samples, snapshots, afterwards)
+                walks.append((samples, self._walker(arch).walk_many(snapshots, keeps_sps=self.keeps_sps)))
                 unwound[samples] = True
             elif arch.compat and not mask >> len(architectures.named(arch.compat).perf_names.split()):
                 stop[samples] = STOPS.index(Stop.PERF_TOO_NARROW)
-        recorded, cut = self._recorded_frames(batch, unwound)
-        stacks = Stacks(recorded, stop, walks)
-        stacks.stop[cut] = STOPS.index(Stop.DEPTH_LIMIT)
+        stored = self.legend.read(batch) if self.legend else None
+        recorded = self._chains.read(batch, unwound, stored, self._link_registers(batch, ~dumped))
+        stop[recorded.has_user_frames & (batch.abi == 0)] = STOPS.index(Stop.RECORDED)
+        stacks = Stacks(recorded.chains, stop, walks)
+        for correct in afterwards:
+            correct(stacks)
+        if stored:
+            _restore(stored, batch, stacks, recorded.full_length)
+        stacks.stop[recorded.full_length > self._max_depth] = STOPS.index(Stop.DEPTH_LIMIT)
         return stacks
+
+    def _allow_for_precision(
+        self, batch: Batch, samples: Ints, snapshots: Snapshots, afterwards: list[Callable[[Stacks], None]]
+    ) -> Snapshots:
+        """Return what to walk, and add to `afterwards` what the stacks then need."""
+        precise = (batch.misc.take(samples) & Misc.EXACT_IP) != 0
+        if not precise.any():
+            return snapshots
+        from pyunwind.walk.precise import Executed, Skidded
+
+        arch, is_ibs = snapshots.arch, self._is_ibs.take(batch.writer.take(samples))
+        # Registers with a pc of their own, as when the sample is the kernel's, are as good as any.
+        precise &= snapshots.pcs() == batch.ip.take(samples)
+        if arch not in self._executed:
+            self._executed[arch], self._skidded[arch] = Executed(arch, self.sites), Skidded(arch, self.sites)
+        snapshots, corrections = self._executed[arch].settle(snapshots, precise & ~is_ibs)
+        afterwards.append(partial(corrections.apply, samples=samples))
+        if (skidded := precise & is_ibs).any():
+            afterwards.append(partial(self._skidded[arch].check, samples=samples[skidded]))
+        return snapshots
+
+    def _link_registers(self, batch: Batch, undumped: Flags) -> list[LinkRegisters]:
+        links = []
+        groups = self.by_registers(batch, undumped) if self._has_registers_alone else {}
+        for (arch, mask), samples in groups.items():
+            if arch and arch.link in (slots := register_layout(arch, mask).slots):
+                snapshots = _snapshots(batch, samples, arch, mask)
+                values = snapshots.words()[snapshots.register_at(slots[arch.link])]
+                links.append(LinkRegisters(arch, samples, values))
+        return links
 
     def _walker(self, arch: Arch) -> Walker:
         if arch not in self._walkers:
@@ -115,7 +169,7 @@ class Pipeline:
         groups: dict[tuple[Arch | None, int], int] = {}
         numbers = []
         for key in distinct.tolist():
-            arch = self._architecture(batch.spaces[key >> 20], narrow=key & 3 == ABI_32)
+            arch = self._architecture(batch.spaces[key >> 20], narrow=key & 3 == Abi.BITS_32)
             mask = self._header.events[key >> 2 & 0x3FFFF].registers_mask
             numbers.append(groups.setdefault((arch, mask), len(groups)))
         group = np.array(numbers, np.int64).take(inverse)
@@ -134,47 +188,21 @@ class Pipeline:
             arch = next(relatives, None)
         return arch if arch and arch.byte_order == self._header.byte_order else None
 
-    def _recorded_frames(self, batch: Batch, unwound: Flags) -> tuple[Chains, Flags]:
-        """Return the frames that the kernel recorded, and which samples had more than there is room for."""
-        sample, context, starts, lengths = _stretches(batch)
-        leading = differs_from_previous(sample).nonzero()[0]
-        # An unwound stack replaces the recorded user frames. The sampled ip stands in for an empty chain.
-        wanted = ~((context == CONTEXT_USER) & unwound.take(sample))
-        lengths *= wanted
-        totals = np.add.reduceat(lengths, leading)
-        bare = ((totals == 0) & wanted.take(leading)).nonzero()[0]
-        totals[bare] = lengths[leading[bare]] = 1
-        starts[leading[bare]] = len(batch.chain) + bare
-        before = row_bounds(lengths)[:-1] - row_bounds(totals).take(sample)
-        lengths = np.minimum(lengths, self._max_depth - before)
-        sample, context, starts, lengths = (each[lengths > 0] for each in (sample, context, starts, lengths))
 
-        in_user = context == CONTEXT_USER
-        spaces = [self._elsewhere, *batch.kernel_spaces, *(batch.spaces if in_user.any() else ())]
-        space = np.where(
-            in_user,
-            1 + len(batch.kernel_spaces) + batch.space.take(sample),
-            (1 + batch.kernel_space.take(sample)) * (context == CONTEXT_KERNEL),
-        )
-        # The kernel's chains mix return addresses with interrupted pcs, so only a process's are told apart.
-        contexts = np.repeat(self._recorded.enter(spaces).take(space) + in_user * Arrival.RETURNED, lengths)
-        is_leaf = in_user & (differs_from_previous(sample) | differs_from_previous(in_user))
-        contexts[row_bounds(lengths)[:-1][is_leaf]] -= Arrival.RETURNED
-        chain = np.append(batch.chain, batch.ip).take(runs(starts, lengths))
-        nodes = self._recorded.lookup(contexts, chain)
-        return Chains(np.minimum(totals, self._max_depth), nodes, chain), totals > self._max_depth
+def _snapshots(batch: Batch, samples: Ints, arch: Arch, mask: int) -> Snapshots:
+    columns = (batch.registers_at, batch.stack_at, batch.stack_size, batch.space)
+    registers_at, stack_at, stack_size, space = (column.take(samples) for column in columns)
+    layout = register_layout(arch, mask)
+    return Snapshots(arch, layout, batch.data, registers_at, stack_at, stack_size, space, batch.spaces)
 
 
-def _stretches(batch: Batch) -> tuple[Ints, Ints, Ints, Ints]:
-    """Cut the chains at their context markers. Return each stretch's sample, context, start and length.
-
-    Every sample has a first stretch, often empty, in the mode that it was taken in.
-    """
-    modes = [batch.cpumode == Misc.KERNEL, batch.cpumode == Misc.USER]
-    markers = ((batch.chain < 0) & (batch.chain >= LOWEST_CONTEXT)).nonzero()[0]
-    contexts = np.append(np.select(modes, [CONTEXT_KERNEL, CONTEXT_USER], -1), batch.chain.take(markers))
-    cuts = np.append(row_bounds(batch.chain_length)[:-1], markers)
-    order = cuts.argsort(kind="stable")
-    cuts, is_marker = cuts.take(order), order >= len(batch)
-    lengths = np.diff(cuts, append=len(batch.chain)) - is_marker
-    return (~is_marker).cumsum() - 1, contexts.take(order), cuts + is_marker, lengths
+def _restore(stored: StoredStacks, batch: Batch, stacks: Stacks, full_length: Ints) -> None:
+    """Make stored stacks say what they did when they were unwound."""
+    for column, kept in (
+        (stacks.stop, stored.stop),
+        (stacks.sp, stored.sp),
+        (stacks.last_sp, stored.last_sp),
+        (batch.stack_size, stored.stack_size),
+    ):
+        column[stored.present] = kept[stored.present]
+    stacks.recorded = np.minimum(stacks.recorded, (full_length - stored.depth).clip(0))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -9,9 +11,10 @@ import numpy as np
 from pyunwind.binary.module import Kind, Module
 from pyunwind.errors import FormatError
 from pyunwind.rule import TABLE_METHODS, Method, Rule, StackEnds, Stop
-from pyunwind.tables.cfi import CfiTable, Interpreters
+from pyunwind.tables.cfi import CfiEntry, CfiTable, Interpreters
 from pyunwind.tables.cfi_batch import RowFinder
 from pyunwind.tables.search import Tables
+from pyunwind.walk import handlers, starts
 from pyunwind.walk.arrival import Arrival
 from pyunwind.walk.inference import tableless
 from pyunwind.walk.runtimes.jit import jit_rule
@@ -21,10 +24,12 @@ if TYPE_CHECKING:
     from pyunwind.arch import Arch
     from pyunwind.binary.elf.file import Elf
     from pyunwind.columnar.arrays import Ints
-    from pyunwind.tables.cfi_program import Row
+    from pyunwind.tables.cfi_program import Row, Rows
     from pyunwind.tables.entry import Entry
 
 EXACT, ARRIVALS = Arrival.EXACT, len(Arrival)  # Moving to walk.arrival.
+PROBE_PAGE = "[uprobes]"
+"""Where a return probe sends a function's return. Only the kernel has the true address."""
 LARGEST_SIGNAL_FRAME = 16 << 10
 """x86-64's is 11 KiB with AMX. An interrupted sp that is further from the handler's is on another stack."""
 FEWEST_SIGNAL_REGISTERS = 8
@@ -72,6 +77,10 @@ def refusal(rule: Rule, return_address: int | None = None) -> Stop:
     return Stop.COMPLETE if return_address == 0 and not rule.signal else Stop.BAD_UNWIND_INFO
 
 
+def _needs_plans(arch: Arch, doubts: Callable[[Rows], bool] | None, rows: Rows) -> bool:
+    return handlers.may_install(arch, rows) or bool(doubts and doubts(rows))
+
+
 class Planner:
     """Plans the frames of one architecture."""
 
@@ -80,11 +89,14 @@ class Planner:
         self._interpreters: Interpreters = {}
         self._tables: dict[Module, Tables] = {}
         self._row_finders: dict[tuple[Module, object], RowFinder | None] = {}
+        self._installing: dict[tuple[Module, int], frozenset[int]] = {}
 
     def plan(self, module: Module, offset: int, arrival: Arrival) -> Plan | None:
         """Return None if no caller can be at `offset`."""
         arch, exact, elf = self.arch, arrival == Arrival.EXACT, module.elf
         mode, back = offset & arch.mode_bits, arrival.step_back(arch, offset)
+        if module.path == PROBE_PAGE:
+            return Plan(0, Stop.RETURN_PROBE)
         if elf is None:
             if module.kind is Kind.JIT:
                 return Plan(back, jit_rule(arch, module, offset, exact) or Stop.NO_UNWIND_INFO)
@@ -111,17 +123,20 @@ class Planner:
         # A handler returns to the trampoline's first instruction, which follows no call.
         if rule and rule.signal and len(rule.saved) >= FEWEST_SIGNAL_REGISTERS:
             return Plan(mode, rule, entry, address)
-        if (rule is None or rule.signal or (entry and found - mode >= entry.end)) and (
-            trampoline := tableless.signal_trampoline(arch, module, found)
-        ):
-            return Plan(mode, trampoline)
+        if rule is None or rule.signal or (entry and found - mode >= entry.end):
+            if trampoline := tableless.signal_trampoline(arch, module, found):
+                return Plan(mode, trampoline)
+            if not exact and starts.is_fiber_start(arch, module, found):
+                return Plan(mode, Stop.COMPLETE)
         if arrival == Arrival.GUESSED and not tableless.follows_call(arch, module, found):
             return None
 
         if rule is None or entry is None:
-            if tableless.is_outermost(arch, module, address):
+            if starts.is_outermost(arch, module, address, exact):
                 return Plan(back, Stop.COMPLETE)
             return Plan(back, tableless.rule_without_table(arch, module, found, exact) or stop)
+        if self._is_installing(module, entry, found):
+            return Plan(back, Stop.HANDLER_INSTALL)
         if arrival == Arrival.LEVEL and is_frameless(arch, rule):
             return Plan(back, Stop.BAD_UNWIND_INFO)  # Two in a row would share one slot, and could loop.
         if exact and rule.method is Method.EXIDX:
@@ -144,7 +159,7 @@ class Planner:
             table = self._tables_of(module, elf).first()
             self._row_finders[module, doubts] = None
             if isinstance(table, CfiTable) and len(table.starts) and not table.starts[-1] >> 62:
-                self._row_finders[module, doubts] = RowFinder(table, doubts)
+                self._row_finders[module, doubts] = RowFinder(table, partial(_needs_plans, arch, doubts))
         if not (finder := self._row_finders[module, doubts]):
             return offsets[:0], []
         in_code, addresses = elf.code_addresses((offsets - arrival.step_back(arch, offsets)).view(np.uint64))
@@ -156,7 +171,9 @@ class Planner:
             self._tables[module] = Tables(module, elf, self.arch, self._interpreters)
         return self._tables[module]
 
-    def is_outermost(self, module: Module, offset: int) -> bool:
-        """Whether a stack is whole if it ends with the instruction at `offset`, whatever stopped it."""
-        address = module.elf.code_address(offset) if module.elf and module.elf.arch is self.arch else None
-        return address is not None and tableless.is_outermost(self.arch, module, address)
+    def _is_installing(self, module: Module, entry: Entry, found: int) -> bool:
+        if not (isinstance(entry, CfiEntry) and handlers.may_install(self.arch, entry.rows())):
+            return False
+        if (module, entry.start) not in self._installing:
+            self._installing[module, entry.start] = handlers.installing(self.arch, module, entry)
+        return found in self._installing[module, entry.start]

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from pyunwind.columnar.arrays import row_bounds, runs
-from pyunwind.rule import Method
+from pyunwind.rule import STOPS, Method, Stop
 from pyunwind.walk.node import (
     back_of,
     how_number,
     how_of,
     site_of,
+    with_site,
 )
 
 if TYPE_CHECKING:
@@ -63,41 +64,82 @@ class Stacks:
             depth[samples], self.sp[samples], self.last_sp[samples] = walk.depth, walk.sp, walk.last_sp
             stop[samples] = walk.stop
         self.lengths = self.recorded + depth
-        self.bounds = row_bounds(self.lengths)
+        self.bounds = self._walked_bounds = row_bounds(self.lengths)
+
+    @cached_property
+    def nodes(self) -> Ints:
+        return self._flatten("node")
+
+    @cached_property
+    def pcs(self) -> Ints:
+        """The pc, then return addresses."""
+        return self._flatten("pc")
 
     @cached_property
     def sites(self) -> Ints:
-        return site_of(self._nodes)
+        return site_of(self.nodes)
 
     @cached_property
     def addresses(self) -> Unsigned:
         """The pc, or in a caller an address inside the call instruction."""
-        addresses: Ints = self._flatten("pc") - back_of(self._nodes)
+        addresses: Ints = self.pcs - back_of(self.nodes)
         return addresses.view(np.uint64)
 
     @cached_property
     def hows(self) -> Ints:
         """Indices into `HOWS`. A node tells how its frame was left, which is how the next was found."""
-        hows = np.roll(how_of(self._nodes), 1)
-        hows[runs(self.bounds[:-1], self.recorded)] = how_number(Method.RECORDED)
-        hows[(self.bounds[:-1] + self.recorded)[self.lengths > self.recorded]] = how_number(Method.SAMPLED)
+        hows, recorded = np.roll(how_of(self.nodes), 1), self._recorded
+        known = how_number(Method.RECORDED) if recorded.how is None else recorded.how
+        hows[runs(self.bounds[:-1], recorded.lengths)] = known
+        first_walked = (self.bounds[:-1] + recorded.lengths)[self.lengths > recorded.lengths]
+        hows[first_walked] = how_number(Method.SAMPLED)
         return hows
 
-    @cached_property
-    def _nodes(self) -> Ints:
-        return self._flatten("node")
+    def frame_sps(self) -> Ints:
+        """Return the sp of each frame, if the walk kept them, before `extend`. A recorded frame has 0."""
+        return self._flatten("sp")
+
+    def replace_leaves(self, samples: Ints, sites: Ints, pcs: Ints) -> None:
+        """Give some samples' first unwound frames other addresses. This comes before any other use."""
+        leaves = self.bounds.take(samples) + self.recorded.take(samples)
+        self.nodes[leaves] = with_site(self.nodes.take(leaves), sites)
+        self.pcs[leaves] = pcs
+
+    def cut_to_leaves(self, samples: Ints, stop: Stop) -> None:
+        """Drop all but the first of some samples' unwound frames."""
+        lengths = self.lengths.copy()
+        lengths[samples] = self.recorded.take(samples) + 1
+        kept = runs(self.bounds[:-1], lengths)
+        self._set_frames(lengths, *(column.take(kept) for column in (self.nodes, self.pcs, self.hows)))
+        self.stop[samples], self.last_sp[samples] = STOPS.index(stop), self.sp.take(samples)
+
+    def extend(self, samples: Ints, callers: Chains, method: Method) -> None:
+        """Add frames at the outer ends of some samples, which are in ascending order."""
+        at = np.repeat(self.bounds.take(samples + 1), callers.lengths)
+        lengths = self.lengths.copy()
+        lengths[samples] += callers.lengths
+        columns = (self.nodes, callers.node), (self.pcs, callers.pc), (self.hows, how_number(method))
+        self._set_frames(lengths, *(np.insert(old, at, new) for old, new in columns))
+
+    def _set_frames(self, lengths: Ints, nodes: Ints, pcs: Ints, hows: Ints) -> None:
+        self.lengths, self.bounds = lengths, row_bounds(lengths)
+        self.nodes, self.pcs, self.hows = nodes, pcs, hows
+        for derived in ("sites", "addresses"):
+            vars(self).pop(derived, None)
 
     def _flatten(self, field: str) -> Ints:
-        total = self.bounds[-1]
+        """Lay out the frames as they were recorded and walked."""
+        bounds, recorded = self._walked_bounds, getattr(self._recorded, field)
+        total = bounds[-1]
         flat = np.empty(total + max((len(walk.levels) for _, walk in self._walks), default=0), np.int64)
-        flat[runs(self.bounds[:-1], self.recorded)] = getattr(self._recorded, field)
+        flat[runs(bounds[:-1], self._recorded.lengths)] = 0 if recorded is None else recorded
         for samples, walk in self._walks:
-            first = (self.bounds[:-1] + self.recorded).take(samples)
+            first = (bounds[:-1] + self._recorded.lengths).take(samples)
             flat[runs(first.take(walk.stepped), walk.rows.lengths)] = getattr(walk.rows, field)
             first[walk.stepped] = total  # Their abandoned beginnings go to the spare room at the end.
             for depth, level in enumerate(walk.levels):
                 flat[depth:][first.take(level.sample)] = getattr(level, field)
-        return flat[:total]
-
-
-Rows = Chains  # Being renamed.
+        kept = flat[:total]
+        if field == "sp" and len(self.nodes) != total:
+            return kept.take(runs(bounds[:-1], self.lengths))
+        return kept

@@ -14,6 +14,7 @@ from pyunwind.backends.base import Backend, Caller, FrameState, RegisterUnknown
 from pyunwind.backends.python import apply
 from pyunwind.rule import TABLE_METHODS, Rule, StackEnds, Stop
 from pyunwind.walk.arrival import Arrival
+from pyunwind.walk.endings import BLAMING_TABLES, Endings
 from pyunwind.walk.inference import tableless
 from pyunwind.walk.node import (
     NOWHERE,
@@ -38,8 +39,7 @@ if TYPE_CHECKING:
     from pyunwind.binary.mappings import Mappings
     from pyunwind.binary.module import Module
 
-MAY_BE_WHOLE = (Stop.NO_UNWIND_INFO, Stop.BAD_UNWIND_INFO)
-_FOR_WANT_OF_MEMORY = (Stop.DUMP_EXHAUSTED, Stop.BAD_UNWIND_INFO, Stop.NO_UNWIND_INFO)
+_FOR_WANT_OF_MEMORY = (Stop.DUMP_EXHAUSTED, *BLAMING_TABLES)
 
 
 class Trace(NamedTuple):
@@ -83,6 +83,7 @@ class Stepper:
     ) -> None:
         """`vector_length`, in bits, is for samples that lack it."""
         self._apply, self._vector_length = apply, vector_length
+        self.endings = Endings(planner.arch, sites)
         self._planner = planner
         self._backend = backend
         self._sites = sites
@@ -128,11 +129,12 @@ class Stepper:
         plan, site = self._plan(mappings, pc, Arrival.EXACT) or (UNMAPPED, NOWHERE)
         return Visit(pc, plan, site, Arrival.EXACT, leaf)
 
-    def final_stop(self, stop: Stop, site: int) -> Stop:
+    def final_stop(self, stop: Stop, site: int, *, is_leaf: bool = False) -> Stop:
         """Return why a stack really ends at `site`, where a step failed with `stop`."""
-        if stop in MAY_BE_WHOLE and self._planner.is_outermost(*self._sites[site]):
-            return Stop.COMPLETE
-        return stop
+        return self.endings.final_stop(stop, site, is_leaf=is_leaf)
+
+    def is_new_thread(self, site: int, frame: FrameState) -> bool:
+        return frame.registers.get(frame.arch.result_register) == 0 and self.endings.is_after_clone(site)
 
     def _plan(self, mappings: Mappings, address: int, arrival: Arrival) -> tuple[Plan, int] | None:
         found = locate(mappings, address, arrival)
@@ -149,9 +151,7 @@ class Stepper:
         try:
             return self._step(visit, mappings)
         except StackEnds as end:
-            frame = visit.frame
-            is_dumped = 0 <= frame.registers[frame.arch.sp] - frame.dump_start < len(frame.dump)
-            if visit.switched_stacks and not is_dumped and end.stop in _FOR_WANT_OF_MEMORY:
+            if visit.switched_stacks and not visit.frame.is_in_memory() and end.stop in _FOR_WANT_OF_MEMORY:
                 raise StackEnds(Stop.SIGNAL_STACK) from None
             raise
 
@@ -160,6 +160,8 @@ class Stepper:
         exact = arrival == Arrival.EXACT
         if frame.arch.pc is not None:
             frame.registers[frame.arch.pc] = pc
+        if exact and self.is_new_thread(site, frame):
+            raise StackEnds(Stop.COMPLETE)
         if isinstance(way, Stop):
             raise StackEnds(way)
         if entry is None or not isinstance(way, Rule):

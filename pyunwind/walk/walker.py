@@ -9,7 +9,8 @@ import numpy as np
 
 from pyunwind import backends
 from pyunwind.errors import Error
-from pyunwind.rule import STOPS, Stop
+from pyunwind.rule import STOPS
+from pyunwind.walk.endings import BLAMING_TABLES
 from pyunwind.walk.node import (
     site_of,
 )
@@ -32,7 +33,8 @@ if TYPE_CHECKING:
 MAX_DEPTH = 1 << 20
 """Without `max_stack`. perf's largest dump, 64 KiB, cannot hold a sixteenth of it."""
 
-_MAY_BE_WHOLE = (Stop.NO_UNWIND_INFO, Stop.BAD_UNWIND_INFO)
+_MOST_FALSE_FRAMES = 3
+"""Replay takes a new thread for its creator. On its empty stack, that goes no deeper than this."""
 
 
 def depth_limit(max_stack: int | None) -> int:
@@ -55,7 +57,6 @@ class Walker:
         vector_length: int | None = None,
     ) -> None:
         self.backend = backends.load(backend, arch)
-        self._sites = sites
         self._replay = replay and self.backend.tells_rules
         self._max_depth = max_depth
         self._planner = Planner(arch)
@@ -65,19 +66,22 @@ class Walker:
         steps = backends.load("python", arch) if replay and backend == "auto" else self.backend
         self._stepper = Stepper(self._planner, steps, sites, max_depth, vector_length=vector_length)
         self._single = SingleReplay(arch, self._rulebook, self._locator, max_depth)
-        self._outermost: dict[int, bool] = {}
 
     def walk_one(self, mappings: Mappings, pc: int, leaf: FrameState, *, replay: bool = True) -> Trace:
         trace = self._single.walk(mappings, pc, leaf) if replay and self._replay else None
-        trace = trace or self._stepper.walk(mappings, pc, leaf)
-        if trace.stop in _MAY_BE_WHOLE and self._is_outermost(site_of(trace.nodes[-1])):
-            return trace._replace(stop=Stop.COMPLETE)
-        return trace
+        is_shallow = trace and len(trace.pcs) <= _MOST_FALSE_FRAMES
+        if trace is None or (is_shallow and self._stepper.is_new_thread(site_of(trace.nodes[0]), leaf)):
+            trace = self._stepper.walk(mappings, pc, leaf)
+        if trace.stop not in BLAMING_TABLES:
+            return trace
+        site, is_leaf = site_of(trace.nodes[-1]), len(trace.nodes) == 1
+        return trace._replace(stop=self._stepper.final_stop(trace.stop, site, is_leaf=is_leaf))
 
     def walk_many(self, snapshots: Snapshots, *, keeps_sps: bool = False) -> Walked:
         walk = Lockstep(snapshots, self._rulebook, self._locator)
         if self._replay:
             walk.run(self._max_depth, keeps_sps=keeps_sps)
+            walk.stop[self._new_threads(walk)] = WALK_AGAIN
         else:
             walk.stop[:] = WALK_AGAIN
         stepped = (walk.stop == WALK_AGAIN).nonzero()[0]
@@ -95,17 +99,28 @@ class Walker:
         nodes = _wrapped(list(chain.from_iterable(trace.nodes for trace in traces)))
         pcs = _wrapped(list(chain.from_iterable(trace.pcs for trace in traces)))
 
-        doubtful = np.array([stop in _MAY_BE_WHOLE for stop in STOPS]).take(walk.stop).nonzero()[0]
-        sites, inverse = np.unique(site_of(walk.last_node.take(doubtful)), return_inverse=True)
-        whole = np.array([self._is_outermost(site) for site in sites.tolist()], np.bool_)
-        walk.stop[doubtful[whole.take(inverse)]] = STOPS.index(Stop.COMPLETE)
+        self._find_true_stops(walk)
         rows = Chains(walk.depth.take(stepped), nodes, pcs, sp=None if sps is None else _wrapped(sps))
         return Walked(walk.depth, walk.stop, walk.sp, walk.last_sp, stepped, rows, walk.levels)
 
-    def _is_outermost(self, site: int) -> bool:
-        if site not in self._outermost:
-            self._outermost[site] = self._planner.is_outermost(*self._sites[site])
-        return self._outermost[site]
+    def _new_threads(self, walk: Lockstep) -> Ints:
+        """Return the samples of threads that have not yet returned from clone."""
+        snapshots, shallow = walk.snapshots, (walk.depth <= _MOST_FALSE_FRAMES).nonzero()[0]
+        slot = snapshots.layout.slots.get(snapshots.arch.result_register)
+        if slot is None or not len(shallow):
+            return shallow[:0]
+        shallow = shallow[walk.words[snapshots.register_at(slot).take(shallow)] == 0]
+        sites, inverse = np.unique(site_of(walk.levels[0].node.take(shallow)), return_inverse=True)
+        is_new = np.array([self._stepper.endings.is_after_clone(site) for site in sites.tolist()], np.bool_)
+        return shallow.compress(is_new.take(inverse))
+
+    def _find_true_stops(self, walk: Lockstep) -> None:
+        for stop in BLAMING_TABLES:
+            failed = (walk.stop == STOPS.index(stop)).nonzero()[0]
+            keys = 2 * site_of(walk.last_node.take(failed)) + (walk.depth.take(failed) == 1)
+            keys, inverse = np.unique(keys, return_inverse=True)
+            final = (self._stepper.final_stop(stop, key // 2, is_leaf=key % 2 == 1) for key in keys.tolist())
+            walk.stop[failed] = np.fromiter(map(STOPS.index, final), np.int64).take(inverse)
 
 
 def _wrapped(words: list[int]) -> Ints:

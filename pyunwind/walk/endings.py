@@ -1,0 +1,59 @@
+"""What the place where a walk failed says of the true reason."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pyunwind.rule import Stop
+from pyunwind.walk import starts
+
+if TYPE_CHECKING:
+    from pyunwind.arch import Arch
+    from pyunwind.binary.module import Module
+    from pyunwind.walk.sites import Sites
+
+BLAMING_TABLES = (Stop.NO_UNWIND_INFO, Stop.BAD_UNWIND_INFO)
+
+SWITCHES = frozenset(
+    {"swapcontext", "__swapcontext", "setcontext", "__setcontext", "jump_fcontext", "ontop_fcontext"}
+    | {"__longjmp", "____longjmp_chk", "__morestack", "rust_psm_on_stack", "coroutine_transfer"}
+    | {"runtime.systemstack", "runtime.morestack", "runtime.asmcgocall", "runtime.cgocallback"}
+    | {"runtime.gogo", "gogo", "runtime.nanotime1", "runtime.walltime"}
+)
+"""Functions that load another stack into sp. perf copies only the one in use."""
+
+
+class Endings:
+    """Answers once for each site."""
+
+    def __init__(self, arch: Arch, sites: Sites) -> None:
+        self._arch = arch
+        self._sites = sites
+        self._reasons: dict[tuple[int, bool], Stop | None] = {}
+        self._clones: dict[int, bool] = {}
+
+    def final_stop(self, stop: Stop, site: int, *, is_leaf: bool) -> Stop:
+        """Return why a stack really ends at `site`, where a step failed with `stop`."""
+        if stop not in BLAMING_TABLES:
+            return stop
+        if (site, is_leaf) not in self._reasons:
+            self._reasons[site, is_leaf] = self._reason(*self._sites[site], is_leaf)
+        return self._reasons[site, is_leaf] or stop
+
+    def is_after_clone(self, site: int) -> bool:
+        if site not in self._clones:
+            module, offset = self._sites[site]
+            address = self._address(module, offset)
+            self._clones[site] = address is not None and starts.is_after_clone(self._arch, module, address)
+        return self._clones[site]
+
+    def _reason(self, module: Module, offset: int, is_leaf: bool) -> Stop | None:
+        if (address := self._address(module, offset)) is None:
+            return None
+        if starts.is_outermost(self._arch, module, address, is_leaf):
+            return Stop.COMPLETE
+        symbol = module.symbol(offset)
+        return Stop.STACK_SWITCH if symbol and symbol.name.removesuffix(".abi0") in SWITCHES else None
+
+    def _address(self, module: Module, offset: int) -> int | None:
+        return module.elf.code_address(offset) if module.elf and module.elf.arch is self._arch else None

@@ -1,0 +1,160 @@
+"""Where stacks begin: the frames of processes, threads and fibers that have no caller.
+
+Tables often fail to say so, and stripped C libraries have no names for these functions, so most are also
+known by their code. Addresses are the file's own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from pyunwind.arch.steps import CALL, COMPUTED, GO
+from pyunwind.walk.inference.tableless import reader_of
+
+if TYPE_CHECKING:
+    from pyunwind.arch import Arch
+    from pyunwind.arch.steps import Step
+    from pyunwind.binary.elf.file import Elf
+    from pyunwind.binary.module import Module
+    from pyunwind.walk.inference.code import Code
+
+STARTS = frozenset(
+    {"_start", "_start_c", "_dl_start_user", "__libc_start_main", "__libc_start_main_impl", "__libc_init"}
+    | {"libc_start_main_stage2", "__start_thread", "__start_context", "__startcontext"}
+    | {"runtime.goexit", "runtime.rt0_go", "runtime.mstart", "runtime.mcall"}
+)
+"""Functions above which there is nothing of the program's."""
+LAUNCHERS = frozenset(
+    {"clone", "__clone", "clone3", "__clone3", "__GI___clone", "__GI___clone3"}
+    | {"makecontext", "__makecontext", "make_fcontext"}
+)
+"""These return like any function, but are callers only at the root of a new thread or fiber."""
+
+# In bytes, with room for every C library and CPU.
+_CLONE_TO_CALL = 96
+"""From the system call that makes a thread to the return address of the thread's function."""
+_CALL_TO_EXIT = 20
+"""From there to the end of the system call that ends the thread."""
+_CLONE_TO_BRANCH = 12
+"""From the first system call to the branch that parts the new thread from the old."""
+_STAGE2_REACH = 128
+"""From musl's __libc_start_main to the function beside it that calls main."""
+
+# In instructions.
+_FEW = 4
+_TRAMPOLINE = 16
+_STARTUP = 400
+
+
+def is_outermost(arch: Arch, module: Module, address: int, exact: bool) -> bool:
+    """Whether a process or thread starts here. `address` is a pc, if `exact`, or the last byte of a call."""
+    reader = reader_of(arch, module)
+    if reader is None:
+        return False
+    code = reader.code
+    name = _name(code, address)
+    if name in STARTS or any(address in part for part in reader.startup):
+        return True
+    if exact:
+        pc = (
+            code.with_mode(address)
+            if _has_system_call(code.arch, code.elf, address, _CLONE_TO_CALL)
+            else None
+        )
+        call = None if pc is None else _next_call(code, pc, _TRAMPOLINE)
+        return call is not None and _calls_thread_function(code, call)
+    calls = (code.call_before((address + 1) | mode) for mode in {0, arch.mode_bits})
+    return name in LAUNCHERS or any(
+        _calls_thread_function(code, call) or (name is None and _is_musl_start(code, call))
+        for call in calls
+        if call
+    )
+
+
+def is_fiber_start(arch: Arch, module: Module, address: int) -> bool:
+    """Whether this is a return address that makecontext or Boost planted, and no call pushed."""
+    reader = reader_of(arch, module)
+    if reader is None or (code := reader.code).call_before(address):
+        return False
+    # When a fiber's function returns, glibc goes on to the context in `uc_link`.
+    targets = (step.callee or step.next for _, step in islice(_onward(code, address), _TRAMPOLINE))
+    return _name(code, address) in LAUNCHERS or any(
+        _name(code, target) in ("setcontext", "__setcontext") for target in targets
+    )
+
+
+def is_after_clone(arch: Arch, module: Module, pc: int) -> bool:
+    """Whether two threads run on from here, of which the new one, whose result is 0, has no caller.
+
+    A table describes the old one, and would lead the new one to its creator's callers.
+    """
+    is_near = module.elf and _has_system_call(arch, module.elf, pc, _CLONE_TO_BRANCH)
+    reader = reader_of(arch, module) if is_near else None
+    if reader is None or (start := (code := reader.code).with_mode(pc)) is None:
+        return False
+    steps = islice(_onward(code, start), 2 * _TRAMPOLINE)
+    return any(step.flow == CALL and _calls_thread_function(code, step) for _, step in steps)
+
+
+def _has_system_call(arch: Arch, elf: Elf, end: int, size: int) -> bool:
+    """Whether there is one among the `size` bytes before `end`."""
+    nearby = bytes(elf.read((end & ~arch.mode_bits) - size, size))
+    return any(bytes.fromhex(instruction) in nearby for instruction in arch.system_calls)
+
+
+def _name(code: Code, address: int) -> str | None:
+    symbol = code.symbol(address)
+    return symbol.name.removesuffix(".abi0") if symbol else None
+
+
+def _onward(code: Code, start: int, *, into_calls: bool = False) -> Iterator[tuple[int, Step]]:
+    """Yield the steps that can follow `start`, nearest first."""
+    waiting, seen = [start], {start}
+    for address in waiting:
+        for step in code.decoder.decode(address):
+            yield address, step
+            following = [step.next, step.callee] if step.flow == CALL and into_calls else []
+            for target in [step.next] if step.flow == GO else following:
+                if target is not None and target not in seen:
+                    seen.add(target)
+                    waiting.append(target)
+
+
+def _next_call(code: Code, address: int, most: int) -> Step | None:
+    """Return the call to which at most so many instructions lead, with no branch among them."""
+    for _ in range(most):
+        steps = code.decoder.decode(address)
+        if len(steps) != 1 or steps[0].flow not in (GO, CALL):
+            break
+        if steps[0].flow == CALL:
+            return steps[0]
+        address = steps[0].next
+    return None
+
+
+def _calls_thread_function(code: Code, call: Step) -> bool:
+    """clone calls through a pointer between two system calls: one makes the thread, the other ends it."""
+    if call.callee is not None or not _has_system_call(code.arch, code.elf, call.next, _CLONE_TO_CALL):
+        return False
+    if _name(code, call.next - 1) in LAUNCHERS:
+        return True
+    ends = [step.next for _, step in islice(code.run_from(call.next), _FEW)]
+    # A decoder may end the straight run at the system call, or after it.
+    straight = min(max(ends, default=call.next) - call.next + _FEW, _CALL_TO_EXIT)
+    return _has_system_call(code.arch, code.elf, call.next + straight, straight)
+
+
+def _is_musl_start(code: Code, call: Step) -> bool:
+    """musl calls main or a thread's function through a pointer, and passes the result to an exit."""
+    ending = _next_call(code, call.next, _FEW) if call.callee is None else None
+    if ending is None or ending.callee is None:
+        return False
+    offset = code.module.offset_of("__libc_start_main")
+    start = None if offset is None else code.elf.code_address(offset)
+    if start is not None:
+        return abs(call.next - start) < _STAGE2_REACH or _name(code, ending.callee) == "pthread_exit"
+    # In a stripped static program, __libc_start_main is known by its end: a jump through a pointer.
+    steps = islice(_onward(code, code.elf.entry, into_calls=True), _STARTUP)
+    return any(step.flow == COMPUTED and abs(call.next - at) < _STAGE2_REACH for at, step in steps)
