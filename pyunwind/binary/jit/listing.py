@@ -1,0 +1,94 @@
+"""The functions that a runtime has announced, in order, and which of them held an address when."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pyunwind.binary.jit.layer import Layer, Tenant
+from pyunwind.binary.jit.ranges import Ranges
+from pyunwind.binary.module import Attempt, Line, Symbol
+from pyunwind.columnar.arrays import differs_from_previous
+
+if TYPE_CHECKING:
+    from pyunwind.binary.elf.file import Elf
+    from pyunwind.columnar.arrays import Ints
+
+ANY_TIME = 0
+"""The moment at which every row may have been written, and none is sure to have been."""
+NO_LAYER = -1
+_COUNT_BITS = 32
+
+
+def make_moments(written: Ints, unwritten: Ints) -> Ints:
+    """A moment says how many of the first rows had surely been written, and how many of the last not."""
+    return (written << _COUNT_BITS) | unwritten
+
+
+class Listing:
+    """A row per function. A row replaces the earlier ones that it overlaps, from when it is written."""
+
+    may_lag = True
+    """Whether a function may run before its row is written."""
+    debug_size = 0
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.attempts: list[Attempt] = []
+        self.ranges = Ranges()
+        self.layers: list[Layer] = []
+        self._layer_of: dict[tuple[int, ...], int] = {}
+
+    def name(self, row: int) -> str:
+        raise NotImplementedError
+
+    def symbol(self, row: int) -> Symbol:
+        return Symbol(self.name(row), self.ranges.starts.item(row), self.ranges.ends.item(row))
+
+    def line(self, row: int, address: int) -> Line | None:
+        return None
+
+    def image(self, row: int) -> Elf | None:
+        """Return the function's code, at offset 0, and its unwind table if it has one."""
+        return None
+
+    def moments(self, times: Ints, pcs: Ints) -> Ints | None:
+        """Return the moment of each sample, or None if the rows have no times."""
+        return None
+
+    def layer_numbers(self, addresses: Ints, moments: Ints) -> Ints:
+        """Return for each address the index of the layer that has what was there, or NO_LAYER."""
+        numbers = np.full(len(addresses), NO_LAYER)
+        for index, rows in self.ranges.holding(addresses):
+            index, rows = self._possible(index, rows, moments)
+            firsts = differs_from_previous(index).nonzero()[0]
+            counts = np.diff(firsts, append=len(index))
+            alone = firsts[counts == 1]
+            hit, places = np.unique(rows.take(alone), return_inverse=True)
+            numbers[index.take(alone)] = np.array([self._place((row,)) for row in hit.tolist()]).take(places)
+            for first, count in zip(firsts[counts > 1].tolist(), counts[counts > 1].tolist(), strict=True):
+                numbers[index[first]] = self._place(tuple(sorted(rows[first : first + count].tolist())))
+        return numbers
+
+    def _possible(self, index: Ints, rows: Ints, moments: Ints) -> tuple[Ints, Ints]:
+        """Keep for each address the last row that had surely been written, and those that may have been."""
+        written, unwritten = np.divmod(moments.take(index), 1 << _COUNT_BITS)
+        last_written = np.full(len(moments), -1)
+        np.maximum.at(last_written, index, np.where(rows < written, rows, -1))
+        kept = (rows >= last_written.take(index)) & (rows < len(self.ranges) - unwritten)
+        if self.may_lag:
+            kept |= np.bincount(index[kept], minlength=len(moments)).take(index) == 0
+        return index[kept], rows[kept]
+
+    def _place(self, rows: tuple[int, ...]) -> int:
+        if rows not in self._layer_of:
+            starts, ends = self.ranges.starts, self.ranges.ends
+            tenant = Tenant(max(map(starts.item, rows)), min(map(ends.item, rows)), rows)
+            number = next((n for n, layer in enumerate(self.layers) if layer.tenants.admit(tenant)), None)
+            if number is None:
+                number = len(self.layers)
+                self.layers.append(Layer(self))
+                self.layers[-1].tenants.admit(tenant)
+            self._layer_of[rows] = number
+        return self._layer_of[rows]

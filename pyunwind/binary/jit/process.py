@@ -1,0 +1,104 @@
+"""The generated code of one process."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pyunwind.binary.jit.listing import ANY_TIME, NO_LAYER
+from pyunwind.binary.module import Kind, Module
+from pyunwind.columnar.arrays import groups
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from pyunwind.binary.finding.search import Search
+    from pyunwind.binary.jit.listing import Listing
+    from pyunwind.binary.jit.sources import Sources
+    from pyunwind.columnar.arrays import Ints
+
+
+class JitModule(Module):
+    """As a module it stands for the code that no runtime has listed. The rest is in its listings' layers."""
+
+    kind = Kind.JIT
+
+    def __init__(self, pid: int, parent: Module | None, search: Search, started: int = 0) -> None:
+        """`started` is the time of its fork or exec, or 0. A child still runs what its `parent` generated."""
+        super().__init__(f"/tmp/perf-{pid}.map" if pid >= 0 else "//anon")
+        self.pid = pid
+        self.parent = parent if isinstance(parent, JitModule) else None
+        self.started = started
+        self.jitdump: tuple[str, int] | None = None
+        """Its path, and when the runtime mapped it."""
+        self._search = search
+
+    def announce(self, path: str, time: int) -> None:
+        """Note that the process has mapped a jit-PID.dump, which is how runtimes tell perf of one."""
+        if self.jitdump is None:
+            self.jitdump = path, time
+            self.close()
+
+    @cached_property
+    def _sources(self) -> Sources:
+        from pyunwind.binary.jit.sources import Sources
+
+        return Sources(self, self._search)
+
+    @cached_property
+    def _listing(self) -> Listing | None:
+        return self._sources.read() if self.pid >= 0 else None
+
+    @cached_property
+    def _inherited(self) -> list[tuple[Listing, int]]:
+        """Its ancestors' listings, nearest first, each with the moment of the fork."""
+        # Oldest first, so that a long line of forks does not recurse.
+        unread, ancestor = [], self.parent
+        while ancestor and "_inherited" not in vars(ancestor):
+            unread.append(ancestor)
+            ancestor = ancestor.parent
+        for ancestor in reversed(unread):
+            _ = ancestor._inherited
+        if not self.parent:
+            return []
+        if not (listing := self.parent._listing):
+            return self.parent._inherited
+        moments = listing.moments(np.array([self.started]), np.zeros(1, np.int64)) if self.started else None
+        return [(listing, ANY_TIME if moments is None else moments.item()), *self.parent._inherited]
+
+    def refresh(self) -> bool:
+        """Take in what the runtime has added to its map, and tell whether there was anything."""
+        if self.pid < 0:
+            return False
+        listing = vars(self).get("_listing")
+        rows = len(listing.ranges) if listing else 0
+        self._listing = latest = self._sources.follow()
+        return latest is not listing or bool(latest and len(latest.ranges) > rows)
+
+    @cached_property
+    def has_times(self) -> bool:
+        """Whether it is known when its functions came. A plain map is not read to find that out."""
+        return self.pid >= 0 and bool(self.jitdump or self._sources.lengths())
+
+    def moments(self, times: Ints, pcs: Ints) -> Ints | None:
+        """Return for each sample a number that says which of its functions there were."""
+        return self._listing.moments(times, pcs) if self._listing else None
+
+    def holders(self, addresses: Ints, moments: Ints) -> Iterator[tuple[Module, Ints]]:
+        """Yield each module that has some of the addresses, and the indices of those."""
+        left = np.arange(len(addresses))
+        for listing, fixed in ([(self._listing, None)] if self._listing else []) + self._inherited:
+            own = moments.take(left) if fixed is None else np.full(len(left), fixed)
+            numbers = listing.layer_numbers(addresses.take(left), own)
+            for number, rows in groups(numbers):
+                if number != NO_LAYER:
+                    yield listing.layers[number], left.take(rows)
+            if not len(left := left[numbers == NO_LAYER]):
+                break
+
+    def may_hold(self, address: int) -> bool:
+        """A quick test, without the cost of arrays."""
+        listings = (self._listing, *(listing for listing, _ in self._inherited))
+        return any(one and one.ranges.lowest <= address < one.ranges.highest for one in listings)
