@@ -70,7 +70,7 @@ class JitModule(Module):
 
     kind = Kind.JIT
 
-    def __init__(self, pid: int, parent: Module | None, search: Search) -> None:
+    def __init__(self, pid: int, parent: Module | None, search: Search, started: int = 0) -> None:
         super().__init__(f"/tmp/perf-{pid}.map")
         self._parent = parent if isinstance(parent, JitModule) else None
         self._search = search
