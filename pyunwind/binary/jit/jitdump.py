@@ -62,7 +62,7 @@ class _Load(NamedTuple):
 
 
 class JitDump(Listing):
-    """`mapped_at` is when the runtime mapped the file, by the recording's clock, or None if that is its own."""
+    """`mapped_at` is when the runtime mapped the file, by the recording's clock; None if they share one."""
 
     may_lag = False
 

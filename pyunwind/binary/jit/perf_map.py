@@ -1,4 +1,7 @@
-"""perf-PID.map: lines of "START SIZE name", in hexadecimal (Linux, tools/perf/Documentation/jit-interface.txt)."""
+"""perf-PID.map: lines of "START SIZE name", in hexadecimal.
+
+The format is in Linux's tools/perf/Documentation/jit-interface.txt.
+"""
 
 from __future__ import annotations
 

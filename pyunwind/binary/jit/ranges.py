@@ -48,7 +48,7 @@ class Ranges:
         self.highest = int((starts + sizes).max(initial=self.highest))
 
     def holding(self, addresses: Ints) -> Iterator[tuple[Ints, Ints]]:
-        """Yield pairs of columns: an index into `addresses`, ascending, and a range that holds that address."""
+        """Yield pairs of columns: an index into `addresses`, ascending, and a range that holds it."""
         asked = ((addresses >= self.lowest) & (addresses < self.highest)).nonzero()[0]
         column, prefixes = addresses.take(asked)[:, None], self._classes << ADDRESS_BITS
         first = self._keys.searchsorted(np.maximum(column - (1 << (2 * self._classes)), 0) | prefixes)
