@@ -22,7 +22,7 @@ from pyunwind.walk.stacks import Stacks
 from pyunwind.walk.walker import Walker
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable, Iterator
 
     from pyunwind.arch import Arch
     from pyunwind.binary.mappings import Mappings
@@ -48,20 +48,19 @@ class Pipeline:
         replay: bool,
         max_depth: int,
         vector_length: int | None = None,
+        join_stacks: bool = False,
     ) -> None:
         if backend != "auto":
             admit_backend(backends.name_of(backend))  # Before there are workers, which must agree on it.
         self._vector_length = vector_length
         self.sites = Sites()
-        self.keeps_sps = False
-        """Whether `Stacks.frame_sps` will be asked for."""
+        self.joins = join_stacks
+        """Whether stacks are joined, for which one process must see them all."""
         self._header = header
         self._backend, self._replay, self._max_depth = backend, replay, max_depth
         self._walkers: dict[Arch, Walker] = {}
         self._machine = architectures.for_machine(header.machine, header.byte_order)
-        self._chains = ChainReader(
-            self.sites, max_depth, callers_are_calls=getattr(header, "callers_are_calls", False)
-        )
+        self._chains = ChainReader(self.sites, max_depth, callers_are_calls=header.callers_are_calls)
         self._executed: dict[Arch, Executed] = {}
         self._skidded: dict[Arch, Skidded] = {}
         self._is_ibs = np.array(
@@ -88,6 +87,15 @@ class Pipeline:
         while self._walkers:
             self._walkers.popitem()[1].backend.close()
 
+    def unwound(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Stacks]]:
+        """Yield each batch with its stacks."""
+        pairs = ((batch, self.stacks(batch)) for batch in batches)
+        if not self.joins:
+            return pairs
+        from pyunwind.engine.joiner import joined
+
+        return joined(pairs, self._max_depth)
+
     def stacks(self, batch: Batch) -> Stacks:
         dumped = self._dumps.take(batch.writer)
         stop = np.where(dumped, STOPS.index(Stop.NO_USER_REGISTERS), STOPS.index(Stop.RECORDED))
@@ -103,7 +111,7 @@ class Pipeline:
             snapshots = _snapshots(batch, samples, arch, mask)
             if snapshots.layout.pc is not None and arch.sp in snapshots.layout.slots:
                 snapshots = self._allow_for_precision(batch, samples, snapshots, afterwards)
-                walks.append((samples, self._walker(arch).walk_many(snapshots, keeps_sps=self.keeps_sps)))
+                walks.append((samples, self._walker(arch).walk_many(snapshots, keeps_sps=self.joins)))
                 unwound[samples] = True
             elif arch.compat and not mask >> len(architectures.named(arch.compat).perf_names.split()):
                 stop[samples] = STOPS.index(Stop.PERF_TOO_NARROW)

@@ -51,17 +51,20 @@ class Action(IntEnum):
 
 
 class Corrections(NamedTuple):
-    """What is left to do after the walk. The flags have an item per snapshot, and the rest one per flag."""
+    """What is left to do after the walk. `sites` and `pcs` have an item per snapshot that `moved`."""
 
     moved: Flags
     sites: Ints
     pcs: Ints
     returned: Flags
     skidded: Flags
+    undone: Ints
+    """The bytes by which sp was raised."""
 
     def apply(self, stacks: Stacks, samples: Ints) -> None:
         """Put the sampled addresses back as the leaves. `samples` says which stack each snapshot gave."""
         stacks.replace_leaves(samples[self.moved], self.sites, self.pcs)
+        stacks.sp[samples] -= self.undone
         stacks.stop[samples[self.returned]] = STOPS.index(Stop.RETURN_ADDRESS_POPPED)
         stacks.stop[samples[self.skidded]] = STOPS.index(Stop.REGISTERS_SKIDDED)
 
@@ -98,7 +101,9 @@ class Executed:
             pc_change=size * moved,
             sp_change=undone,
         )
-        return settled, Corrections(moved, self._site.values[numbers[moved]], pcs[moved], returned, skidded)
+        return settled, Corrections(
+            moved, self._site.values[numbers[moved]], pcs[moved], returned, skidded, undone
+        )
 
     def node(self, module: Module, offset: int, arrival: Arrival) -> int:
         action, size = self._examine(module, offset)

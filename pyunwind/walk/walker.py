@@ -112,7 +112,8 @@ class Walker:
         shallow = shallow[walk.words[snapshots.register_at(slot).take(shallow)] == 0]
         sites, inverse = np.unique(site_of(walk.levels[0].node.take(shallow)), return_inverse=True)
         is_new = np.array([self._stepper.endings.is_after_clone(site) for site in sites.tolist()], np.bool_)
-        return shallow.compress(is_new.take(inverse))
+        new: Ints = shallow[is_new.take(inverse)]
+        return new
 
     def _find_true_stops(self, walk: Lockstep) -> None:
         for stop in BLAMING_TABLES:
