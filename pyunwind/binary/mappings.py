@@ -20,6 +20,7 @@ NO_CODE = Module("")
 PAGE_ENTRIES = 32
 """A change copies one page of each level, and a search takes one step per level."""
 _serials = count(1)
+_ANONYMOUS = ("//anon", "[heap]", "[stack", "[anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV")
 
 
 class Mapping(NamedTuple):
@@ -129,6 +130,11 @@ class Mappings:
             return mapping.module, (address - mapping.start + mapping.offset) & ADDRESS_MASK
         # Every walk ends at address 0, which is no reason to look for each process's map file.
         return (self.jit, address) if mapping or (address and self.jit.symbol(address)) else None
+
+
+def is_anonymous(path: str) -> bool:
+    """Tell whether the kernel's name for a mapping stands for memory, not for a file."""
+    return not path or path.startswith(_ANONYMOUS)
 
 
 def distinct_pages(spaces: Iterable[Mappings]) -> list[Page]:

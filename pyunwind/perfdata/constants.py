@@ -146,6 +146,7 @@ class Feature:
     HOSTNAME = 3
     OS_RELEASE = 4
     ARCH = 6
+    CPUID = 9
     CMDLINE = 11
     EVENT_DESC = 12
     CPU_TOPOLOGY = 13

@@ -92,6 +92,11 @@ class Header:
     def os_release(self) -> str:
         return self._text(Feature.OS_RELEASE)
 
+    @property
+    def cpu_id(self) -> str:
+        """The CPU's maker and model, such as "AuthenticAMD,25,1,1"."""
+        return self._text(Feature.CPUID)
+
     @cached_property
     def command(self) -> list[str]:
         """The command line that made the recording."""
