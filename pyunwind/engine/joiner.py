@@ -18,7 +18,7 @@ from pyunwind.walk.stacks import Chains
 if TYPE_CHECKING:
     from pyunwind.walk.stacks import Stacks
 
-WITNESS_BYTES = 64 << 20
+WITNESS_BYTES = 96 << 20
 """A stack has at least this much of earlier samples as witnesses, and as much of later ones."""
 _BYTES_PER_FRAME = 128
 """Roughly, with the tables that are made to join them."""

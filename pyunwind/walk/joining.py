@@ -3,7 +3,8 @@
 A *witness* of a frame is another stack that has it at the same sp, and shows its caller. That is
 evidence, not proof: the thread may have left the frame and come back by another way between two samples.
 So a caller is taken only if all witnesses name it, there is one before and one after in time, and the
-stack bytes above the frame stayed the same wherever the dumps overlap.
+stack bytes from the frame's saved registers upwards stayed the same between those two, as far as both
+dumps reach. Its own variables may change, for its callees write to them.
 """
 
 from __future__ import annotations
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 MOST_JOINED_FRAMES = 1 << 23
 """For the stacks of one call together. Those that are not whole by then stay as they were."""
+_SAVED_BYTES = 64
+"""The top of a frame, where x86-64 has the return address and the registers that it saves."""
 _ROOT, _UNSEEN = 0, 1
 """In place of a caller's key: there is none, or the stack ended before it."""
 _MIXERS = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64).view(np.int64)
@@ -111,14 +114,16 @@ class Witnesses:
             sound &= self._group.take(neighbour, mode="clip") == group
         samples, sps, after = samples[sound], self._sp.take(frames[sound]), after[sound]
         earlier, later = self._frames.take(after - 1), self._frames.take(after)
-        same = self._unchanged(self._sample.take(earlier), self._sample.take(later), sps)
+        tops = np.where(self._caller.take(earlier) == _ROOT, sps, self._sp.take(earlier + 1, mode="clip"))
+        lowest = np.maximum(sps, tops - _SAVED_BYTES)
+        same = self._unchanged(self._sample.take(earlier), self._sample.take(later), lowest)
         return samples[same], earlier[same]
 
-    def _unchanged(self, ones: Ints, others: Ints, sps: Ints) -> Flags:
-        """Return for pairs of samples whether their dumps agree from an sp upwards."""
+    def _unchanged(self, ones: Ints, others: Ints, lowest: Ints) -> Flags:
+        """Return for pairs of samples whether their dumps agree from an address upwards."""
         pairs, inverse = np.unique(ones * len(self._depth) + others, return_inverse=True)
         ends = [self._changed_below(*divmod(pair, len(self._depth))) for pair in pairs.tolist()]
-        return np.array(ends, np.int64).take(inverse) <= sps
+        return np.array(ends, np.int64).take(inverse) <= lowest
 
     def _end_of_difference(self, one: int, other: int) -> int:
         """Return the address after the highest byte in which two dumps differ, or 0."""
