@@ -64,10 +64,7 @@ class Pipeline:
         self._executed: dict[Arch, Executed] = {}
         self._skidded: dict[Arch, Skidded] = {}
         self._is_ibs = np.array(
-            [
-                event.type != SOFTWARE and getattr(header, "cpu_id", "").startswith(IBS_VENDORS)
-                for event in header.events
-            ]
+            [event.type != SOFTWARE and header.cpu_id.startswith(IBS_VENDORS) for event in header.events]
         )
         self._has_registers_alone = any(e.registers_mask and not e.stack_request for e in header.events)
         self.legend: Legend | None = None
