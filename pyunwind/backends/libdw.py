@@ -47,7 +47,7 @@ class LibdwBackend(LibraryBackend):
         registers = {*arch.perf_registers.values()} - {self._sp_column} | {arch.sp}
         super().__init__(arch, lib.dwarf_cfi_addrframe, registers)
         headers = made_up_headers(
-            arch.elf_machine, arch.word_size, arch.byte_order, [".eh_frame"], ARENA_SIZE
+            arch.libdw_machine or arch.elf_machine, arch.word_size, arch.byte_order, [".eh_frame"], ARENA_SIZE
         )
         self._arena = mmap.mmap(-1, len(headers) + ARENA_SIZE, flags=mmap.MAP_PRIVATE)
         self._cleanups.append(self._arena.close)
