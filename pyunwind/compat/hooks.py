@@ -136,7 +136,7 @@ class Hooks:
 
     def _define_value_names(self, name: str, tracepoint: Tracepoint) -> None:
         """Tell `Core`, if the script has imported it, what `flag_str` and `symbol_str` are to answer."""
-        for field, delimiter, names in value_names(tracepoint.print_format):
+        for field, delimiter, names in value_names(tracepoint):
             if delimiter is None:
                 self._call("define_symbolic_field", name, field)
             else:

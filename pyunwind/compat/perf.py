@@ -17,8 +17,9 @@ from pyunwind.compat.addresses import Place, Places, dso_name, innermost_lines, 
 from pyunwind.compat.callchains import Callchains, frame_rows
 from pyunwind.compat.rare_fields import data_sources, rare_fields
 from pyunwind.compat.trace_fields import field_values
+from pyunwind.engine.side_records import SWITCHES, SideRecord, side_records
 from pyunwind.errors import Error
-from pyunwind.perfdata.constants import Record, Sample
+from pyunwind.perfdata.constants import Misc, Record, Sample
 from pyunwind.perfdata.fields import SampleFields
 from pyunwind.recording import Recording, passes_of
 from pyunwind.walk.sites import UNKNOWN
@@ -30,10 +31,11 @@ if TYPE_CHECKING:
     from pyunwind.engine.naming import Names
     from pyunwind.perfdata.event import Event
 
-__all__ = ["branch_entry", "callchain_node", "data", "evsel", "sample_event", "session", "thread"]
+__all__ = ["branch_entry", "callchain_node", "data", "evsel", "sample_event", "session", "switch_event", "thread"]
 
 TYPE_HARDWARE, TYPE_SOFTWARE, TYPE_TRACEPOINT, TYPE_HW_CACHE, TYPE_RAW, TYPE_BREAKPOINT = range(6)
-RECORD_SAMPLE = Record.SAMPLE
+RECORD_SAMPLE, RECORD_SWITCH, RECORD_SWITCH_CPU_WIDE = Record.SAMPLE, *SWITCHES
+RECORD_MISC_SWITCH_OUT, RECORD_MISC_SWITCH_OUT_PREEMPT = Misc.SWITCH_OUT, Misc.SWITCH_OUT_PREEMPT
 
 
 class data:
@@ -169,15 +171,30 @@ class sample_event:
         raise AttributeError(f"pyunwind's sample_event has no attribute {name!r}")
 
 
+class switch_event:
+    """A thread leaves or gets a CPU. Only a recording of whole CPUs names the other thread."""
+
+    def __init__(self, event: evsel, record: SideRecord) -> None:
+        self.evsel, self.type, self.misc = event, record.kind, record.misc
+        self.sample_pid, self.sample_tid = record.pid, record.tid
+        self.sample_time, self.sample_cpu = record.time, record.cpu & 0xFFFFFFFF
+        self.next_prev_pid, self.next_prev_tid = record.fields or (None, None)
+
+
 class session:
-    """Calls `sample` with each `sample_event` of a recording."""
+    """Calls `sample` with each `sample_event` of a recording, and `context_switch` with each `switch_event`."""
 
     def __init__(
-        self, data: data, sample: Callable[[sample_event], object] | None = None, **hooks: object
+        self,
+        data: data,
+        sample: Callable[[sample_event], object] | None = None,
+        *,
+        context_switch: Callable[[switch_event], object] | None = None,
+        **hooks: object,
     ) -> None:
         if lacking := [name for name, hook in hooks.items() if hook is not None]:
             raise Error(f"pyunwind's perf.session lacks the hooks {', '.join(lacking)}")
-        self._data, self._sample = data, sample
+        self._data, self._sample, self._context_switch = data, sample, context_switch
         self._threads: dict[int, tuple[str, int, int, int, int]] = {}
 
     def process_events(self) -> None:
@@ -200,12 +217,18 @@ class session:
                 rare_fields(header, batch),
             )
             states = (column.tolist() for column in (batch.comm, batch.ppid, batch.cpu))
+            switches = side_records(header, batch, SWITCHES if self._context_switch else ())
+            waiting = [switch_event(evsels[record.event], record) for record in switches][::-1]
             for sample, comm, ppid, cpu in zip(samples, *states, strict=True):
+                while self._context_switch and waiting and waiting[-1].sample_time < sample.sample_time:
+                    self._context_switch(waiting.pop())
                 state = batch.comms[comm], sample.sample_pid, sample.sample_tid, ppid, cpu
                 self._threads[sample.sample_tid] = state
                 self._threads.setdefault(sample.sample_pid, state)
                 if self._sample:
                     self._sample(sample)
+            while self._context_switch and waiting:
+                self._context_switch(waiting.pop())
 
     def find_thread(self, pid: int, tid: int = -1) -> thread | None:
         """Return the thread `tid`, or without one the main thread of `pid`; None if it has had no sample.

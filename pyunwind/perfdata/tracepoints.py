@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from pyunwind.columnar.arrays import ByteOrder
+from pyunwind.columnar.strings import c_string
 
 _MAGIC = b"\x17\x08Dtracing"
 _FIELD = r"\tfield:([^;\t\n]*);\s*offset:(\d{1,9});\s*size:(\d{1,9});(?:\s*signed:(\d);)?"
@@ -33,7 +34,7 @@ class TraceField(NamedTuple):
         elif "[" not in self.declaration:
             return int.from_bytes(data, byte_order, signed=self.signed)
         if "char" in self.declaration.replace("[", " ").split() and "unsigned" not in self.declaration:
-            return data.partition(b"\0")[0].decode(errors="backslashreplace")
+            return c_string(data)
         return data
 
 

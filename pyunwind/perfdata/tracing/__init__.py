@@ -1,0 +1,1 @@
+"""The print formats of tracepoints: a C format string and its arguments, as the kernel publishes them."""
