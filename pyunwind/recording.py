@@ -9,8 +9,6 @@ from functools import partial
 from itertools import chain
 from typing import IO, TYPE_CHECKING, Any, BinaryIO, TypeVar
 
-import numpy as np
-
 from pyunwind import backends
 from pyunwind.binary.finding.finder import FileFinder
 from pyunwind.engine.naming import FrameMemo, Names
@@ -190,18 +188,11 @@ class Recording:
 
         A path is replaced atomically, with mode 0600. An open file gets perf's pipe format.
         """
-        from pyunwind.outputs.perfdata import open_perf_data
-        from pyunwind.perfdata.inject import convert
+        from pyunwind.outputs.perfdata import inject
 
         if self._passes.selection != Selection():
             raise Error("inject keeps every sample, so open the recording without choosing any")
-
-        def converted(batch: Batch, stacks: Stacks) -> list[bytearray]:
-            unwound = stacks.bounds[:-1] + stacks.recorded, stacks.lengths - stacks.recorded
-            return [convert(batch, self._data.header.events, stacks.addresses.view(np.int64), *unwound)]
-
-        with open_perf_data(self._data, destination) as output:
-            self._passes.write(output, converted)
+        inject(self._passes, destination)
 
     def close(self) -> None:
         """Close the input and free the backends. Samples and profiles stay usable."""

@@ -6,11 +6,10 @@ import argparse
 from functools import partial
 from importlib import import_module
 from types import ModuleType
-from typing import cast
 
 from pyunwind import __version__
 from pyunwind.cli import commands
-from pyunwind.cli.flags import Parser
+from pyunwind.cli.flags import Parser, parse_flags, with_files
 
 COMMANDS = commands.NAMES
 
@@ -34,33 +33,12 @@ def parse(argv: list[str]) -> argparse.Namespace:
     )
     command.add_flags(parser)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
-    if hasattr(command, "parse"):  # It passes flags on to another program.
-        known = argparse.Namespace(command=name, run=command.run, files=[])
-        return cast("argparse.Namespace", command.parse(parser, argv, known))
-    split = argv.index("--") if "--" in argv else len(argv)
-    arguments = parser.parse_intermixed_args(
-        _join_removals(argv[:split]), argparse.Namespace(command=name, run=command.run)
-    )
-    rest = argv[split + 1 :]
-    if getattr(arguments, "script", None):
-        arguments.script_arguments, rest = rest, []
-        if arguments.input:  # As in perf, plain words after the flags are the script's too.
-            arguments.script_arguments[:0], arguments.files = arguments.files, []
-    arguments.files = [*(arguments.input or ()), *arguments.files, *rest] or ["perf.data"]
-    if len(arguments.files) > 1 and not arguments.merges:
-        parser.error(f"{name} reads one recording, but {len(arguments.files)} were given")
-    return arguments
-
-
-def _join_removals(argv: list[str]) -> list[str]:
-    """argparse would take the value in perf's `-F -period` for a flag."""
-    joined: list[str] = []
-    for word in argv:
-        if joined and joined[-1] in ("-F", "--fields"):
-            joined[-1] = f"--fields={word}"
-        else:
-            joined.append(word)
-    return joined
+    arguments = argparse.Namespace(command=name, run=command.run)
+    if hasattr(command, "parse"):  # It passes words on to another program.
+        arguments = command.parse(parser, argv, arguments)
+        vars(arguments).setdefault("files", [])
+        return arguments
+    return with_files(parser, arguments, parse_flags(parser, argv, arguments))
 
 
 def _overview() -> Parser:

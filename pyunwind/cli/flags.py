@@ -28,6 +28,10 @@ def numbers(text: str) -> list[int]:
     return listed
 
 
+def words(text: str) -> list[str]:
+    return text.split(",")
+
+
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 up")
@@ -96,7 +100,7 @@ def add_choosing(parser: Parser) -> None:
     add(
         "-c",
         "--comms",
-        type=lambda text: text.split(","),
+        type=words,
         metavar="NAME,...",
         help="only threads so named",
     )
@@ -110,3 +114,18 @@ def add_common(parser: Parser, *, merges: bool = False, selects: bool = True) ->
     add_unwinding(parser)
     if selects:
         add_choosing(parser)
+
+
+def parse_flags(parser: Parser, argv: list[str], arguments: argparse.Namespace) -> list[str]:
+    """Fill in `arguments`, and return the words after `--`."""
+    split = argv.index("--") if "--" in argv else len(argv)
+    parser.parse_intermixed_args(argv[:split], arguments)
+    return argv[split + 1 :]
+
+
+def with_files(parser: Parser, arguments: argparse.Namespace, more: list[str]) -> argparse.Namespace:
+    """Gather the recordings, however they were named, in `files`."""
+    arguments.files = [*(arguments.input or ()), *arguments.files, *more] or ["perf.data"]
+    if len(arguments.files) > 1 and not arguments.merges:
+        parser.error(f"{arguments.command} reads one recording, but {len(arguments.files)} were given")
+    return arguments

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Ints
+    from pyunwind.columnar.arrays import Bytes, Ints, Objects, Unsigned
 
 _SEPARATOR = b"\1"
 _SPACE, _ZERO, _LETTER = b" 0a"
 
 
-def digits(values: Ints, width: int = 0, *, base: int = 10, fill: int = _SPACE) -> Ints:
+def digits(values: Ints | Unsigned, width: int = 0, *, base: int = 10, fill: int = _SPACE) -> Bytes:
     """Make a block of unsigned numbers, each filled on its left to `width`."""
     rest, divisor = values.view(np.uint64), np.uint64(base)
     longest = len(np.base_repr(int(rest.max(initial=0)), base))
@@ -31,7 +31,7 @@ def digits(values: Ints, width: int = 0, *, base: int = 10, fill: int = _SPACE) 
     return places.T
 
 
-def texts(count: int, *parts: Ints | bytes) -> Ints:
+def texts(count: int, *parts: Bytes | bytes) -> Objects:
     """Put blocks and constant texts side by side, and return an array with each row's bytes."""
     blocks = [
         np.broadcast_to(np.frombuffer(part, np.uint8), (count, len(part)))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
-import os
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from itertools import repeat
@@ -14,6 +12,7 @@ import numpy as np
 
 from pyunwind.binary.module import NO_LINE, Kind
 from pyunwind.columnar.arrays import ADDRESS_MASK
+from pyunwind.outputs.script.details import source_text
 from pyunwind.perfdata.constants import Misc
 
 if TYPE_CHECKING:
@@ -32,7 +31,7 @@ def dso_name(module: Module) -> str:
     return f"[{module.path.rpartition('/')[2].partition('.ko')[0].replace('-', '_')}]"
 
 
-class Place(NamedTuple):
+class CodeAddress(NamedTuple):
     module: Module
     offset: int
     mapping: Mapping | None
@@ -40,7 +39,7 @@ class Place(NamedTuple):
     symbol: Symbol | None
 
 
-def innermost_lines(places: list[Place]) -> list[Line]:
+def innermost_lines(places: list[CodeAddress]) -> list[Line]:
     """Return the source line of each of one module's places."""
     found = places[0].module.lines([place.offset for place in places])
     return [lines[0] if lines else NO_LINE for lines in found]
@@ -49,14 +48,13 @@ def innermost_lines(places: list[Place]) -> list[Line]:
 def source_code(line: Line) -> tuple[str | None, int, str | None]:
     """Return the file, the line's number, and its text if the file is on this machine."""
     file, number = line.file, line.line or 0
-    text = linecache.getline(file, number) if file and os.path.isfile(file) else ""
-    return file, number, text.rstrip("\n") if text else None
+    return file, number, source_text(file, number)
 
 
-class Places(Generic[T]):
+class AddressBook(Generic[T]):
     """Looks each address up once per address space, and keeps what `describe` makes of it."""
 
-    def __init__(self, describe: Callable[[list[Place]], Iterable[T]]) -> None:
+    def __init__(self, describe: Callable[[list[CodeAddress]], Iterable[T]]) -> None:
         self._describe = describe
         """Takes places in one mapping."""
         self._known: WeakKeyDictionary[Mappings, dict[int, T | None]] = WeakKeyDictionary()
@@ -86,7 +84,9 @@ class Places(Generic[T]):
                 known[run[0]] = None
                 continue
             module, shift = located[0], located[1] - run[0]
-            offsets = [address + shift & ADDRESS_MASK for address in run]
+            offsets = [(address + shift) & ADDRESS_MASK for address in run]
             rows = zip(repeat(module), offsets, repeat(mapping), module.symbols(offsets))
-            known.update(zip(run, self._describe(list(map(tuple.__new__, repeat(Place), rows))), strict=True))
+            known.update(
+                zip(run, self._describe(list(map(tuple.__new__, repeat(CodeAddress), rows))), strict=True)
+            )
         return map(known.__getitem__, addresses)

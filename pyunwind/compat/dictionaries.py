@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyunwind import arch as architectures
 from pyunwind.binary.module import NO_LINE, Line
 from pyunwind.columnar.arrays import pick
 from pyunwind.compat import data_source
-from pyunwind.compat.addresses import Place, Places, dso_name, innermost_lines
+from pyunwind.compat.addresses import AddressBook, CodeAddress, dso_name, innermost_lines
 from pyunwind.compat.callchains import Callchains, Chains, frame_rows
 from pyunwind.compat.rare_fields import data_sources, rare_fields, shows_registers
+from pyunwind.outputs.script.fields import is_page_fault
+from pyunwind.outputs.script.registers import register_text
 from pyunwind.perfdata.constants import Read, Sample
-from pyunwind.perfdata.event import SOFTWARE
-from pyunwind.perfdata.fields import SampledRegisters, SampleFields
+from pyunwind.perfdata.fields import SampleFields
 from pyunwind.walk.sites import UNKNOWN
 
 if TYPE_CHECKING:
@@ -36,8 +36,6 @@ Spot = tuple[Dictionary, Line]
 """The keys that describe an address, and its source line."""
 
 _NO_ID = (1 << 64) - 1
-_PAGE_FAULTS = (2, 5, 6)
-"""The software events for all, minor and major faults."""
 _NOWHERE: Spot = {}, NO_LINE
 
 
@@ -73,7 +71,7 @@ def copy_callchain(templates: list[Dictionary]) -> list[Dictionary]:
     return entries
 
 
-def _spots(places: list[Place]) -> Iterator[Spot]:
+def _spots(places: list[CodeAddress]) -> Iterator[Spot]:
     module, _, mapping, _ = places[0]
     shared: Dictionary = {"dso": dso_name(module), "dso_bid": module.build_id}
     if mapping:
@@ -120,7 +118,7 @@ class Samples:
                 "period": period,
                 "phys_addr": 0,
                 "addr": addr,
-                "values": [(0, 0)],
+                "values": [(0, 0, 0)],
                 "weight": 0,
                 "ins_lat": 0,
                 "transaction": 0,
@@ -152,7 +150,7 @@ class Describer:
 
     def __init__(self, header: Header, names: Names) -> None:
         self._header = header
-        self._places = Places(_spots)
+        self._places = AddressBook(_spots)
         self._callchains = Callchains(names, header.events, partial(_entries, cache(_symbol_keys)))
 
     def samples(self, batch: Batch, stacks: Stacks) -> Samples:
@@ -190,11 +188,11 @@ class Describer:
         if event.read_format & Read.TIME_RUNNING:
             sample["time_running"] = fields.time_running
         if fields.counters:
-            sample["values"] = [(counter.id, counter.value) for counter in fields.counters]
+            sample["values"] = list(map(tuple, fields.counters))
         keys = {"sample": sample, "raw_buf": fields.raw}
         if shows_registers(event):
-            keys["iregs"] = self._register_text(fields.interrupt_registers)
-            keys["uregs"] = self._register_text(fields.user_registers)
+            keys["iregs"] = register_text(self._header, fields.interrupt_registers)
+            keys["uregs"] = register_text(self._header, fields.user_registers)
         if fields.branches:
             keys |= self._branch_keys(
                 fields, batch.spaces[batch.space[row]], batch.kernel_spaces[batch.kernel_space[row]]
@@ -205,13 +203,6 @@ class Describer:
         [spot] = self._places.find(batch.spaces[batch.space[row]], [int(batch.addr[row])])
         keys, _ = spot or _NOWHERE
         return {"addr_correlates_sym": True} | {f"addr_{key}": value for key, value in keys.items()}
-
-    def _register_text(self, registers: SampledRegisters) -> str:
-        arch = architectures.for_machine(self._header.machine) if registers.by_number else None
-        names = dict(enumerate(arch.perf_names.split())) if arch else {}
-        return "".join(
-            f"{names.get(number, 'unknown'):>5}:{value:#x} " for number, value in registers.by_number
-        )
 
     def _branch_keys(self, fields: SampleFields, user: Mappings, kernel: Mappings) -> Dictionary:
         ends = [address for branch in fields.branches for address in branch[:2]]
@@ -248,7 +239,7 @@ class Describer:
 
 
 def _has_fault_address(event: Event) -> bool:
-    return event.type == SOFTWARE and event.config in _PAGE_FAULTS and bool(event.sample_type & Sample.ADDR)
+    return is_page_fault(event) and bool(event.sample_type & Sample.ADDR)
 
 
 def _symbol_text(keys: Dictionary) -> str:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from pyunwind.compat.addresses import Place, Places, dso_name, innermost_lines, source_code
+from pyunwind.compat.addresses import AddressBook, CodeAddress, dso_name, innermost_lines, source_code
 from pyunwind.compat.callchains import Callchains, frame_rows
 from pyunwind.compat.rare_fields import data_sources, rare_fields
 from pyunwind.compat.trace_fields import field_values
@@ -31,7 +31,16 @@ if TYPE_CHECKING:
     from pyunwind.engine.naming import Names
     from pyunwind.perfdata.event import Event
 
-__all__ = ["branch_entry", "callchain_node", "data", "evsel", "sample_event", "session", "switch_event", "thread"]
+__all__ = [
+    "branch_entry",
+    "callchain_node",
+    "data",
+    "evsel",
+    "sample_event",
+    "session",
+    "switch_event",
+    "thread",
+]
 
 TYPE_HARDWARE, TYPE_SOFTWARE, TYPE_TRACEPOINT, TYPE_HW_CACHE, TYPE_RAW, TYPE_BREAKPOINT = range(6)
 RECORD_SAMPLE, RECORD_SWITCH, RECORD_SWITCH_CPU_WIDE = Record.SAMPLE, *SWITCHES
@@ -133,7 +142,7 @@ class sample_event:
         event: evsel,
         numbers: tuple[int, ...],
         callchain: list[callchain_node] | None,
-        place: Place | None,
+        place: CodeAddress | None,
         fields: SampleFields | None,
     ) -> None:
         self.evsel, self.callchain, self._place, self._fields = event, callchain, place, fields
@@ -202,7 +211,7 @@ class session:
         passes = passes_of(self._data._recording)
         header = passes.header
         evsels = list(map(evsel, header.events))
-        places: Places[Place] = Places(list)
+        places: AddressBook[CodeAddress] = AddressBook(list)
         callchains = Callchains(passes.names, header.events, _nodes)
         for batch, stacks in passes.unwound():
             cpus, sources = batch.cpu & 0xFFFFFFFF, data_sources(header, batch)

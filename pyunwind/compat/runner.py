@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 import select
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -56,12 +58,24 @@ def _stdout_is_broken() -> bool:
 def _find(path: str, perf_exec_path: str) -> str:
     """As in perf, the path may start with its language, and a bare name may be one of perf's own scripts."""
     language, _, rest = path.partition(":")
+    if language == "report":
+        return _report_script(rest, os.path.join(perf_exec_path, "scripts", "python"))
     if language.lower() in ("python", "py") and rest:
         path = rest
     if path.endswith(".pl") or (language.lower() in ("perl", "pl") and rest):
         raise Error(f"{path} is a Perl script; only Python scripts can be run")
     bundled = os.path.join(perf_exec_path, "scripts", "python", path)
     return bundled if not os.path.exists(path) and os.path.exists(bundled) else path
+
+
+def _report_script(name: str, folder: str) -> str:
+    """Return the script that `perf script report NAME` runs, which a wrapper in bin/ names."""
+    with suppress(OSError), open(os.path.join(folder, "bin", f"{name}-report"), errors="replace") as wrapper:
+        if found := re.search(r"scripts/python/([\w.-]+\.py)", wrapper.read()):
+            return os.path.join(folder, found[1])
+    if os.path.exists(path := os.path.join(folder, f"{name}.py")):
+        return path
+    raise Error(f"perf has no Python script {name} in {folder}; install perf, or set PERF_EXEC_PATH")
 
 
 def _print_traceback(error: Exception) -> None:

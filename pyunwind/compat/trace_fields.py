@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pyunwind.errors import FormatError
 
 if TYPE_CHECKING:
-    from pyunwind.perfdata.tracing.syntax import Node
     from pyunwind.perfdata.tracepoints import Tracepoint
+    from pyunwind.perfdata.tracing.syntax import Node
+
 
 def field_values(tracepoint: Tracepoint, raw: bytes) -> dict[str, Any]:
     """Scripts are written for perf, in which only a 64-bit field can be negative."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from pyunwind.binary.module import Line, Module, Symbol
 from pyunwind.columnar.arrays import Column, Number, Numbering, distinct, groups, row_bounds, runs
+from pyunwind.columnar.ranking import rank_columns
 from pyunwind.engine.debug_lookups import look_up
 
 if TYPE_CHECKING:
@@ -229,7 +230,7 @@ class FrameMemo:
         result: Objects = self._objects.take(keys)
         if len(stale := differs.nonzero()[0]):
             keys, details = keys.take(stale), tuple(detail.take(stale) for detail in details)
-            chosen, inverse = distinct_rows(keys, details)
+            chosen, inverse = rank_columns(keys, *details)
             keys, details = keys.take(chosen), tuple(detail.take(chosen) for detail in details)
             made = np.fromiter(self._make(keys, *details), object, len(chosen))
             result[stale] = made.take(inverse)
@@ -237,21 +238,3 @@ class FrameMemo:
             for known, detail in zip(self._details.values(), details, strict=True):
                 known[keys] = detail
         return result
-
-
-def distinct_rows(keys: Ints, details: Sequence[Ints]) -> tuple[Ints, Ints]:
-    """Return an index for each distinct row, and for each row its place among those."""
-    example = np.empty(keys.max() + 1, np.int64)
-    example[keys] = np.arange(len(keys))
-    twin = example.take(keys)
-    # Most keys come with one set of details. Only the other rows need a sort.
-    others = np.logical_or.reduce([detail.take(twin) != detail for detail in details]).nonzero()[0]
-    if len(others):
-        columns = [column.take(others) for column in (keys, *details)]
-        order = np.lexsort(columns)
-        changes = np.logical_or.reduce([np.diff(column.take(order)) != 0 for column in columns])
-        starts = np.append(True, changes)
-        others = others.take(order)
-        twin[others] = others[starts].take(starts.cumsum() - 1)
-    is_example = twin == np.arange(len(keys))
-    return is_example.nonzero()[0], (is_example.cumsum() - 1).take(twin)

@@ -77,9 +77,13 @@ class Passes:
         return [result for result, _ in results]
 
     def write(
-        self, output: IO[bytes], convert: Callable[[Batch, Stacks], Iterable[bytes | bytearray]]
+        self,
+        output: IO[bytes],
+        convert: Callable[[Batch, Stacks], Iterable[bytes | bytearray]],
+        *,
+        alone: bool = False,
     ) -> None:
-        """Write what `convert` makes of each batch, in order."""
+        """Write what `convert` makes of each batch, in order. `alone` has one process convert them all."""
 
         def job(worker: Worker) -> None:
             for batch, stacks in self.unwound(worker, halved=True):
@@ -91,7 +95,7 @@ class Passes:
         # Only a descriptor is shared with a child. What it wrote to any other object would be lost.
         is_plain = isinstance(output.raw if isinstance(output, io.BufferedWriter) else output, io.FileIO)
         output.flush()
-        self.shared(job, in_turn=True, most=None if is_plain else 1)
+        self.shared(job, in_turn=True, most=None if is_plain and not alone else 1)
 
     def close(self) -> None:
         self._closed = True

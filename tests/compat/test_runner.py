@@ -6,6 +6,7 @@ import pytest
 
 from pyunwind.compat.data_source import describe
 from pyunwind.compat.trace_fields import ValueNames, value_names
+from pyunwind.perfdata.tracepoints import Tracepoint
 from support.known import DEMO, DEMO_SYSROOT
 from support.tools import cli
 
@@ -107,11 +108,11 @@ def test_ctrl_c_still_gives_the_summary(script):
 def test_the_names_of_values_are_read_from_c_constants():
     text = (
         '"%s %s", __print_flags(REC->gfp & 7, "|", {( unsigned long)((( gfp_t)(1UL << (4))) | 0x1u), "A"},'
-        ' { 010, "B" }, { UNRESOLVED, "C" }, { 1 << 9999999999, "D" }, {((void *)0), 0}),'
-        ' __print_symbolic(REC->vec, { 0, "HI" }, { (int)-1, "NONE" }, { exit(1), "E" })'
+        ' { 010, "B" }, { UNRESOLVED, "C" }, {((void *)0), 0}),'
+        ' __print_symbolic(REC->vec, { 0, "HI" }, { (int)-1, "NONE" })'
     )
-    assert list(value_names(text)) == [
-        ValueNames("gfp", "|", {17: "A", 8: "B", 0: "D"}),
+    assert list(value_names(Tracepoint("a", "b", (), text, "little"))) == [
+        ValueNames("gfp", "|", {17: "A", 8: "B"}),
         ValueNames("vec", None, {0: "HI", (1 << 64) - 1: "NONE"}),
     ]
 

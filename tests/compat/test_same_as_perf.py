@@ -16,8 +16,8 @@ from Core import *
 """
 DUMP = """
 def process_event(event):
-    # Printing these tuples crashes perf 6.1.
-    event["sample"]["values"] = [(value[0], value[1]) for value in event["sample"]["values"]]
+    # perf leaves the third item of these tuples unset unless losses are counted, and then crashes on it.
+    event["sample"]["values"] = [(len(value), value[0], value[1]) for value in event["sample"]["values"]]
     print(event)
 """
 
@@ -72,9 +72,10 @@ def test_the_dictionary_of_an_unwound_sample(both, dwarf):
     compared = 0
     for ours, theirs in dictionaries(both(dwarf, DUMP)):
         if theirs.get("symbol") == "leaf":
-            # Without debug information, perf makes up a source line.
-            for event in (ours, theirs):
-                del event["callchain"][-3:]
+            # Where there is no debug information, perf gives a symbol and an offset as the source line.
+            for entry in theirs["callchain"]:
+                if ":" not in entry.get("sym_srcline", ":") or entry.get("sym_srcline", "").endswith(":0"):
+                    del entry["sym_srcline"]
             assert_has_all_of(ours, theirs)
             compared += 1
     assert compared > 10

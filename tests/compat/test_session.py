@@ -71,3 +71,25 @@ def test_what_we_lack_is_named(flat):
         perf.session(perf.data(flat), stat=print)
     with pytest.raises(AttributeError, match=r"lacks perf\.parse_events"):
         perf.parse_events("cycles")
+
+
+def test_context_switches_come_in_order_among_the_samples(traced):
+    lines = run("perf", "script", "-i", traced, "--ns", "--show-switch-events", "-F", "tid,time").stdout
+    expected = [(*line.split()[:2], "OUT" in line, "SWITCH" in line) for line in lines.splitlines()]
+    seen = []
+
+    def note(event):
+        time = f"{event.sample_time // 10**9}.{event.sample_time % 10**9:09}:"
+        is_switch = event.type == perf.RECORD_SWITCH
+        seen.append(
+            (
+                str(event.sample_tid),
+                time,
+                is_switch and bool(event.misc & perf.RECORD_MISC_SWITCH_OUT),
+                is_switch,
+            )
+        )
+
+    perf.session(perf.data(str(traced)), sample=note, context_switch=note).process_events()
+    assert seen == expected
+    assert any(is_switch for *_, is_switch in seen)

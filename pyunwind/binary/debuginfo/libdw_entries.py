@@ -30,7 +30,8 @@ from pyunwind.binary.debuginfo.entries import (
     debug_section,
 )
 from pyunwind.binary.debuginfo.split import Sections, SplitUnits
-from pyunwind.binary.elf.file import SECTION_HEADER, Elf
+from pyunwind.binary.elf.file import Elf
+from pyunwind.binary.elf.image import FIRST_SECTION, made_up_headers
 from pyunwind.binary.finding.files import address_of
 from pyunwind.errors import FormatError
 from pyunwind.native import libdw_abi as libdw
@@ -42,7 +43,6 @@ AT_GNU_DWO_NAME, AT_GNU_DWO_ID, AT_GNU_RANGES_BASE, AT_GNU_ADDR_BASE = range(0x2
 DIE_UNIT = slice(sizeof(c_void_p), 2 * sizeof(c_void_p))
 """offsetof(Dwarf_Die, cu)"""
 SECTIONS = (*ENTRY_SECTIONS, "line")
-SHT_PROGBITS, SHT_STRTAB = 1, 3
 
 
 class _Header(NamedTuple):
@@ -51,23 +51,6 @@ class _Header(NamedTuple):
     root: int
     following: int
     version: int
-
-
-def _skeleton(elf: Elf) -> bytes:
-    """Build an ELF file with the header of `elf` and one byte in each of SECTIONS.
-
-    libdw gets this, with its sections pointed at ours. Given the real file it would unpack every
-    compressed section, with no limit and no zstd, and follow the file's links to others.
-    """
-    header, row = elf.layout("6s10sHHIWWWIHHHHHH"), elf.layout(SECTION_HEADER)
-    names = b"".join(f"\0.debug_{name}".encode() for name in SECTIONS).ljust(256, b"\0")
-    rows = [bytes(row.size), row.pack(0, SHT_STRTAB, 0, 0, header.size, len(names), 0, 0, 1, 0)]
-    for name in SECTIONS:
-        name_at = names.index(f".debug_{name}\0".encode())
-        rows.append(row.pack(name_at, SHT_PROGBITS, 0, 0, header.size, 1, 0, 0, 1, 0))
-    machine = header.unpack_from(elf.data)[3]
-    layout = (0, 0, header.size + len(names), 0, header.size, 0, 0, row.size, len(rows), 1)
-    return header.pack(bytes(elf.data[:6]), b"\1", 3, machine, 1, *layout) + names + b"".join(rows)
 
 
 def _end(library: libdw.Library, handles: list[int], buffers: list[object]) -> None:
@@ -83,7 +66,10 @@ class _Dwarf:
 
     def __init__(self, library: libdw.Library, elf: Elf, section: Callable[[str], memoryview]) -> None:
         self._lib, self._section = library, section
-        skeleton = create_string_buffer(_skeleton(elf))
+        # Given the real file, libdw would unpack every compressed section, with no limit and no zstd, and
+        # follow the file's links to others.
+        names = [f".debug_{name}" for name in SECTIONS]
+        skeleton = create_string_buffer(made_up_headers(elf.machine, elf.word_size, elf.byte_order, names, 1))
         self._buffers: list[object] = [skeleton]
         self._handles = [library.elf_memory(skeleton, len(skeleton))]
         weakref.finalize(self, _end, library, self._handles, self._buffers)
@@ -104,7 +90,7 @@ class _Dwarf:
         if name.endswith("str") and bytes(contents[-1:]) != b"\0":
             # Old versions of libdw would read on past the end.
             contents = memoryview(bytes(contents) + b"\0")
-        section = self._lib.elf_getscn(self._handles[0], SECTIONS.index(name) + 2)
+        section = self._lib.elf_getscn(self._handles[0], FIRST_SECTION + SECTIONS.index(name))
         # Which of the two libdw asks for depends on its version.
         for data in (self._lib.elf_rawdata(section, None), self._lib.elf_getdata(section, None)):
             if not data:

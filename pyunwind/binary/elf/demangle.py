@@ -8,6 +8,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, cast
 
@@ -18,11 +19,13 @@ MAX_EXPANSION = 1 << 15
 """How often a part may be repeated through references for libstdc++ to be given the name."""
 HARMLESS_REFERENCES = 28
 """Fewer cannot reach MAX_EXPANSION."""
+KEEP_MANGLED = ContextVar("KEEP_MANGLED", default=False)
+"""Set for the whole of a command, by --no-demangle."""
 
 
 def demangle(name: str) -> str:
     """Return the name in source form, or as it is if it is not mangled."""
-    if not name.startswith(("_Z", "_R", "caml")) or len(name) > MAX_MANGLED_LENGTH:
+    if not name.startswith(("_Z", "_R", "caml")) or KEEP_MANGLED.get() or len(name) > MAX_MANGLED_LENGTH:
         return name
     if name[0] == "c":
         return _ocaml(name)

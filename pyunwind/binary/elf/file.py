@@ -90,7 +90,7 @@ class Elf:
         self.word_size = 4 if self.data[4] == 1 else 8
         self.byte_order: ByteOrder = "little" if self.data[5] == 1 else "big"
         header = self.layout("HHIWWWIHHHHHH").unpack_from(self.data, 16)
-        self.type, machine, _, self.entry, segments_at, self._sections_at, self.flags = header[:7]
+        self.type, self.machine, _, self.entry, segments_at, self._sections_at, self.flags = header[:7]
         segment_count, _, self._section_count, self._names_index = header[9:]
         if self._sections_at:
             for first in self._table(SECTION_HEADER, self._sections_at, 1):
@@ -99,7 +99,7 @@ class Elf:
                 segment_count = first[7] if segment_count == ESCAPE else segment_count
         if segment_count > MAX_SEGMENTS:
             raise FormatError(f"more than {MAX_SEGMENTS} segments")
-        self.arch = for_elf(machine, self.word_size, self.byte_order, self.flags)
+        self.arch = for_elf(self.machine, self.word_size, self.byte_order, self.flags)
         if self.word_size == 8:
             rows = self._table("IIQQQQQQ", segments_at, segment_count)
             self.segments = [Segment(row[0], row[1], row[2], row[3], row[5], row[6]) for row in rows]

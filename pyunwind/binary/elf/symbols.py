@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Flags, Integers, Ints, Unsigned
 
 ET_REL = 1
-STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC = 0, 2, 10
+STT_NOTYPE, STT_OBJECT, STT_FUNC, STT_GNU_IFUNC = 0, 1, 2, 10
 STV_INTERNAL, STV_HIDDEN = 1, 2
 MAX_NAME_BYTES = 1 << 16
 FIELDS = {
@@ -155,6 +155,21 @@ def _names(tables: Sequence[tuple[SymbolSection, Ints]], rows: Ints) -> tuple[li
         bindings[own] = table.entries["info"][entries] >> 4
         rows = rows - len(chosen)
     return names.tolist(), bindings.tolist()
+
+
+def data_table(elf: Elf, debug_elf: Elf | None) -> SymbolTable:
+    """Make a table of variables and functions by their addresses, not their offsets."""
+    sources = (symbol_section(elf, ".symtab") or symbol_section(debug_elf, ".symtab")) + symbol_section(
+        elf, ".dynsym"
+    )
+    tables, columns = [], [np.zeros((2, 0), np.uint64)]
+    for source in sources:
+        entries = source.entries
+        is_placed = np.isin(entries["info"] & 15, (STT_NOTYPE, STT_OBJECT, STT_FUNC, STT_GNU_IFUNC))
+        tables.append((source, rows := np.flatnonzero(is_placed & (entries["section"] != 0))))
+        columns.append(np.array([entries["value"][rows], entries["size"][rows]], np.uint64))
+    starts, sizes = np.hstack(columns)
+    return SymbolTable(starts, starts + np.maximum(sizes, np.uint64(1)), partial(_names, tables))
 
 
 class ElfSymbols:

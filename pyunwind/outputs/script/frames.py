@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from os.path import basename
 from typing import TYPE_CHECKING
 
@@ -14,10 +14,11 @@ from pyunwind.columnar.digits import digits, texts
 from pyunwind.engine.naming import Scopes
 from pyunwind.outputs.text import all_printable
 from pyunwind.profiles.rows import portions
+from pyunwind.rule import Method
 from pyunwind.walk.node import HOWS, NOWHERE
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Flags, Ints
+    from pyunwind.columnar.arrays import Flags, Ints, Objects, Unsigned
     from pyunwind.engine.naming import Names
 
 _FRAME_END = b"\0"
@@ -26,32 +27,40 @@ _LINES_AT_ONCE = 1024
 """C++ names can be kilobytes long, and joining and splitting make a copy each."""
 
 
-def encoded(items: Iterable[str], start: bytes = b"", end: bytes = b"") -> Ints:
+def encoded(items: Iterable[str], start: bytes = b"", end: bytes = b"") -> Objects:
     """Return an array of bytes that are safe to print."""
     return np.array([start + text.encode() + end for text in all_printable(list(items))], object)
 
 
-def _only(chosen: Flags, column: Ints) -> Ints:
+def _only(chosen: Flags, column: Objects) -> Objects:
     return column if chosen.all() else np.where(chosen, column, np.array(b"", object))
 
 
-def _plus(numbers: Ints) -> Ints:
+def _plus(numbers: Unsigned) -> Objects:
     return texts(len(numbers), b"+0x", digits(numbers, base=16))
 
 
 class FrameFormat:
     """Formats frames column by column. One with inlined functions gets a line for each first."""
 
-    def __init__(self, names: Names, fields: frozenset[str], *, stacked: bool, full_paths: bool) -> None:
+    def __init__(
+        self,
+        names: Names,
+        fields: frozenset[str],
+        *,
+        stacked: bool,
+        full_paths: bool,
+        shows: Callable[[Ints], Flags] | None,
+    ) -> None:
         self.fields = fields
         self.stacked = stacked
         """Whether frames get lines of their own, as in a call graph, or one follows its sample's fields."""
         self._names = names
-        self._full_paths = full_paths
-        self._functions, self._places, self._files = Column(object), Column(object), Column(object)
+        self._full_paths, self._shows = full_paths, shows
+        self._functions, self._places, self._files = (Column(np.object_) for _ in range(3))
         self._starts = Column(np.uint64)
 
-    def texts(self, sites: Ints, addresses: Ints, hows: Ints | None = None) -> list[bytes]:
+    def texts(self, sites: Ints, addresses: Unsigned, hows: Ints | None = None) -> list[bytes]:
         names, fields = self._names, self.fields
         lines = names.scopes_of(sites)
         if not self.stacked:
@@ -75,21 +84,26 @@ class FrameFormat:
             )
         ends = np.array([b"\n" * self.stacked + _FRAME_END, b" (inlined)\n"], object)
         pieces = np.column_stack([*columns, ends.take(inlined)])
+        if self._shows and self.stacked:
+            is_hidden = ~self._shows(lines.scopes)
+            pieces[is_hidden] = b""
+            pieces[is_hidden & ~inlined, -1] = np.array(_FRAME_END, object)
         made: list[bytes] = []
         for _, some in portions(np.diff(lines.bounds), _LINES_AT_ONCE):
             made += b"".join(pieces[some].ravel().tolist()).split(_FRAME_END)[:-1]
         return made
 
-    def _distances(self, sites: Ints) -> Ints:
+    def _distances(self, sites: Ints) -> Objects:
         names = self._names
         self._starts.extend(unsigned([one.start if one else 0 for one in names.symbols[len(self._starts) :]]))
         symbol = names.symbol.take(sites)
         is_named = symbol != 0
         return _only(
-            is_named, _plus((names.sites.offset.take(sites) - self._starts.values.take(symbol)) * is_named)
+            is_named,
+            _plus(np.where(is_named, names.sites.offset.take(sites) - self._starts.values.take(symbol), 0)),
         )
 
-    def _origins(self, sites: Ints, hows: Ints | None) -> Iterator[Ints]:
+    def _origins(self, sites: Ints, hows: Ints | None) -> Iterator[Objects]:
         """List the columns that an inlined function lacks."""
         known, has_offset = self._names.sites, "dsoff" in self.fields
         if has_offset or "dso" in self.fields:
@@ -99,10 +113,12 @@ class FrameFormat:
         if has_offset:
             yield _only(sites != NOWHERE, _plus(known.offset.take(sites)))
             yield np.full(len(sites), b")", object)
-        if hows is not None:
+        if hows is not None and "method" in self.fields:
             yield encoded((", ".join(filter(None, how)) for how in HOWS), b" [", b"]").take(hows)
+        elif hows is not None:
+            yield encoded(" [joined]" * (method is Method.JOINED) for method, _ in HOWS).take(hows)
 
-    def _source_lines(self, sites: Ints, scopes: Ints) -> list[Ints]:
+    def _source_lines(self, sites: Ints, scopes: Ints) -> list[Objects]:
         """Return two columns: a file and its line, or else a module and the offset in it."""
         names, count = self._names, len(sites)
         file, line = names.lines(scopes)

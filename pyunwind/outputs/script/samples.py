@@ -2,178 +2,172 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from functools import cache, partial
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cache, cached_property, partial
 from itertools import repeat
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pyunwind.columnar.arrays import pick, row_bounds, runs
+from pyunwind.columnar.arrays import groups, row_bounds, runs
 from pyunwind.columnar.digits import digits, texts
-from pyunwind.engine.naming import FrameMemo, Names, distinct_rows
-from pyunwind.errors import Error
+from pyunwind.engine.naming import FrameMemo, Names
+from pyunwind.outputs.script.fields import choose_fields
 from pyunwind.outputs.script.frames import FrameFormat, encoded
+from pyunwind.outputs.script.heads import Clock, ShownTimes, thread_texts, time_texts
 from pyunwind.outputs.text import printable
-from pyunwind.perfdata.constants import Sample
-from pyunwind.perfdata.event import TRACEPOINT
-from pyunwind.perfdata.samples import by_event
-from pyunwind.rule import STOPS
+from pyunwind.perfdata.constants import Record, Sample
+from pyunwind.rule import STOPS, Stop
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Ints
+    from pyunwind.columnar.arrays import Flags, Ints, Objects
+    from pyunwind.outputs.script.details import Details
+    from pyunwind.outputs.script.interleaving import Interleaved
     from pyunwind.perfdata.batch import Batch
-    from pyunwind.perfdata.event import Event
     from pyunwind.perfdata.header import Header
-    from pyunwind.perfdata.tracepoints import Tracepoint
     from pyunwind.walk.stacks import Stacks
 
-DEFAULT_FIELDS = frozenset({"comm", "tid", "cpu", "time", "period", "event", "ip", "sym", "symoff", "dso"})
-FIELDS = DEFAULT_FIELDS | {"pid", "addr", "dsoff", "srcline", "trace", "stop", "method"}
-_SAMPLED = {"pid": Sample.TID, "tid": Sample.TID, "time": Sample.TIME, "cpu": Sample.CPU}
-_EVENT_TYPES = {"hw": (0, 3), "sw": (1,), "trace": (TRACEPOINT,), "raw": (4,), "break": (5,)}
 _PIECES_PER_CHUNK = 2048
 """A chunk this size stays in the CPU's cache while it is joined and written."""
 
 
-def choose_fields(event: Event, requests: list[str]) -> frozenset[str]:
-    """Apply perf's -F arguments: `a,b` replaces the fields, `+a,-b` changes them, `sw:a` is for one type."""
-    fields = DEFAULT_FIELDS if event.type != TRACEPOINT else DEFAULT_FIELDS - {"period"} | {"trace"}
-    if event.type == TRACEPOINT and not event.has_stacks:
-        fields -= {"ip", "sym", "symoff", "dso"}
-    for request in requests:
-        kind, _, names = request.rpartition(":")
-        words = [word.strip() for word in names.split(",") if word.strip()]
-        if kind and kind not in _EVENT_TYPES:
-            raise Error(f"unknown event type {kind!r} in -F; choose from {', '.join(_EVENT_TYPES)}")
-        if unknown := [word for word in words if word.lstrip("+-") not in FIELDS]:
-            raise Error(f"cannot print the field {unknown[0]!r}; choose from {', '.join(sorted(FIELDS))}")
-        changes = [word for word in words if word[0] in "+-"]
-        if changes and len(changes) < len(words):
-            raise Error("-F takes either a list of fields, or changes with + and -, not both")
-        if kind and event.type not in _EVENT_TYPES[kind]:
-            continue
-        if changes:
-            fields |= {word[1:] for word in words if word[0] == "+"}
-            fields -= {word[1:] for word in words if word[0] == "-"}
-        else:
-            fields = frozenset(words)
-    return frozenset(field for field in fields if event.sample_type & _SAMPLED.get(field, -1))
+class Style(NamedTuple):
+    fields: list[str]
+    """The arguments of -F."""
+    nanoseconds: bool = False
+    call_graph: bool = True
+    full_paths: bool = False
+    clock: Clock = "absolute"
+    records: Collection[str] = ()
+    """Which groups of other records to show."""
+    cpus: Collection[int] | None = None
+    """The CPUs whose other records are shown."""
+    shows_samples: Callable[[Stacks], Flags] | None = None
+    shows_scopes: Callable[[Ints], Flags] | None = None
 
 
 class ScriptText:
     """Formats each sample's first line, and each distinct frame once."""
 
-    def __init__(
-        self,
-        header: Header,
-        names: Names,
-        *,
-        fields: list[str],
-        nanoseconds: bool,
-        call_graph: bool,
-        full_paths: bool,
-    ) -> None:
-        self._header = header
-        self._nanoseconds = nanoseconds
+    def __init__(self, header: Header, names: Names, style: Style) -> None:
+        self._header, self._names, self._style = header, names, style
         self._event_width = max(len(printable(event.name)) for event in header.events)
         self._formats = []
-        make_format = cache(partial(FrameFormat, names, full_paths=full_paths))  # Events may share one.
+        # Events may share one.
+        make_format = cache(
+            partial(FrameFormat, names, full_paths=style.full_paths, shows=style.shows_scopes)
+        )
         for event in header.events:
-            own = choose_fields(event, fields)
+            own = choose_fields(event, style.fields, call_graph=style.call_graph)
             # The members of a read group are printed with their leader's stack.
-            has_stacks = any(
-                one.has_stacks for one in (header.events if event.sample_type & Sample.READ else [event])
-            )
-            self._formats.append(make_format(own, stacked=call_graph and has_stacks and "ip" in own))
-        self._memos = {form: FrameMemo(form.texts) for form in self._formats}
+            group = header.events if event.sample_type & Sample.READ else [event]
+            stacked = style.call_graph and "ip" in own and any(one.has_stacks for one in group)
+            self._formats.append(make_format(own, stacked=stacked))
+        self._memo = cache(lambda form, _: FrameMemo(form.texts))
+        self._times = ShownTimes(style.clock)
+        self._interleaved: Interleaved | None = None
+        all_fields = frozenset().union(*(form.fields for form in self._formats))
+        if style.records or "addr" in all_fields:
+            from pyunwind.outputs.script.interleaving import Interleaved
+
+            self._interleaved = Interleaved(header, self._formats, style.records, style.cpus)
+        self.is_sequential = bool(self._interleaved or style.clock != "absolute" or "srccode" in all_fields)
+        """Whether a batch's text depends on those before it."""
+
+    @cached_property
+    def _details(self) -> Details:
+        from pyunwind.outputs.script.details import Details
+
+        return Details(self._header, self._names)
 
     def chunks(self, batch: Batch, stacks: Stacks) -> Iterator[bytes]:
         """Do the formatting now, and leave the joining to the iterator.
 
-        There is a piece per frame shown. A leaf's piece also ends the sample before and begins its own.
+        There is a piece per frame shown. A leaf's piece also ends the line before and begins its own.
         """
-        if not len(batch):
-            return iter(())
-        lengths = np.where(
-            np.array([form.stacked for form in self._formats]).take(batch.event), stacks.lengths, 1
-        )
-        bounds = row_bounds(lengths)
-        groups = by_event(batch.event)
-        if len(groups) == 1 and (form := self._formats[groups[0][0]]).stacked:
-            pieces = self._frames(form, stacks, slice(None))
+        shows = self._style.shows_samples
+        shown = shows(stacks).nonzero()[0] if shows and len(batch) else np.arange(len(batch))
+        times, others = batch.time.take(shown), self._interleaved and self._interleaved.read(batch, shown)
+        if others:
+            merged = self._times.of(np.insert(times, others.before, others.times))
+            is_other = np.insert(np.zeros(len(times), np.bool_), others.before, True)
+            times, other_times = merged[~is_other], merged[is_other]
+        else:
+            times = self._times.of(times)
+
+        events = batch.event.take(shown)
+        is_stacked = np.array([form.stacked for form in self._formats]).take(events)
+        lengths = np.where(is_stacked, stacks.lengths.take(shown), 1)
+        bounds, by_event = row_bounds(lengths), list(groups(events))
+        if len(by_event) == 1 and len(shown) == len(batch) and is_stacked[0]:
+            pieces = self._frames(self._formats[events[0]], stacks, slice(None))
         else:
             pieces = np.full(bounds[-1], b"", object)
-            for event, samples in groups:
+            for event, rows in by_event:
                 if "ip" in (form := self._formats[event]).fields:
-                    frames = runs(stacks.bounds[:-1][samples], lengths[samples])
-                    pieces[runs(bounds[:-1][samples], lengths[samples])] = self._frames(form, stacks, frames)
-        for event, samples in groups:
-            leaves = bounds[:-1][samples]
-            rows = zip(*self._heads(event, batch, stacks, samples), pieces.take(leaves), strict=False)
-            pieces[leaves] = np.fromiter(map(b"".join, rows), object, len(leaves))
-        pieces[0] = pieces[0][1:]
-        pieces[-1] += b"\n"
+                    frames = runs(stacks.bounds.take(shown[rows]), lengths[rows])
+                    pieces[runs(bounds[rows], lengths[rows])] = self._frames(form, stacks, frames)
+        for event, rows in by_event:
+            leaves, samples = bounds[rows], shown[rows]
+            heads = self._heads(event, batch, stacks, samples, times[rows])
+            pieces[leaves] = _joined(*heads, pieces.take(leaves))
+            if tails := list(self._tails(self._formats[event].fields, batch, stacks, samples)):
+                lasts = bounds[rows + 1] - 1
+                pieces[lasts] = _joined(pieces.take(lasts), *tails)
+        if others and self._interleaved:
+            lines = self._interleaved.lines(
+                others, time_texts(other_times, nanoseconds=self._style.nanoseconds)
+            )
+            pieces = np.insert(pieces, bounds.take(others.before), lines)
+        if len(pieces):
+            pieces[0] = pieces[0][1:]
+            pieces[-1] += b"\n"
         steps = range(0, len(pieces), _PIECES_PER_CHUNK)
         return (b"".join(pieces[at : at + _PIECES_PER_CHUNK].tolist()) for at in steps)
 
-    def _frames(self, form: FrameFormat, stacks: Stacks, frames: Ints | slice) -> Ints:
-        columns = [stacks.sites, stacks.addresses, *([stacks.hows] if "method" in form.fields else [])]
-        return self._memos[form].objects(*(column[frames] for column in columns))
+    def _frames(self, form: FrameFormat, stacks: Stacks, frames: Ints | slice) -> Objects:
+        has_hows = "method" in form.fields or STOPS.index(Stop.JOINED) in stacks.stop
+        columns = [stacks.addresses, stacks.hows] if has_hows else [stacks.addresses]
+        return self._memo(form, has_hows).objects(stacks.sites[frames], *(each[frames] for each in columns))
 
     def _heads(
-        self, event: int, batch: Batch, stacks: Stacks, samples: Ints | slice
+        self, event: int, batch: Batch, stacks: Stacks, samples: Ints, times: Ints
     ) -> Iterator[Iterable[bytes]]:
         """List the columns of the samples' first lines."""
-        form = self._formats[event]
-        fields, threads = form.fields, _threads(form, batch, samples)
-        yield threads
-        parts: list[Ints | bytes] = []
+        form, count = self._formats[event], len(samples)
+        fields = form.fields
+        thread = (each.take(samples) for each in (batch.comm, batch.pid, batch.tid, batch.cpu))
+        kinds = np.full(count, Record.SAMPLE)
+        yield thread_texts(fields, form.stacked, batch.comms, *thread, kinds, batch.misc.take(samples))
         if "time" in fields:
-            seconds, rest = np.divmod(batch.time[samples].view(np.uint64), 10**9)
-            rest, width = (rest, 9) if self._nanoseconds else (rest // 1000, 6)
-            parts += digits(seconds, 5), b".", digits(rest, width, fill=ord("0")), b": "
+            yield time_texts(times, nanoseconds=self._style.nanoseconds)
         if "period" in fields:
-            parts += digits(batch.period[samples], 10), b" "
-        yield texts(len(threads), *parts)
+            yield texts(count, digits(batch.period.take(samples), 10), b" ")
         if "event" in fields:
             name = printable(self._header.events[event].name).rjust(self._event_width)
             yield repeat(f"{name}: ".encode())
-        if "trace" in fields and (tracepoint := self._header.events[event].tracepoint):
-            yield encoded(self._traces(tracepoint, batch, samples))
-        if "addr" in fields:
-            yield texts(len(threads), digits(batch.addr[samples], 16, base=16))
+        tracepoint = self._header.events[event].tracepoint if "trace" in fields else None
+        if tracepoint:
+            yield encoded(self._details.traces(tracepoint, batch, samples))
+        if "addr" in fields and self._interleaved:
+            yield texts(count, digits(batch.addr.take(samples), 16, base=16))
+            yield encoded(self._interleaved.data_names.get(sample, "") for sample in samples.tolist())
         if "stop" in fields:
-            yield encoded(STOPS, b"[", b"] ").take(stacks.stop[samples])
+            opening = b" [" if tracepoint or "addr" in fields else b"["
+            yield encoded(STOPS, opening, b"] ").take(stacks.stop.take(samples))
         if form.stacked:
             yield repeat(b"\n")
 
-    def _traces(self, tracepoint: Tracepoint, batch: Batch, samples: Ints | slice) -> Iterator[str]:
-        from pyunwind.perfdata.fields import SampleFields
-
-        for writer, at in zip(batch.writer[samples].tolist(), batch.record_at[samples].tolist(), strict=True):
-            values = tracepoint.decode(SampleFields(self._header.events[writer], batch.data, at).raw)
-            pairs = (
-                f"{name}={value.hex() if isinstance(value, bytes) else value}"
-                for name, value in values.items()
-                if not name.startswith("common_")
-            )
-            yield " ".join(pairs)
+    def _tails(
+        self, fields: frozenset[str], batch: Batch, stacks: Stacks, samples: Ints
+    ) -> Iterator[Iterable[bytes]]:
+        """List the columns that follow the samples' frames."""
+        if "uregs" in fields:
+            yield self._details.registers(batch, samples)
+        if "srccode" in fields:
+            leaves = stacks.sites.take(stacks.bounds.take(samples))
+            yield self._details.source_code(batch.tid.take(samples), leaves)
 
 
-def _threads(form: FrameFormat, batch: Batch, samples: Ints | slice) -> Ints:
-    """Format what comes before each sample's time, once for each thread and CPU."""
-    fields, layout = form.fields, "\n"
-    if "comm" in fields:
-        layout += "{0} " if form.stacked else "{0:>16} "
-    if {"pid", "tid"} <= fields:
-        layout += "{1:7}/{2:<7} "
-    elif fields & {"pid", "tid"}:
-        layout += "{1:7} " if "pid" in fields else "{2:7} "
-    if "cpu" in fields:
-        layout += "[{3:03}] "
-    comm, *numbers = (column[samples] for column in (batch.comm, batch.pid, batch.tid, batch.cpu))
-    chosen, inverse = distinct_rows(comm, numbers)
-    comms = map(printable, pick(batch.comms, comm.take(chosen)))
-    made = map(layout.format, comms, *(column.take(chosen).tolist() for column in numbers))
-    return np.array([text.encode() for text in made], object).take(inverse)
+def _joined(*columns: Iterable[bytes]) -> Objects:
+    return np.fromiter(map(b"".join, zip(*columns, strict=False)), object)

@@ -22,9 +22,19 @@ KernelName = Callable[[int], tuple[str, int] | None]
 """The function at a kernel address, and how far into it that is."""
 
 MAX_WIDTH = 1024
-_CONVERSION = re.compile(r"%([-+ #0]*)(\*|\d*)(?:\.(\*|\d*))?(hh|h|ll|l|L|z|Z|t|j)?(p[A-Za-z0-9]*|.)", re.DOTALL)
+_CONVERSION = re.compile(
+    r"%([-+ #0]*)(\*|\d*)(?:\.(\*|\d*))?(hh|h|ll|l|L|z|Z|t|j)?(p[A-Za-z0-9]*|.)", re.DOTALL
+)
 _BITS = {"hh": 8, "h": 16, None: 32}
-_MISMATCHES = (FormatError, TypeError, ValueError, LookupError, ArithmeticError, AttributeError, RecursionError)
+_MISMATCHES = (
+    FormatError,
+    TypeError,
+    ValueError,
+    LookupError,
+    ArithmeticError,
+    AttributeError,
+    RecursionError,
+)
 """What evaluating raises where a format does not suit its arguments."""
 
 
@@ -56,7 +66,9 @@ class TracePrinter:
             done = found.end()
             if found[5] != "%":
                 width, precision = (
-                    next(arguments) if digits == "*" else _constant(None if digits is None else int(digits or 0))
+                    next(arguments)
+                    if digits == "*"
+                    else _constant(None if digits is None else int(digits or 0))
                     for digits in found.group(2, 3)
                 )
                 yield self._conversion(found[1], width, precision, found[4], found[5], next(arguments))
@@ -111,8 +123,10 @@ def _address(kind: str, data: bytes) -> str:
         return str(IPv4Address(data[:4]))
     if kind in ("I6", "I6c"):
         address = IPv6Address(data[:16])
-        return f"::ffff:{address.ipv4_mapped}" if address.ipv4_mapped and kind == "I6c" else (
-            address.compressed if kind == "I6c" else address.exploded
+        return (
+            f"::ffff:{address.ipv4_mapped}"
+            if address.ipv4_mapped and kind == "I6c"
+            else (address.compressed if kind == "I6c" else address.exploded)
         )
     if kind == "M":
         return data[:6].hex(":")

@@ -19,9 +19,19 @@ Fields = Mapping[str, Any]
 Getter = Callable[[Fields], Any]
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
-    **{"|": operator.or_, "^": operator.xor, "&": operator.and_, "~": operator.invert, "!": operator.not_},
-    **{"==": operator.eq, "!=": operator.ne, "<": operator.lt, ">": operator.gt},
-    **{"<=": operator.le, ">=": operator.ge, "+": operator.add, "*": operator.mul},
+    "|": operator.or_,
+    "^": operator.xor,
+    "&": operator.and_,
+    "~": operator.invert,
+    "!": operator.not_,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    ">": operator.gt,
+    "<=": operator.le,
+    ">=": operator.ge,
+    "+": operator.add,
+    "*": operator.mul,
     "-": lambda first, second=None: -first if second is None else first - second,
     "/": lambda first, second: second and (first & ADDRESS_MASK) // second,
     "%": lambda first, second: second and (first & ADDRESS_MASK) % second,
@@ -70,7 +80,9 @@ class Evaluator:
             return lambda fields: yes(fields) if test(fields) else no(fields)
         if kind == "cast":
             bits, is_unsigned = 8 * size_of(parts[0]), re.search(r"unsigned|\b_*u(int)?\d", parts[0])
-            narrow = (lambda value: value % (1 << bits)) if is_unsigned else (lambda value: signed(value, bits))
+            narrow = (
+                (lambda value: value % (1 << bits)) if is_unsigned else (lambda value: signed(value, bits))
+            )
             return self._compile(parts[1]) if bits == 64 else self._apply(narrow, parts[1])
         if kind == "[]" and len(parts) == 2 and parts[0][0] == "field":
             size = self._item_size(parts[0][1])
