@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from pyunwind.errors import BackendError, Error, FormatError, RecordingWarning
     from pyunwind.frames import Frame, Sample, Stack
     from pyunwind.live import capture
-    from pyunwind.profiles.profile import Profile
+    from pyunwind.profiling import Profile
     from pyunwind.recording import Recording, open, profile
     from pyunwind.rule import Method, Stop
     from pyunwind.unwinder import AddressSpace, Registers, Unwinder
@@ -42,7 +42,7 @@ _HOMES = {
     "errors": ["BackendError", "Error", "FormatError", "RecordingWarning"],
     "frames": ["Frame", "Sample", "Stack"],
     "live": ["capture"],
-    "profiles.profile": ["Profile"],
+    "profiling": ["Profile"],
     "recording": ["Recording", "open", "profile"],
     "rule": ["Method", "Stop"],
     "unwinder": ["AddressSpace", "Registers", "Unwinder"],

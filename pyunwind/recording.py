@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
@@ -14,7 +13,8 @@ from pyunwind.binary.finding.finder import FileFinder
 from pyunwind.engine.naming import FrameMemo, Names
 from pyunwind.engine.passes import Passes
 from pyunwind.engine.pipeline import Pipeline
-from pyunwind.errors import Error, RecordingWarning
+from pyunwind.engine.sample_fields import with_fields
+from pyunwind.errors import Error
 from pyunwind.frames import Sample, make_frames
 from pyunwind.perfdata.reader import PerfData
 from pyunwind.perfdata.selection import Selection, events_named, time_spans
@@ -25,9 +25,8 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     from pyunwind.engine.columns import Columns
-    from pyunwind.engine.workers import Worker
     from pyunwind.perfdata.batch import Batch
-    from pyunwind.profiles.profile import Profile
+    from pyunwind.profiling import Profile
     from pyunwind.walk.stacks import Stacks
 
     StrPath = str | os.PathLike[str]
@@ -44,6 +43,7 @@ class Recording:
     - `backend`: "auto", "libdw", "libunwind", "python", or a `pyunwind.backends.Backend`. With `replay`
       it confirms each distinct rule once; without, it steps every frame.
     - `inline`: whether inlined functions get frames. `max_stack`: the most machine frames to unwind.
+    - `join_stacks`: whether to finish a stack that outran its dump from other samples of its thread.
     - `vector_length`: the bits in a scalable vector, where the recording does not say.
     - `event`, `pids`, `tids`, `comms`, `cpus`, `time`: keep only these samples. `time` is a (first, last)
       pair of nanoseconds, either of which may be None, or text as for perf's `--time`.
@@ -62,6 +62,7 @@ class Recording:
         replay: bool = True,
         inline: bool = True,
         max_stack: int | None = None,
+        join_stacks: bool = False,
         vector_length: int | None = None,
         event: str | None = None,
         pids: Iterable[int] | None = None,
@@ -93,7 +94,12 @@ class Recording:
             self._data.close()
             raise
         pipeline = Pipeline(
-            header, backend=backend, replay=replay, max_depth=max_depth, vector_length=vector_length
+            header,
+            backend=backend,
+            replay=replay,
+            max_depth=max_depth,
+            vector_length=vector_length,
+            join_stacks=join_stacks,
         )
         self._names = Names(pipeline.sites, inline=inline)
         self._passes = Passes(self._data, selection, pipeline, self._names, jobs)
@@ -135,38 +141,19 @@ class Recording:
             self._samples(batch, stacks, frames) for batch, stacks in self._passes.unwound()
         )
 
-    def profile(self, *, lines: bool = True, threads: bool = True) -> Profile:
+    def profile(
+        self, *, lines: bool = True, threads: bool = True, weight: str | None = None, advice: bool = True
+    ) -> Profile:
         """Aggregate the stacks of one event: the first that has samples, unless `event` chose another.
 
+        `weight` takes the place of the periods: "samples", "off-cpu", or a field of the tracepoint.
         Without `lines` it has functions but no addresses or source lines, which pprof shows. Without
-        `threads`, those of one name count as one, with pid and tid -1. Leaving either out is faster.
+        `threads`, those of one name count as one, with pid and tid -1. Without `advice`, its flame graph
+        lacks `diagnose`'s account. Leaving any out is faster.
         """
-        from pyunwind.profiles.aggregate import Aggregator
-        from pyunwind.profiles.profile import Profile
-        from pyunwind.profiles.rows import totals
+        from pyunwind.profiling import profile_of
 
-        events = self._data.header.events
-
-        def aggregate(worker: Worker) -> dict[int, Profile]:
-            aggregator = Aggregator(self._names, events, lines=lines, threads=threads)
-            for batch, stacks in self._passes.unwound(worker):
-                aggregator.add(batch, stacks)
-            return aggregator.profiles()
-
-        parts = sorted(
-            (item for part in self._passes.shared(aggregate) for item in part.items()), key=lambda i: i[0]
-        )
-        first, *others = dict.fromkeys([part.event for _, part in parts] or [events[0].family])
-        if others:
-            text = (
-                f"this profile is of {first}; to see {', '.join(others)} instead, name it with -e (or event=)"
-            )
-            warnings.warn(text, RecordingWarning, stacklevel=2)
-        profile = Profile.merge(
-            [Profile.empty(first, events[0].unit), *(p for _, p in parts if p.event == first)]
-        )
-        self._passes.stop_counts = totals(profile.row_stops, profile.rows.samples, len(STOPS))
-        return profile
+        return profile_of(self._passes, lines=lines, threads=threads, weight=weight, advice=advice)
 
     def columns(self, *, lines: bool = False) -> Columns:
         """Return `(samples, frames)`: two dicts of NumPy arrays, each ready for pandas or Polars."""
@@ -220,7 +207,7 @@ class Recording:
             map(STOPS.__getitem__, stacks.stop.tolist()),
             strict=True,
         )
-        return map(partial(tuple.__new__, Sample), rows)
+        return with_fields(map(partial(tuple.__new__, Sample), rows), batch, self._data.header.events)
 
 
 open = Recording
@@ -231,23 +218,26 @@ def profile(
     *,
     executor: Executor | None = None,
     lines: bool = True,
+    weight: str | None = None,
     **options: Any,
 ) -> Profile:
     """Profile each recording and merge the results. `options` are those of `open`.
 
     With an executor, each recording is one task, and its worker must be able to read the paths.
     """
-    from pyunwind.profiles.profile import Profile
+    from pyunwind.profiling import Profile
 
     options = {name: list(value) if isinstance(value, Iterator) else value for name, value in options.items()}
     paths = [paths] if isinstance(paths, str | os.PathLike) else paths
-    task = partial(_profile_one, lines=lines, options=options)
+    task = partial(_profile_one, lines=lines, weight=weight, options=options)
     return Profile.merge(executor.map(task, paths) if executor else map(task, paths))
 
 
-def _profile_one(path: str | os.PathLike[str], lines: bool, options: dict[str, Any]) -> Profile:
+def _profile_one(
+    path: str | os.PathLike[str], lines: bool, weight: str | None, options: dict[str, Any]
+) -> Profile:
     with Recording(path, **options) as recording:
-        return recording.profile(lines=lines)
+        return recording.profile(lines=lines, weight=weight)
 
 
 def passes_of(recording: Recording) -> Passes:

@@ -80,6 +80,11 @@ def add_unwinding(parser: Parser) -> None:
     )
     add("--max-stack", type=positive, metavar="N", help="unwind at most N frames (all)")
     add("--inline", action=argparse.BooleanOptionalAction, default=True, help="show inlined functions")
+    add(
+        "--join-stacks",
+        action="store_true",
+        help="finish cut stacks from other samples; inferred, and marked",
+    )
     add("--vector-length", type=positive, metavar="BITS", help="of SVE or RVV, where the recording lacks it")
     jobs = min(len(os.sched_getaffinity(0)), MAX_DEFAULT_JOBS)
     add(

@@ -11,7 +11,6 @@ from contextlib import suppress
 
 from pyunwind.cli.arguments import parse
 from pyunwind.errors import Error, RecordingWarning
-from pyunwind.outputs.text import printable
 
 KILLED_BY = 128
 """Plus the signal's number, as a shell reports it."""
@@ -32,16 +31,16 @@ def run_and_exit() -> None:
     def say_once(message: Warning | str, *_: object, **__: object) -> None:
         if str(message) not in said:
             said.add(str(message))
-            _say(f"warning: {message}")
+            process.say(f"warning: {message}")
 
     warnings.simplefilter("always", RecordingWarning)
     warnings.showwarning = say_once
-    process.explain_bus_errors(_say)
+    process.explain_bus_errors()
     status = 0
     try:
         process.end_cleanly_on_signals()
         if note := session.run(arguments):
-            _say(note)
+            process.say(note)
         sys.stdout.flush()
         status = getattr(arguments, "status", 0)  # `record` ends as its command did.
     except BrokenPipeError:
@@ -49,7 +48,7 @@ def run_and_exit() -> None:
     except KeyboardInterrupt as interrupt:
         status = KILLED_BY + (interrupt.args or [signal.SIGINT])[0]
     except (Error, OSError, MemoryError) as error:
-        _say(_describe(error))
+        process.say(_describe(error))
         status = 1
     if getattr(arguments, "script", None):
         sys.exit(status)  # The user's script may have files to flush and exit handlers.
@@ -73,8 +72,3 @@ def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return "out of memory" if isinstance(error, MemoryError) else str(error)
-
-
-def _say(text: str) -> None:
-    with suppress(OSError):
-        print(f"pyunwind: {printable(text)}", file=sys.stderr, flush=True)

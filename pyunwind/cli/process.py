@@ -6,14 +6,21 @@ import ctypes
 import gc
 import os
 import signal
-from collections.abc import Callable
+import sys
+from contextlib import suppress
 from functools import cache
 
 from pyunwind.outputs.files import remove_scratch_files
+from pyunwind.outputs.text import printable
 
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
 """From glibc's malloc.h."""
 _USUAL_THRESHOLDS = gc.get_threshold()
+
+
+def say(text: str) -> None:
+    with suppress(OSError):
+        print(f"pyunwind: {printable(text)}", file=sys.stderr, flush=True)
 
 
 def tune_for_speed() -> None:
@@ -56,7 +63,7 @@ def leave_first_interrupt() -> None:
 
 
 @cache
-def explain_bus_errors(say: Callable[[str], None]) -> object:
+def explain_bus_errors() -> object:
     """Reading a mapped file past its new end raises SIGBUS. The cache keeps the handler alive.
 
     One set with `signal.signal` would never run: it waits for the faulting instruction to finish.

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import IO
 
+from pyunwind.cli.process import say
 from pyunwind.cli.progress import Progress
 from pyunwind.engine.workers import reaping_late
 from pyunwind.errors import Error
@@ -47,6 +48,11 @@ class Session:
         self.stops: Counter[Stop] = Counter()
 
     passes = staticmethod(passes_of)
+
+    def say(self, text: str) -> None:
+        """Tell the user something that is neither a result nor a warning."""
+        if not self.arguments.quiet:
+            say(text)
 
     @contextmanager
     def recording(self, file: str, *, streams: bool = False) -> Iterator[Recording]:

@@ -191,7 +191,7 @@ class switch_event:
 
 
 class session:
-    """Calls `sample` with each `sample_event` of a recording, and `context_switch` with each `switch_event`."""
+    """Calls `sample` with each `sample_event`, and `context_switch` with each `switch_event`."""
 
     def __init__(
         self,

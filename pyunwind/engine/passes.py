@@ -46,11 +46,9 @@ class Passes:
         """Yield the worker's batches, of the selected samples, each with its stacks."""
         worker = worker or Worker()
         counts = self.stop_counts = np.zeros(len(STOPS), np.int64)
-        for batch in self.data.batches(worker.claims, worker.once, warns=worker.index == 0, halved=halved):
-            if self._closed:
-                raise Error(f"{self.data.name} is closed")
-            batch = self.selection.apply(batch)
-            stacks = self._pipeline.stacks(batch)
+        halved = halved or self._pipeline.joins
+        batches = self.data.batches(worker.claims, worker.once, warns=worker.index == 0, halved=halved)
+        for batch, stacks in self._pipeline.unwound(map(self._selected, batches)):
             counts += np.bincount(stacks.stop, minlength=len(STOPS))
             if self.progress and worker.index == 0:
                 self.progress(self.data.position, self.data.size)
@@ -59,13 +57,18 @@ class Passes:
         if worker.count == 1:
             self._warn_if_none_selected()
 
+    def _selected(self, batch: Batch) -> Batch:
+        if self._closed:
+            raise Error(f"{self.data.name} is closed")
+        return self.selection.apply(batch)
+
     def shared(
         self, job: Callable[[Worker], T], *, in_turn: bool = False, most: int | None = None
     ) -> list[T]:
         """Run a pass in as many processes as are allowed and worth it, and at `most`."""
         worthwhile = (self.data.size or 0) // BYTES_PER_JOB if self.data.rereadable else 1
         count = min(self._jobs, worthwhile, most or self._jobs)
-        if count <= 1:
+        if count <= 1 or self._pipeline.joins:  # Joining needs to see every sample.
             self.names.jobs = 1 if most else self._jobs
             try:
                 return [job(Worker())]

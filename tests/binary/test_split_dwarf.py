@@ -13,7 +13,7 @@ def build(folder, compiler, *flags):
     folder.mkdir(exist_ok=True)
     (folder / "other.c").write_text(OTHER)
     (folder / "app.c").write_text(INLINING)
-    run(compiler, "-O2", *flags, "-c", "other.c", "app.c", cwd=folder)
+    run(compiler, "-O1", *flags, "-c", "other.c", "app.c", cwd=folder)
     run(compiler, "other.o", "app.o", "-o", "app", cwd=folder)
     return folder / "app"
 
@@ -24,7 +24,7 @@ def own_addresses(program):
 
 
 @pytest.mark.parametrize("packed", [False, True], ids=["dwo", "dwp"])
-@pytest.mark.parametrize("layout", ["-fno-reorder-functions", "-ffunction-sections"])
+@pytest.mark.parametrize("layout", ["-fno-function-sections", "-ffunction-sections"])
 @pytest.mark.parametrize("version", ["-gdwarf-4", "-gdwarf-5"])
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_frames_equal_those_of_a_whole_build(compiler, version, layout, packed, tmp_path):

@@ -131,3 +131,18 @@ def test_verbose_lists_the_files_on_stderr(clocked):
     done = cli("script", clocked, "-v")
     assert done.stdout == cli("script", clocked).stdout
     assert str(clocked.with_name("app")) in done.stderr
+
+
+def test_filters_keep_stacks_and_frames():
+    def stacks(*flags):
+        text = cli(
+            "script", DEMO, "--symfs", Path(DEMO).with_name("sysroot"), "-F", "tid,ip,sym", *flags
+        ).stdout
+        return [[line.split()[1] for line in block.splitlines()[1:]] for block in text.split("\n\n")[:-1]]
+
+    whole = stacks()
+    assert stacks("--focus", "^find_slot$") == [stack for stack in whole if "find_slot" in stack] != []
+    assert stacks("--ignore", "^find_slot$") == [stack for stack in whole if "find_slot" not in stack]
+    assert stacks("--only", "main|text") == [
+        [name for name in stack if name == "main" or "text" in name] for stack in whole
+    ]

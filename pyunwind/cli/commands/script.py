@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from pyunwind.cli.flags import Parser, add_common, parse_flags, with_files, words
+from pyunwind.cli.profile_flags import add_filters, stack_filter
 from pyunwind.errors import Error
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ EXAMPLE = "script -i perf.data --symfs sysroot -F comm,tid,time,ip,sym,dso"
 
 def add_flags(parser: Parser) -> None:
     add_common(parser)
+    add_filters(parser)
     add = parser.add_argument_group("output").add_argument
     add(
         "-F",
@@ -31,8 +33,8 @@ def add_flags(parser: Parser) -> None:
         metavar="FIELD,...",
         help=(
             "what to print, or with + and - what to change: comm, pid, tid, cpu, misc, time, period, event, "
-            "trace, addr, ip, sym, symoff, dso, dsoff, srcline, uregs, srccode; and stop (why the stack ends), "
-            "method (how a frame was found)"
+            "trace, addr, ip, sym, symoff, dso, dsoff, srcline, uregs, srccode; and stop (why the stack "
+            "ends), method (how a frame was found)"
         ),
     )
     add("--ns", action="store_true", help="print times to the nanosecond")
@@ -96,6 +98,8 @@ def run(session: Session) -> None:
     KEEP_MANGLED.set(not arguments.demangle)
     if arguments.script and not session.to_stdout:
         raise Error("a script writes its own output; redirect it with > instead of -o")
+    if arguments.script and _chooses(arguments):
+        raise Error("a script is given every sample and frame; it cannot be combined with filters by name")
     if arguments.verbose:
         arguments.jobs = 1  # Each worker finds files for itself.
     with session.recording(arguments.files[0], streams=True) as recording, session.output() as output:
@@ -123,6 +127,10 @@ def run(session: Session) -> None:
             _list_files(passes)
 
 
+def _chooses(arguments: Namespace) -> bool:
+    return any((arguments.symbols, arguments.dsos, arguments.focus, arguments.ignore, arguments.only))
+
+
 def _style(arguments: Namespace, passes: Passes) -> Style:
     from pyunwind.outputs.script.samples import Style
 
@@ -135,13 +143,12 @@ def _style(arguments: Namespace, passes: Passes) -> Style:
         records=arguments.records or (),
         cpus=arguments.cpus,
     )
-    if arguments.symbols or arguments.dsos:
-        from pyunwind.outputs.script.choosing import leaves_in
+    if not _chooses(arguments):
+        return style
+    from pyunwind.outputs.script.choosing import Choice
 
-        style = style._replace(
-            shows_samples=partial(leaves_in, passes.names, arguments.symbols, arguments.dsos)
-        )
-    return style
+    choice = Choice(passes.names, arguments.symbols, arguments.dsos, stack_filter(arguments))
+    return style._replace(shows_samples=choice.samples, shows_scopes=arguments.only and choice.scopes)
 
 
 def _list_files(passes: Passes) -> None:

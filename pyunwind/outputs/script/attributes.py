@@ -17,19 +17,19 @@ _TYPES = "HARDWARE SOFTWARE TRACEPOINT HW_CACHE RAW BREAKPOINT"
 _CONFIGS = {
     HARDWARE: "CPU_CYCLES INSTRUCTIONS CACHE_REFERENCES CACHE_MISSES BRANCH_INSTRUCTIONS BRANCH_MISSES "
     "BUS_CYCLES STALLED_CYCLES_FRONTEND STALLED_CYCLES_BACKEND REF_CPU_CYCLES",
-    SOFTWARE: "CPU_CLOCK TASK_CLOCK PAGE_FAULTS CONTEXT_SWITCHES CPU_MIGRATIONS PAGE_FAULTS_MIN PAGE_FAULTS_MAJ "
-    "ALIGNMENT_FAULTS EMULATION_FAULTS DUMMY BPF_OUTPUT CGROUP_SWITCHES",
+    SOFTWARE: "CPU_CLOCK TASK_CLOCK PAGE_FAULTS CONTEXT_SWITCHES CPU_MIGRATIONS PAGE_FAULTS_MIN "
+    "PAGE_FAULTS_MAJ ALIGNMENT_FAULTS EMULATION_FAULTS DUMMY BPF_OUTPUT CGROUP_SWITCHES",
 }
 _FLAGS = (
     "disabled inherit pinned exclusive exclude_user exclude_kernel exclude_hv exclude_idle mmap comm freq "
     "inherit_stat enable_on_exec task watermark precise_ip precise_ip mmap_data sample_id_all exclude_host "
-    "exclude_guest exclude_callchain_kernel exclude_callchain_user mmap2 comm_exec use_clockid context_switch "
-    "write_backward namespaces ksymbol bpf_event aux_output cgroup text_poke build_id inherit_thread "
-    "remove_on_exec sigtrap defer_callchain defer_output"
+    "exclude_guest exclude_callchain_kernel exclude_callchain_user mmap2 comm_exec use_clockid "
+    "context_switch write_backward namespaces ksymbol bpf_event aux_output cgroup text_poke build_id "
+    "inherit_thread remove_on_exec sigtrap defer_callchain defer_output"
 )
 _BRANCHES = (
-    "USER KERNEL HV ANY ANY_CALL ANY_RETURN IND_CALL ABORT_TX IN_TX NO_TX COND CALL_STACK IND_JUMP CALL NO_FLAGS "
-    "NO_CYCLES TYPE_SAVE HW_INDEX PRIV_SAVE COUNTERS"
+    "USER KERNEL HV ANY ANY_CALL ANY_RETURN IND_CALL ABORT_TX IN_TX NO_TX COND CALL_STACK IND_JUMP CALL "
+    "NO_FLAGS NO_CYCLES TYPE_SAVE HW_INDEX PRIV_SAVE COUNTERS"
 )
 _LATER_FIELDS = (
     ("{ wakeup_events, wakeup_watermark }", 48, "I", str),

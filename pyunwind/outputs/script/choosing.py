@@ -1,4 +1,4 @@
-"""perf's --symbols and --dsos, which choose samples by where their leaf is."""
+"""Choosing what `script` shows by the names of functions and files."""
 
 from __future__ import annotations
 
@@ -8,26 +8,38 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pyunwind.engine.naming import Names, Scopes
+from pyunwind.profiles.filters import ScopeFilter, StackFilter
+
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Flags
-    from pyunwind.engine.naming import Names
+    from pyunwind.columnar.arrays import Flags, Ints
     from pyunwind.walk.stacks import Stacks
 
 
-def leaves_in(
-    names: Names, symbols: Collection[str] | None, files: Collection[str] | None, stacks: Stacks
-) -> Flags:
-    """A file goes by its path or its last part."""
-    names.update()
-    leaves = stacks.sites.take(stacks.bounds[:-1])
-    chosen = np.ones(len(leaves), np.bool_)
-    if symbols is not None:
-        chosen &= np.array([bool(one and one.name in symbols) for one in names.symbols]).take(
-            names.symbol.take(leaves)
-        )
-    if files is not None:
-        paths = (module.path for module in names.sites.modules)
-        chosen &= np.array([path in files or basename(path) in files for path in paths]).take(
-            names.sites.module.take(leaves)
-        )
-    return chosen
+class Choice:
+    """As in perf, `symbols` and `files` go by a sample's leaf. A file goes by its path or its last part."""
+
+    def __init__(
+        self,
+        names: Names,
+        symbols: Collection[str] | None,
+        files: Collection[str] | None,
+        by_name: StackFilter,
+    ) -> None:
+        self._names, self._symbols, self._files = names, symbols, files
+        self._filter = ScopeFilter(by_name, names)
+
+    def samples(self, stacks: Stacks) -> Flags:
+        names, leaves = self._names, stacks.sites.take(stacks.bounds[:-1])
+        chosen, _ = self._filter.apply(names.expand(stacks.sites, stacks.bounds))
+        if self._symbols is not None:
+            is_named = [bool(symbol and symbol.name in self._symbols) for symbol in names.symbols]
+            chosen &= np.array(is_named).take(names.symbol.take(leaves))
+        if self._files is not None:
+            paths = (module.path for module in names.sites.modules)
+            is_named = [path in self._files or basename(path) in self._files for path in paths]
+            chosen &= np.array(is_named).take(names.sites.module.take(leaves))
+        return chosen
+
+    def scopes(self, scopes: Ints) -> Flags:
+        return self._filter.apply(Scopes(scopes, np.array([0, len(scopes)]), None))[1]

@@ -11,9 +11,9 @@ import numpy as np
 from pyunwind.binary.module import UNKNOWN_NAME
 from pyunwind.columnar.arrays import Column, unsigned
 from pyunwind.columnar.digits import digits, texts
+from pyunwind.columnar.portions import portions
 from pyunwind.engine.naming import Scopes
 from pyunwind.outputs.text import all_printable
-from pyunwind.profiles.rows import portions
 from pyunwind.rule import Method
 from pyunwind.walk.node import HOWS, NOWHERE
 

@@ -47,7 +47,8 @@ def record_text(record: SideRecord, order: str) -> str:
         return f"PERF_RECORD_COMM{' exec' * record.is_exec}: {record.name}:{fields[0]}/{fields[1]}"
     if kind in (Record.FORK, Record.EXIT):
         pid, parent_pid, tid, parent_tid = fields
-        return f"PERF_RECORD_{'FORK' if kind == Record.FORK else 'EXIT'}({pid}:{tid}):({parent_pid}:{parent_tid})"
+        name = "FORK" if kind == Record.FORK else "EXIT"
+        return f"PERF_RECORD_{name}({pid}:{tid}):({parent_pid}:{parent_tid})"
     if kind == Record.LOST:
         return f"PERF_RECORD_LOST lost {fields[1]}"
     if kind in MMAPS:
