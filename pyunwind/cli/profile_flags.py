@@ -5,10 +5,12 @@ from __future__ import annotations
 import argparse
 import os
 import re
+import warnings
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING
 
 from pyunwind.cli.flags import Parser, add_common, positive
+from pyunwind.errors import RecordingWarning
 
 if TYPE_CHECKING:
     from pyunwind.cli.session import Session
@@ -55,22 +57,15 @@ def merged_profile(
     session: Session, files: list[str], *, lines: bool = False, threads: bool = False, advice: bool = False
 ) -> Profile:
     """Read some recordings, weighed and filtered as the flags say."""
-    import warnings
-
-    from pyunwind.errors import RecordingWarning
-    from pyunwind.profiling import Profile, profile_of
+    from pyunwind.profiling import Profile
 
     arguments = session.arguments
 
     def profiles() -> Iterator[Profile]:
         for file in files:
             with session.recording(file) as recording:
-                profile = profile_of(
-                    session.passes(recording),
-                    lines=lines,
-                    threads=threads,
-                    weight=arguments.weight,
-                    advice=advice,
+                profile = recording.profile(
+                    lines=lines, threads=threads, weight=arguments.weight, advice=advice
                 )
             yield profile
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.outputs.text import printable
 from pyunwind.profiles.tallies import totals
-from pyunwind.profiles.weights import OFF_CPU
 from pyunwind.rule import STOPS, UNFINISHED, Stop
 
 if TYPE_CHECKING:
@@ -79,13 +78,9 @@ def _summary(profile: WeightedStacks) -> list[str]:
     tallies, provenance = profile.tallies, profile.provenance
     periods, whole = int(tallies.periods.sum()), int(tallies.weights.sum())
     if profile.unit == "nanoseconds":
-        amount = f"{periods / 1e9:.3f} s" + " off the CPU" * (profile.weight == OFF_CPU)
+        amount = f"{periods / 1e9:.3f} s" + " off the CPU" * bool(profile.measure)
     else:
-        amount = (
-            f"{periods:,} events"
-            if profile.weight in (None, "period")
-            else f"{periods:,} in {profile.weight}"
-        )
+        amount = f"{periods:,} in {profile.measure}" if profile.measure else f"{periods:,} events"
     lines = [
         f"{int(tallies.samples.sum()):,} samples"
         + f" of {profile.event}" * bool(profile.event)

@@ -51,8 +51,7 @@ class Aggregator:
             frames += np.array([method is Method.JOINED for method, _ in HOWS]).take(stacks.hows)
         return Tallies(frames, stacks.lengths, heads, np.ones_like(heads), batch.period)
 
-    def add(self, rows: Tallies, stacks: Stacks | None = None) -> None:
-        rows = self.rows_of(rows, stacks) if stacks else rows
+    def add(self, rows: Tallies) -> None:
         self._parts.append(rows)
         self._room -= rows.size
         if self._room < 0:

@@ -146,6 +146,11 @@ class WeightedStacks:
         return self.tallies.size + 24 * len(self.locations.names.values)
 
     @property
+    def measure(self) -> str | None:
+        """What the periods are of, if not the event: "off-cpu" or a field."""
+        return None if self.weight in ("samples", "period") else self.weight
+
+    @property
     def row_threads(self) -> Coded[Thread]:
         """Each row's thread."""
         return Coded(self.threads, self.tallies.heads // len(STOPS))
@@ -154,8 +159,6 @@ class WeightedStacks:
     def row_stops(self) -> Ints:
         """Each row's index into `STOPS`."""
         return self.tallies.heads % len(STOPS)
-
-    rows = property(lambda self: self.tallies)
 
     def by_thread(self) -> tuple[list[Thread], Tallies]:
         """Return each thread once, in sorted order, and the rows with heads that refer to those."""

@@ -1,16 +1,21 @@
-// Uses a flame graph page as a person would, and notes what it shows. Loaded before the page's own script.
+// Notes what a flame graph page shows. Loaded before the page's own script.
 
 const errors = [];
 addEventListener("error", (event) => errors.push(event.message));
+addEventListener("unhandledrejection", (event) => errors.push(`${event.reason}`));
+let copied;
+addEventListener("copy", () => (copied = `${getSelection()}`));
 
-// What is on the canvas: each text, where it stands and the colour of its box.
+// What is on the canvas: each text, where it stands and the colour of its box; and each bare rectangle.
 let drawn = [];
+let marks = [];
 let boxColour;
 const canvasMethods = CanvasRenderingContext2D.prototype;
 for (const [method, note] of Object.entries({
-  scale: () => (drawn = []),
+  scale: () => ([drawn, marks] = [[], []]),
   fill: (context) => (boxColour = context.fillStyle),
   fillText: (context, text, x, y) => drawn.push({ text, x, y, colour: boxColour }),
+  fillRect: (context, x, y, width) => marks.push({ x, y, width }),
 })) {
   const original = canvasMethods[method];
   canvasMethods[method] = function (...args) {
@@ -24,28 +29,26 @@ const texts = () => drawn.map(({ text }) => text);
 const box = (name) => drawn.find(({ text }) => text === name);
 const tooltip = () => (byId("tooltip").hidden ? [] : [...byId("tooltip").children].map((line) => line.textContent));
 
-function mouse(type, name) {
+function placeOf(name) {
   const { left, top } = byId("canvas").getBoundingClientRect();
-  byId("canvas").dispatchEvent(new MouseEvent(type, { clientX: left + box(name).x, clientY: top + box(name).y }));
+  return [left + box(name).x, top + box(name).y];
 }
 
-function press(...keys) {
-  for (const key of keys) document.activeElement.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
+// Waits until a search has ended, and the page has seen any scrolling and resizing.
+async function settled() {
+  do {
+    await new Promise(requestAnimationFrame);
+  } while (byId("matched").getAttribute("aria-busy") === "true");
+  await new Promise(requestAnimationFrame);
 }
 
-function enter(id, value) {
+async function enter(id, value) {
   byId(id).value = value;
   for (const type of ["input", "change"]) byId(id).dispatchEvent(new Event(type));
+  await settled();
 }
 
-function observe(steps) {
-  addEventListener("load", () => {
-    const seen = {};
-    try {
-      steps(seen);
-    } catch (error) {
-      errors.push(error.stack);
-    }
-    document.body.dataset.seen = encodeURIComponent(JSON.stringify({ ...seen, errors }));
-  });
+async function back() {
+  history.back();
+  await new Promise((resolve) => addEventListener("popstate", resolve, { once: true }));
 }

@@ -8,32 +8,38 @@ function unpack([size, base64]) {
 }
 
 // Row i is the path `steps[bounds[i]] ... steps[bounds[i + 1] - 1]`, as indices into `labels`:
-// the comm, the reason if the stack is unfinished, then the frames from the root.
+// the comm, the reason if the stack is unfinished or joined, then the frames from the root.
 class Stacks {
   constructor(data) {
-    const inlined = unpack(data.inlined);
-    const module = unpack(data.module);
+    const [inlined, joined, module] = [data.inlined, data.joined, data.module].map(unpack);
     this.labels = data.names.map((name, i) => ({
       name,
-      kind: inlined[i] && data.kinds[i] === "user" ? "inlined" : data.kinds[i],
+      kind: joined[i] ? "joined" : inlined[i] && data.kinds[i] === "user" ? "inlined" : data.kinds[i],
       inlined: Boolean(inlined[i]),
       module: data.modules[module[i]],
       source: data.sources[i],
     }));
     this.thread = unpack(data.thread);
+    this.stop = unpack(data.stop);
+    this.isBefore = unpack(data.isBefore); // In a comparison, whether the row is of the base.
     this.samples = unpack(data.samples);
     this.periods = unpack(data.periods);
-    this.weights = this.periods.some(Boolean) ? this.periods : this.samples;
+    this.weights = data.byPeriod ? this.periods : this.samples;
+    this.rows = [...this.thread.keys()];
     this.readPaths(data);
   }
 
   // Each row repeats `shared` frames of the row before it, and then has `own` new ones.
   readPaths(data) {
-    const [stop, shared, own, frames] = [data.stop, data.shared, data.own, data.frames].map(unpack);
+    const { stop } = this;
+    const [shared, own, frames] = [data.shared, data.own, data.frames].map(unpack);
     const addLabel = (name, kind) => this.labels.push({ name, kind }) - 1;
     const commNames = new Set(data.threads.map(([comm]) => comm));
     const comms = new Map([...commNames].map((comm) => [comm, addLabel(comm, "thread")]));
-    const reasons = data.reasons.map((reason) => reason && addLabel(reason, "unfinished"));
+    const used = new Set(stop);
+    const reasons = data.stops.map(({ frame, unfinished }, i) =>
+      frame && used.has(i) ? addLabel(frame, unfinished ? "unfinished" : "joined") : null,
+    );
     this.bounds = new Uint32Array(stop.length + 1);
     for (let row = 0; row < stop.length; row++) {
       this.bounds[row + 1] = this.bounds[row] + (reasons[stop[row]] ? 2 : 1) + shared[row] + own[row];
@@ -49,65 +55,87 @@ class Stacks {
     }
   }
 
-  // The root of the tree over the threads that `wanted` accepts by index.
-  root(wanted, inverted) {
-    const root = new TreeNode(this, { name: "all", kind: "thread" }, null, inverted);
-    this.thread.forEach((thread, row) => wanted(thread) && root.add(row));
-    return root;
+  length(row) {
+    return this.bounds[row + 1] - this.bounds[row];
+  }
+
+  // The step that follows the first `depth` of a row, which is read from its leaf if `inverted`.
+  step(row, depth, inverted) {
+    if (depth >= this.length(row)) return undefined;
+    return this.steps[inverted ? this.bounds[row + 1] - 1 - depth : this.bounds[row] + depth];
+  }
+
+  weightOf(rows) {
+    return rows.reduce((sum, row) => sum + this.weights[row], 0);
   }
 }
 
+// `tree` is what all nodes share: `{ stacks, inverted, showsBefore }`.
 class TreeNode {
-  constructor(stacks, label, parent, inverted) {
-    this.stacks = stacks;
+  static root(tree, name, rows) {
+    const root = new TreeNode(tree, { name, kind: "thread" }, null, null);
+    for (const row of rows) root.add(row);
+    return root;
+  }
+
+  constructor(tree, label, step, parent) {
+    this.tree = tree;
     this.label = label;
+    this.step = step;
     this.parent = parent;
-    this.inverted = inverted;
     this.depth = parent ? parent.depth + 1 : 0;
     this.rows = [];
-    this.samples = this.period = this.weight = 0;
+    this.hiddenRows = []; // In a comparison, those of the profile that is not drawn.
+    this.weight = this.hiddenWeight = 0;
     this.knownChildren = null;
   }
 
   add(row) {
-    this.rows.push(row);
-    this.samples += this.stacks.samples[row];
-    this.period += this.stacks.periods[row];
-    this.weight += this.stacks.weights[row];
+    const { stacks, showsBefore } = this.tree;
+    if (Boolean(stacks.isBefore[row]) === showsBefore) {
+      this.rows.push(row);
+      this.weight += stacks.weights[row];
+    } else {
+      this.hiddenRows.push(row);
+      this.hiddenWeight += stacks.weights[row];
+    }
   }
 
   // By name, so that two graphs can be compared; inverted, the heaviest leaf comes first.
   get children() {
     if (this.knownChildren) return this.knownChildren;
-    const { steps, bounds, labels } = this.stacks;
+    const { stacks, inverted } = this.tree;
     const found = new Map();
-    for (const row of this.rows) {
-      if (bounds[row] + this.depth >= bounds[row + 1]) continue;
-      const step = steps[this.inverted ? bounds[row + 1] - 1 - this.depth : bounds[row] + this.depth];
-      let child = found.get(step);
-      if (!child) found.set(step, (child = new TreeNode(this.stacks, labels[step], this, this.inverted)));
-      child.add(row);
+    for (const row of this.rows.concat(this.hiddenRows)) {
+      const step = stacks.step(row, this.depth, inverted);
+      if (step === undefined) continue;
+      if (!found.has(step)) found.set(step, new TreeNode(this.tree, stacks.labels[step], step, this));
+      found.get(step).add(row);
     }
-    this.knownChildren = [...found.keys()].sort((a, b) => a - b).map((step) => found.get(step));
-    if (this.inverted) this.knownChildren.sort((a, b) => b.weight - a.weight);
+    const drawn = [...found.values()].filter((child) => child.weight > 0);
+    this.knownChildren = drawn.sort((a, b) => (inverted && b.weight - a.weight) || a.step - b.step);
     return this.knownChildren;
   }
 
-  // The sum of "samples", "period" or "weight" over the stacks that end here.
-  own(measure) {
-    return this.children.reduce((left, child) => left - child[measure], this[measure]);
+  // The rows that end here.
+  get ownRows() {
+    return this.rows.filter((row) => this.tree.stacks.length(row) === this.depth);
   }
 
-  // The weight of the stacks with a matching label. Each counts once, however many it has.
-  matchedWeight() {
-    const { steps, bounds, labels, weights } = this.stacks;
-    const matches = Uint8Array.from(labels, (label) => label.matches);
-    let weight = 0;
-    for (const row of this.rows) {
-      let at = bounds[row];
-      while (at < bounds[row + 1] && !matches[steps[at]]) at++;
-      if (at < bounds[row + 1]) weight += weights[row];
+  get path() {
+    const steps = [];
+    for (let node = this; node.parent; node = node.parent) steps.push(node.step);
+    return steps.reverse();
+  }
+
+  // The node at the end of a path, or as far along it as this tree goes.
+  descend(path) {
+    let node = this;
+    for (const step of path) {
+      const child = node.children.find((each) => each.step === step);
+      if (!child) break;
+      node = child;
     }
-    return weight;
+    return node;
   }
 }

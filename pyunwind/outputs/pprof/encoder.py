@@ -83,8 +83,10 @@ class _Encoder:
 
     def _add_types(self) -> None:
         message, strings, profile, rows = self._message, self._strings, self._profile, self._profile.tallies
-        measure = profile.event if profile.weight in (None, "samples", "period") else profile.weight
-        period_type = {"type": strings[measure or "events"], "unit": strings[profile.unit]}
+        period_type = {
+            "type": strings[profile.measure or profile.event or "events"],
+            "unit": strings[profile.unit],
+        }
         message.sample_type.add(type=strings["samples"], unit=strings["count"])
         message.sample_type.add(**period_type)
         message.period_type.MergeFrom(message_classes()["ValueType"](**period_type))

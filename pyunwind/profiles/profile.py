@@ -1,5 +1,0 @@
-"""Being moved."""
-
-from pyunwind.profiling import Profile
-
-__all__ = ["Profile"]
