@@ -1,8 +1,8 @@
 """Times pyunwind beside its peers, and prints the table of docs/performance.md.
 
-    python bench/run.py [--folder build/bench] [--runs 5] [WORKLOAD ...]
+    python bench/run.py [--folder build/bench] [--runs 5] [--brief] [WORKLOAD ...]
 
-Needs perf 6.1 as `perf`, perf 7 as `perf7`, `samply`, g++, clang++ and perl on PATH, and 24 GB of disk.
+Needs perf 6.1 as `perf`, perf 7 as `perf7`, `samply` and the programs in TOOLS on PATH, and 35 GB of disk.
 """
 
 import argparse
@@ -22,8 +22,36 @@ import checks
 from workloads import MAKERS, ROOT, SYSROOTS, workload
 
 OURS = [sys.executable, "-m", "pyunwind"]
-TOOLS = ("perf", "perf7", "samply", "g++", "clang++", "perl")
-MAIN = ("cpython", "g++", "clang", "debug-info", "perl")
+TOOLS = (
+    "perf",
+    "perf7",
+    "samply",
+    "g++",
+    "clang++",
+    "perl",
+    "sqlite3",
+    "go",
+    "rustc",
+    "node",
+    "javac",
+    "chromium",
+)
+MAIN = (
+    "cpython",
+    "g++",
+    "clang",
+    "debug-info",
+    "perl",
+    "sqlite3",
+    "go",
+    "numpy",
+    "rustc",
+    "node",
+    "jvm",
+    "system",
+)
+UNCHECKED = ("tenfold", "recorded", "chromium", "go", "node", "jvm")
+"""perf does not unwind these, or guesses its way through their code."""
 PATIENCE_SECONDS = 30
 """A peer is stopped after this long, and its time given as a lower bound."""
 LONG_SECONDS = 5
@@ -92,11 +120,20 @@ class Bench:
         subprocess.run(["cat", found.data], stdout=subprocess.DEVNULL, check=True)
         return found
 
+    def samply(self, name):
+        output = self.folder / "scratch.json.gz"
+        return self.time("samply", "import", "--save-only", "-o", output, self.input(name).data)
+
+    def brief_rows(self, name):
+        faster(name, "fold --no-inline", self.ours(name, "fold --no-inline"), "samply", self.samply(name), 2)
+        plain = self.peer(name, "perf7 script --no-inline")
+        faster(name, "script --no-inline", self.ours(name, "script --no-inline"), "perf 7", plain, 5)
+        loop = self.time(sys.executable, "-c", LOOP, self.input(name).data)
+        faster(name, "Python loop", loop, "perf 7", plain, 3)
+
     def main_rows(self, name):
-        data, scratch = self.input(name).data, self.folder / "scratch"
-        samply = self.time("samply", "import", "--save-only", "-o", f"{scratch}.json.gz", data)
-        fold = self.ours(name, "fold --no-inline")
-        faster(name, "fold --no-inline", fold, "samply", samply, 2)
+        self.brief_rows(name)
+        scratch, samply = self.folder / "scratch", self.samply(name)
         faster(
             name,
             "fold --no-inline --backend python",
@@ -105,20 +142,24 @@ class Bench:
             samply,
             1.5,
         )
-        plain = self.peer(name, "perf7 script --no-inline")
-        faster(name, "script --no-inline", self.ours(name, "script --no-inline"), "perf 7", plain, 4)
-        faster(name, "Python loop", self.time(sys.executable, "-c", LOOP, data), "perf 7", plain, 2)
         inlined = self.peer(name, "perf7 script")
         for command in ("script", "fold"):
-            faster(name, command, self.ours(name, command), "perf 7", inlined, 4)
+            faster(name, command, self.ours(name, command), "perf 7", inlined, 5)
         for ours, label, theirs, target in (
             ("fold --no-inline --backend libunwind", "perf 6.1", "perf script --no-inline", 1.5),
             (f"inject -o {scratch}", "perf 7", f"perf7 inject --convert-callchain -o {scratch}", 4),
-            (f"script -s {stackcollapse()}", "perf 7", f"perf7 script -s {stackcollapse()}", 2),
+            (f"script -s {stackcollapse()}", "perf 7", f"perf7 script -s {stackcollapse()}", 2.5),
         ):
             title = " ".join(word.rpartition("/")[2] for word in ours.partition(" -o")[0].split())
             faster(name, title, self.ours(name, ours), label, self.peer(name, theirs), target)
-        for command in ("flamegraph", "report", "pprof", "doctor"):
+        for command in (
+            "flamegraph",
+            "report",
+            "report --sort dso,sym",
+            "fold --focus main",
+            "pprof",
+            "doctor",
+        ):
             at_most(
                 name, command, self.ours(name, command).seconds, "fold", self.ours(name, "fold").seconds, 1.5
             )
@@ -134,6 +175,14 @@ class Bench:
             words = ("script", "--no-inline", "-i", source)
             ours, theirs = self.time(*OURS, *words, piped=piped), self.time("perf7", *words, piped=piped)
             faster(name, "script --no-inline", ours, "perf 7", theirs, 3)
+        elif name == "chromium":
+            fold = self.ours(name, "fold --no-inline")
+            faster(name, "fold --no-inline", fold, "samply", self.samply(name), 0.5)
+            at_most(name, "fold --no-inline, peak memory", fold.megabytes, "400 MB", 400, 1, "MB")
+        elif name == "recorded":
+            faster(
+                name, "fold", self.ours(name, "fold"), "perf 7", self.peer(name, "perf7 report --stdio"), 2
+            )
         elif name == "small":
             numpy = self.time(sys.executable, "-c", "import numpy").seconds
             for command in ("fold --no-inline", "fold", "script"):
@@ -194,6 +243,9 @@ def main():
         "--folder", type=Path, default=ROOT / "build" / "bench", help="where recordings are kept"
     )
     parser.add_argument("--runs", type=int, default=5, help="each figure is the median of this many")
+    parser.add_argument(
+        "--brief", action="store_true", help="only the rows without inlined frames, unchecked"
+    )
     arguments = parser.parse_args()
     if missing := [tool for tool in TOOLS if not shutil.which(tool)]:
         sys.exit(f"not on PATH: {', '.join(missing)}")
@@ -202,12 +254,14 @@ def main():
     for name in arguments.names:
         if name in SYSROOTS:
             checks.all_complete(*bench.input(name))
-        elif name != "tenfold":
+        elif name not in UNCHECKED and not arguments.brief:
             checks.agree_with_perf(bench.input(name).data)
     row("Workload", "Ours", "Takes", "Against", "Takes", "Ratio", "Target", "")
     row(*["---"] * 8)
     for name in arguments.names:
-        (bench.main_rows if name in MAIN else bench.other_rows)(name)
+        (bench.other_rows if name not in MAIN else bench.brief_rows if arguments.brief else bench.main_rows)(
+            name
+        )
 
 
 if __name__ == "__main__":

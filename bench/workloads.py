@@ -57,7 +57,7 @@ def _children_seconds():
 def _for_a_while(command):
     """Repeat a command until it has had about SECONDS of CPU time."""
     start = _children_seconds()
-    subprocess.run(command, check=True)
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     repeats = max(1, round(SECONDS / (_children_seconds() - start)))
     return ["sh", "-c", f'for _ in $(seq {repeats}); do "$@"; done', "sh", *command]
 
@@ -88,6 +88,43 @@ def _debug_program(folder):
 def _parallel_build(folder):
     (folder / "small.c").write_text('#include <stdio.h>\nint f(int n) { return printf("%d", n * n); }\n')
     return _for_a_while(["sh", "-c", f"seq 200 | xargs -P 2 -I N gcc -O2 -c {folder}/small.c -o /dev/null"])
+
+
+def _go_program(folder):
+    subprocess.run(["go", "build", "-o", folder / "service", PROGRAMS / "service.go"], check=True)
+    return ["env", "GOMAXPROCS=1", folder / "service", str(SECONDS)]
+
+
+def _java_program(folder):
+    subprocess.run(["javac", "-d", folder, PROGRAMS / "Service.java"], check=True)
+    flags = ["-XX:+PreserveFramePointer", "-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit"]
+    return ["java", *flags, "-cp", folder, "Service", str(SECONDS - 2)]
+
+
+def _node_program(folder):
+    flags = ["--perf-basic-prof", "--interpreted-frames-native-stack", f"--logfile={folder}/node.log"]
+    return ["node", *flags, "--no-logfile-per-isolate", PROGRAMS / "service.js", str(SECONDS)]
+
+
+def _browser(folder):
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
+    flags += ["--disable-background-networking", "--disable-component-update", "--log-level=3"]
+    flags += [f"--user-data-dir={folder}/browser", *["--no-sandbox"] * (os.geteuid() == 0)]
+    return ["chromium", *flags, "--dump-dom", f"{(PROGRAMS / 'layout.html').as_uri()}#{SECONDS - 2}"]
+
+
+def _everything(folder):
+    """Keep the machine busy with several programs at once."""
+    scripts = f"perl {PROGRAMS}/shallow.pl 2; {sys.executable} {PROGRAMS}/interpreter.py 3"
+    build = f"for _ in 1 2; do g++ -std=c++17 -O1 -c {PROGRAMS}/templates.cpp -o {folder}/unit.o; done"
+    return ["sh", "-c", f"({scripts}) & timeout 5 sh -c '{build}; xz -c /usr/bin/perl'; wait"]
+
+
+def _already_unwound(path):
+    """What `pyunwind record` writes, repeated."""
+    record = [sys.executable, "-m", "pyunwind", "record", "-q", "-e", "cpu-clock", "-F", "4000", "-o", path]
+    subprocess.run([*record, "--", *_interpreter()], check=True)
+    scale_up(path, path, 1_000_000)
 
 
 def scale_up(source, target, samples):
@@ -151,6 +188,22 @@ MAKERS = {
     "clang": lambda path: _record(path, _compiler("clang++")),
     "debug-info": lambda path: _record(path, _debug_program(path.parent)),
     "perl": lambda path: _record(path, ["perl", PROGRAMS / "shallow.pl", str(SECONDS)]),
+    "sqlite3": lambda path: _record(
+        path, _for_a_while(["sqlite3", ":memory:", f".read {PROGRAMS}/queries.sql"])
+    ),
+    "go": lambda path: _record(path, _go_program(path.parent)),
+    "numpy": lambda path: _record(
+        path, ["env", "OPENBLAS_NUM_THREADS=1", sys.executable, PROGRAMS / "arrays.py", str(SECONDS)]
+    ),
+    "rustc": lambda path: _record(
+        path,
+        _for_a_while(["rustc", "-O", "--crate-type=lib", "--out-dir", path.parent, PROGRAMS / "generics.rs"]),
+    ),
+    "node": lambda path: _record(path, _node_program(path.parent)),
+    "jvm": lambda path: _record(path, _java_program(path.parent)),
+    "system": lambda path: _record(path, _everything(path.parent), "-a"),
+    "chromium": lambda path: _record(path, _browser(path.parent)),
+    "recorded": _already_unwound,
     "build": lambda path: _record(path, _parallel_build(path.parent)),
     "aarch64": lambda path: scale_up(ROOT / "docs" / "demo" / "perf.data", path, 400_000),
     **{f"chain-{arch}": partial(_chain, arch) for arch in MACHINES},

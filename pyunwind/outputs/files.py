@@ -14,6 +14,7 @@ from pyunwind.errors import Error
 Destination = str | os.PathLike[str] | IO[Any]
 
 RECORDING_MAGICS = (b"PERFILE2", b"2ELIFREP", b"PERFFILE")
+_COMPRESSED_MAGICS = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
 
 _scratch_files: set[str] = set()
 
@@ -76,8 +77,14 @@ def open_output(
 
 
 def holds_recording(path: str) -> bool:
-    with suppress(OSError), open(path, "rb") as file:
-        return file.read(8) in RECORDING_MAGICS
+    """A file that cannot be read, or unpacked, does not."""
+    with suppress(Exception), open(path, "rb") as file:
+        if (start := file.read(8)).startswith(_COMPRESSED_MAGICS):
+            from pyunwind.binary.finding.archives import decompressed
+
+            file.seek(0)
+            start = decompressed(file).read(8)
+        return start in RECORDING_MAGICS
     return False
 
 

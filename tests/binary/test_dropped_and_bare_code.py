@@ -66,7 +66,7 @@ def test_a_symbol_without_a_size_ends_with_its_own_code(compiler, how, tmp_path)
     program = tmp_path / "app"
     run(compiler.replace("gcc", "strip"), how, shutil.copy(program, tmp_path / "stripped"))
     listed = {
-        row.split()[-1]: int(row.split()[0], 16) & ~1
+        row.split()[-1]: int(row.split()[0], 16) & ~("arm" in compiler)
         for row in run("nm", "--defined-only", program).stdout.splitlines()
     }
     own = range(listed["bare"], listed["past"])

@@ -64,7 +64,7 @@ def assert_same_words(path, *flags):
         "-F tid,time --reltime --ns",
         "-F tid,time --deltatime --show-task-events",
         "-F tid,uregs -f",
-        "-F tid,ip,sym,srccode --symbols work::spin",
+        "-F tid,ip,srccode --symbols work::spin",
         "-F tid,ip,sym --no-demangle -S _ZN4work4spinEl",
         "-F tid,time --dsos app,other --demangle",
     ],

@@ -80,7 +80,8 @@ def process_event(event):
     print(event["sample"]["time"], event["callchain"][0].pop("ip"), int(event["raw_buf"]), event.pop("dso"))
 """)
     small_shares = """
-from pyunwind import cli, passes
+from pyunwind import cli
+from pyunwind.engine import passes
 from pyunwind.compat import read_ahead
 from pyunwind.perfdata import order
 passes.BYTES_PER_JOB, order.BATCH_RECORDS, read_ahead.SERIES_BYTES = 1, 200, 100_000

@@ -33,7 +33,7 @@ class Choice:
         names, leaves = self._names, stacks.sites.take(stacks.bounds[:-1])
         chosen, _ = self._filter.apply(names.expand(stacks.sites, stacks.bounds))
         if self._symbols is not None:
-            is_named = [bool(symbol and symbol.name in self._symbols) for symbol in names.symbols]
+            is_named = [bool(symbol and _is_among(symbol.name, self._symbols)) for symbol in names.symbols]
             chosen &= np.array(is_named).take(names.symbol.take(leaves))
         if self._files is not None:
             paths = (module.path for module in names.sites.modules)
@@ -43,3 +43,8 @@ class Choice:
 
     def scopes(self, scopes: Ints) -> Flags:
         return self._filter.apply(Scopes(scopes, np.array([0, len(scopes)]), None))[1]
+
+
+def _is_among(name: str, wanted: Collection[str]) -> bool:
+    """A C++ function may be named without its parameters, whose commas would split it."""
+    return name in wanted or name.rpartition("(")[0] in wanted

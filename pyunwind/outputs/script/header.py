@@ -127,7 +127,7 @@ def _memory_nodes(section: _Section) -> Lines:
         runs = ([number for _, number in run] for _, run in groupby(enumerate(used), lambda p: p[1] - p[0]))
         spans = ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
         size, unit = block * len(used), 0
-        while size >= 1024 and unit < 3:
+        while size > 1024 and unit < 3:
             size, unit = size // 1024, unit + 1
         yield f" {node:3} [{size}{'BKMG'[unit]}]: {spans}"
 
