@@ -50,7 +50,10 @@ class Endings:
     def _reason(self, module: Module, offset: int, is_leaf: bool) -> Stop | None:
         if (address := self._address(module, offset)) is None:
             return None
-        if starts.is_outermost(self._arch, module, address, is_leaf):
+        arch = self._arch
+        if starts.is_outermost(arch, module, address, is_leaf) or starts.is_start_thread(
+            arch, module, address
+        ):
             return Stop.COMPLETE
         symbol = module.symbol(offset)
         return Stop.STACK_SWITCH if symbol and symbol.name.removesuffix(".abi0") in SWITCHES else None

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from pyunwind.tables.cfi_program import Row, Rows
     from pyunwind.tables.entry import Entry
 
-EXACT, ARRIVALS = Arrival.EXACT, len(Arrival)  # Moving to walk.arrival.
 PROBE_PAGE = "[uprobes]"
 """Where a return probe sends a function's return. Only the kernel has the true address."""
 LARGEST_SIGNAL_FRAME = 16 << 10

@@ -65,12 +65,27 @@ def is_outermost(arch: Arch, module: Module, address: int, exact: bool) -> bool:
         )
         call = None if pc is None else _next_call(code, pc, _TRAMPOLINE)
         return call is not None and _calls_thread_function(code, call)
-    calls = (code.call_before((address + 1) | mode) for mode in {0, arch.mode_bits})
     return name in LAUNCHERS or any(
         _calls_thread_function(code, call) or (name is None and _is_musl_start(code, call))
-        for call in calls
-        if call
+        for call in _calls_ending_at(code, address)
     )
+
+
+def is_start_thread(arch: Arch, module: Module, address: int) -> bool:
+    """Whether this is the last byte of the call by which glibc runs a thread's function.
+
+    Only clone is above it. But it never returns, so without a table there may be no way to that frame.
+    """
+    reader = reader_of(arch, module)
+    if reader is None:
+        return False
+    code = reader.code
+    if _name(code, address) == "start_thread" and module.offset_of("pthread_create") is not None:
+        return True
+    # The next thing that it does is to destroy the thread's C++ objects.
+    after = (_onward(code, call.next) for call in _calls_ending_at(code, address) if call.callee is None)
+    callees = (step.callee for steps in after for _, step in islice(steps, _TRAMPOLINE) if step.callee)
+    return any(_name(code, callee) in ("__call_tls_dtors", "__call_tls_dtors@plt") for callee in callees)
 
 
 def is_fiber_start(arch: Arch, module: Module, address: int) -> bool:
@@ -102,6 +117,11 @@ def _has_system_call(arch: Arch, elf: Elf, end: int, size: int) -> bool:
     """Whether there is one among the `size` bytes before `end`."""
     nearby = bytes(elf.read((end & ~arch.mode_bits) - size, size))
     return any(bytes.fromhex(instruction) in nearby for instruction in arch.system_calls)
+
+
+def _calls_ending_at(code: Code, last_byte: int) -> list[Step]:
+    calls = (code.call_before((last_byte + 1) | mode) for mode in {0, code.arch.mode_bits})
+    return [call for call in calls if call]
 
 
 def _name(code: Code, address: int) -> str | None:
