@@ -95,7 +95,7 @@ class Perf:
             os.set_blocking(end, False)
         if not any(flag.name == "control" for flag in flags):
             flags = [*flags, Flag("control", f"fd:{orders},{answers}")]
-        words = [program, "record", *(word for flag in flags for word in flag.words()), "--output=-"]
+        words = [program, "record", *(flag.word for flag in flags), "--output=-"]
         prctl = ctypes.CDLL(None).prctl
         for end in (orders, answers):
             os.set_inheritable(end, True)

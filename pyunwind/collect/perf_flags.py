@@ -33,6 +33,8 @@ _REFUSED = {
     ),
 }
 _HELP_LINE = re.compile(r"^ {4}(?:-(\w),? | {4})(?:--([\w-]+))?( <|\[=)?", re.MULTILINE)
+_NEEDED = " <"
+"""What follows a flag in the help if it needs a value. One that may have one has "[="."""
 _TRACEPOINT = re.compile(r"[\w*]:(?![ukhIGHpPSDWebRX]+\b)[a-zA-Z_*]")
 
 
@@ -43,16 +45,17 @@ class Flag(NamedTuple):
     """The long one, if there is one, without its dashes."""
     value: str | None = None
 
-    def words(self) -> list[str]:
+    @property
+    def word(self) -> str:
         if len(self.name) == 1:
-            return [f"-{self.name}{self.value or ''}"]
-        return [f"--{self.name}" if self.value is None else f"--{self.name}={self.value}"]
+            return f"-{self.name}{self.value or ''}"
+        return f"--{self.name}" if self.value is None else f"--{self.name}={self.value}"
 
 
 class Grammar:
-    """Which flags a perf has, and which of them take a value. `ours` adds to it, in the form of its help."""
+    """Which flags a perf has, and which of them need a value. `ours` tells the same of our own."""
 
-    def __init__(self, perf: str, ours: str) -> None:
+    def __init__(self, perf: str, ours: dict[str, bool]) -> None:
         try:
             done = subprocess.run([perf, "record", "-h"], capture_output=True, stdin=subprocess.DEVNULL)
         except OSError as error:
@@ -61,9 +64,10 @@ class Grammar:
         text = (done.stdout + done.stderr).decode(errors="replace")
         if "--call-graph" not in text:  # Ubuntu's perf is a script that looks for the kernel's own.
             raise Error(f"{perf} does not work; install this kernel's perf: {' '.join(text.split())[:200]}")
-        lines = [line for line in _HELP_LINE.findall(text + ours) if line[0] or line[1]]
-        self._long = {short: long or short for short, long, _ in lines if short}
+        lines = [line for line in _HELP_LINE.findall(text) if line[0] or line[1]]
+        self._long = {"h": "help"} | {short: long or short for short, long, _ in lines if short}
         self._values = {long or short: value for short, long, value in lines}
+        self._values |= {name: _NEEDED * has_value for name, has_value in ours.items()}
 
     def split(self, words: list[str]) -> tuple[list[Flag], list[str]]:
         """Return the flags and the command."""
@@ -79,7 +83,7 @@ class Grammar:
                 if attached and not self._values[name]:
                     left.insert(0, f"-{attached}")
                     attached = None
-            if attached is None and self._values.get(name) == " <":
+            if attached is None and self._values.get(name) == _NEEDED:
                 if not left:
                     raise Error(f"{word} needs a value")
                 attached = left.pop(0)

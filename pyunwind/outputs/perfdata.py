@@ -27,7 +27,7 @@ def inject(passes: Passes, file: Destination) -> None:
 
 
 @contextmanager
-def open_perf_data(data: PerfData, file: Destination, legend: Legend | None = None) -> Iterator[IO[bytes]]:
+def open_perf_data(data: PerfData, file: Destination, legend: Legend | None) -> Iterator[IO[bytes]]:
     """Yield the file to write converted records to, also from forked processes.
 
     As in perf, a regular file named by its path is written in file mode, and all else in pipe mode.
@@ -38,7 +38,11 @@ def open_perf_data(data: PerfData, file: Destination, legend: Legend | None = No
     with open_output(file, mode=0o600, replaceable=_is_injected) as stream:
         # A path such as /dev/stdout can stand for an open file, which may be appended to.
         is_new = named and not (existing and os.path.samestat(existing, os.fstat(stream.fileno())))
-        with writer.file_mode(stream) if is_new else writer.pipe_mode(stream):
+        if is_new:
+            with writer.file_mode(stream):
+                yield stream
+        else:
+            writer.begin_pipe(stream)
             yield stream
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -71,12 +71,10 @@ class Converter:
         self._spare_slots = 2 if machine and machine.chain_has_link_slot else 0
 
     def convert(self, batch: Batch, stacks: Stacks) -> Converted:
-        """A sample with no unwound frames keeps the chain that was recorded."""
+        """Convert `batch.records`. A sample with no unwound frames keeps the chain that was recorded."""
         records, byte_order = batch.records, self._byte_order
         # The members of a read group share one record.
-        at, samples, record_of = np.unique(batch.record_at, return_index=True, return_inverse=True)
-        by_position = np.argsort(records.at)
-        rows = by_position[np.searchsorted(records.at, at, sorter=by_position)]
+        at, samples, rows = np.intersect1d(batch.record_at, records.at, return_indices=True)
         writer, ends = batch.writer[samples], at + records.size[rows]
         starts, lengths = _kept_parts(self._events, Words(batch.data, byte_order), writer, at, ends)
         has_chain, has_tail, kept = self._has_chain[writer], self._has_tail[writer], lengths.sum(axis=0)
@@ -120,7 +118,7 @@ class Converter:
             extents = batch.stack_size[samples], stacks.sp[samples], stacks.last_sp[samples]
             tails = StoredStacks(has_tail, stop, depth, *extents, stacks.hows.take(frames))
             self._new_legend.write(output, places[rows + 1], tails)
-        return Converted(output, places[rows][record_of])
+        return Converted(output, np.append(places[rows], 0)[at.searchsorted(batch.record_at)])
 
 
 def _kept_chains(batch: Batch, samples: Ints, unwound: Flags) -> tuple[Ints, Ints]:
@@ -152,15 +150,3 @@ def _copy(source: Buffer, starts: Ints, output: bytearray, places: Ints, lengths
         if counts.any():
             items = WordArray(source, kind, "little")[runs(starts + skipped, counts, width)]
             WordArray(output, kind, "little")[runs(places + skipped, counts, width)] = items
-
-
-def convert(batch: Batch, events: list[Event], addresses: Ints, first: Ints, depth: Ints) -> bytearray:
-    """Use `Converter` instead."""
-    from types import SimpleNamespace as Fake
-
-    header: Any = Fake(events=events, byte_order=events[0].byte_order, machine="", legend=b"")
-    zero = np.zeros_like(depth)
-    stacks: Any = Fake(addresses=addresses, bounds=np.append(first, 0), lengths=depth, recorded=zero)
-    stacks.stop = stacks.sp = stacks.last_sp = zero
-    stacks.hows = np.zeros_like(addresses)
-    return Converter(header).convert(batch, stacks).data

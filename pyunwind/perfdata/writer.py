@@ -34,15 +34,15 @@ BUILD_ID_SIZE = 20
 
 
 class Writer:
-    """Writes the header for the records of an `inject.Converter`."""
+    """Writes the header for the records of an `inject.Converter`, or unless `converted`, as they were."""
 
-    def __init__(self, header: Header, legend: Legend | None) -> None:
+    def __init__(self, header: Header, legend: Legend | None, *, converted: bool = True) -> None:
         self._header = header
         self._legend = self._record(Record.EVENT_TYPE, legend.body()) if legend else b""
         self._attrs_at = self._data_at = 0
         self.data_end = 0
         """Where the next record of a file will go."""
-        attrs = [converted_attr(event) for event in header.events]
+        attrs = [converted_attr(event) if converted else event.attr for event in header.events]
         needed = max(len(attr.rstrip(b"\0")) for attr in attrs)
         self._attr_size = size = min(max(map(len, attrs)), max(needed + -needed % 8, _PORTABLE_ATTR_SIZE))
         self._events = [
@@ -119,13 +119,11 @@ class Writer:
         file.write(self._pack("12Q", FILE_HEADER_SIZE, self._attr_size + 16, *attrs, *data, 0, 0, *bitmap))
         file.flush()
 
-    @contextmanager
-    def pipe_mode(self, file: IO[bytes]) -> Iterator[None]:
-        """Send a header ahead of the records that the block writes."""
+    def begin_pipe(self, file: IO[bytes]) -> None:
+        """Send all that comes before the records, in perf's pipe format."""
         file.write(MAGIC[self._header.byte_order] + self._pack("Q", PIPE_HEADER_SIZE))
         file.writelines(self._header_records())
         file.flush()
-        yield
 
     def _header_records(self) -> Iterator[bytes]:
         room, byte_order = MAX_RECORD_SIZE - 3 * RECORD_HEADER_SIZE, self._header.byte_order
@@ -148,7 +146,7 @@ class Writer:
         yield self._record(Record.FEATURE, self._pack("Q", _END_OF_FEATURES))
         yield self._legend
 
-    def _pack(self, codes: str, *values: int) -> bytes:
+    def _pack(self, codes: str, *values: int | bytes) -> bytes:
         return struct.pack(self._header.order + codes, *values)
 
     def _ids(self, ids: list[int]) -> bytes:

@@ -74,7 +74,7 @@ def test_an_interruption_leaves_the_old_output_and_nothing_else(tmp_path):
     with (
         pytest.raises(KeyboardInterrupt),
         open_data(recording().bytes()) as data,
-        open_perf_data(data, output),
+        open_perf_data(data, output, None),
     ):
         raise KeyboardInterrupt
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"small.data": b"old"}
