@@ -2,44 +2,47 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from weakref import proxy
 
 import numpy as np
 
+from pyunwind.binary.debuginfo.sources import Sources
 from pyunwind.binary.elf.compression import decompress
 from pyunwind.binary.elf.file import Elf
 from pyunwind.binary.elf.gopclntab import GoFunctions
 from pyunwind.binary.elf.plt import plt_tables
 from pyunwind.binary.elf.symbols import ElfSymbols, code_table, symbol_section
-from pyunwind.binary.finding.search import Search, Wanted
+from pyunwind.binary.finding.debug_files import DebugFiles
+from pyunwind.binary.finding.search import USED, USED_FOR_DEBUG, Found, Search
+from pyunwind.binary.finding.wanted import Wanted
 from pyunwind.binary.module import Function, Functions, Line, Module
 from pyunwind.binary.symbol_table import SymbolTable
-from pyunwind.columnar.arrays import pick, unsigned
-from pyunwind.errors import FormatError, RecordingWarning
+from pyunwind.errors import FormatError
 from pyunwind.rule import Stop
-
-if TYPE_CHECKING:
-    from pyunwind.binary.debuginfo.scopes import DebugInfo
-
-T = TypeVar("T")
 
 
 class FileModule(Module):
     """A program, a library or the vdso."""
 
-    def __init__(self, wanted: Wanted, search: Search) -> None:
-        super().__init__(wanted.path, wanted.build_id)
+    def __init__(self, wanted: Wanted, search: Search, image: Elf | None = None) -> None:
+        listed = wanted.listed[0] if len(set(wanted.listed)) == 1 else ""
+        super().__init__(wanted.path, wanted.build_id or listed)
         self.wanted = wanted
-        self._search = search
+        self._search, self._image = search, image
+        self.is_on_trial = False
+        """Whether a file is in use that the samples may yet refute."""
 
     @cached_property
     def _found(self) -> Elf | Stop:
         self.attempts.clear()
-        return self._search.binary(self.wanted, self.attempts)
+        found = Found(self._image) if self._image else self._search.binary(self.wanted, self.attempts)
+        self.is_on_trial = not found.is_proven and self.wanted.inode is not None
+        if found.is_listing_void:
+            self.build_id = ""
+        return found.file
 
     @cached_property
     def elf(self) -> Elf | None:
@@ -50,10 +53,33 @@ class FileModule(Module):
         return self._found if isinstance(self._found, Stop) else Stop.BINARY_MISSING
 
     @cached_property
+    def refuted(self) -> Module:
+        """What stands in its place where the samples contradict its file. Asking for it warns."""
+        reason = "has code that the samples contradict"
+        tried = [one._replace(outcome=reason) if one.outcome == USED else one for one in self.attempts]
+        found = next((one.path for one in tried if one.outcome == reason), self.path)
+        self._search.warn(f"{self.path} is not the file that was recorded, and is not used: {found} {reason}")
+        stand_in = _Refuted(self.path)
+        stand_in.attempts = [one for one in tried if one.outcome != USED_FOR_DEBUG]
+        stand_in.recorded_tables = self.recorded_tables
+        return stand_in
+
+    @cached_property
+    def _debug_files(self) -> DebugFiles:
+        assert self.elf
+        return DebugFiles(self._search, self.wanted.present_path, self.elf, self.attempts)
+
+    @cached_property
     def debug_elf(self) -> Elf | None:
         if not self.elf or (self.elf.section(".debug_info") and self.elf.section(".symtab")):
             return None
-        return self._search.debug_file(self.path, self.elf, self.attempts)
+        return self._debug_files.separate()
+
+    @cached_property
+    def dwarf_files(self) -> tuple[Elf, Elf | None] | None:
+        """The file that has the DWARF, and its dwz supplement."""
+        elf = self.elf if self.elf and self.elf.section(".debug_info") else self.debug_elf
+        return (elf, self._debug_files.supplement(elf)) if elf and elf.section(".debug_info") else None
 
     @cached_property
     def _symbols(self) -> ElfSymbols | None:
@@ -99,44 +125,32 @@ class FileModule(Module):
         return self._symbols.offset_of(name) if self._symbols else None
 
     @cached_property
-    def _debug_files(self) -> tuple[Elf, Elf | None, int] | None:
-        """The file with the debug information, its supplement, and the size of the entries."""
-        elf = self.elf if self.elf and self.elf.section(".debug_info") else self.debug_elf
-        section = elf.section(".debug_info") if elf else None
-        return (elf, self._search.supplement(elf, self.attempts), section.size) if elf and section else None
-
-    @cached_property
-    def _debug_info(self) -> DebugInfo | None:
-        if not self._debug_files:
+    def _sources(self) -> Sources | None:
+        if not self.elf:
             return None
-        from pyunwind.binary.debuginfo.scopes import DebugInfo
-
-        try:
-            return DebugInfo(*self._debug_files[:2])
-        except FormatError as error:
-            message = f"{self.path} has no inlined frames or lines: {error}"
-            warnings.warn(message, RecordingWarning, stacklevel=2)
-            return None
+        own = proxy(self)  # Without a cycle, the files are unmapped as soon as the module is dropped.
+        return Sources(
+            self.elf,
+            self.path,
+            lambda: own.dwarf_files,
+            lambda name: own._debug_files.split(name, own.debug_elf),
+        )
 
     @property
     def debug_size(self) -> int:
-        return self._debug_files[2] if self._debug_files else 0
-
-    def _ask(
-        self, question: Callable[[list[int]], list[tuple[T, ...]]], offsets: Sequence[int]
-    ) -> list[tuple[T, ...]]:
-        """Put a question about addresses. An offset outside the code gets no answer."""
-        assert self.elf
-        rows, addresses = self.elf.code_addresses(unsigned(offsets))
-        places = np.full(len(offsets), -1)
-        places[rows] = np.arange(len(rows))
-        return pick([*question(addresses.tolist()), ()], places)
+        return self._sources.size if self._sources else 0
 
     def inlined(self, offsets: Sequence[int]) -> list[tuple[str, ...]]:
-        return self._ask(self._debug_info.inlined, offsets) if self._debug_info else super().inlined(offsets)
+        return self._sources.inlined(offsets) if self._sources else super().inlined(offsets)
 
     def lines(self, offsets: Sequence[int]) -> list[tuple[Line, ...]]:
-        return self._ask(self._debug_info.lines, offsets) if self._debug_info else super().lines(offsets)
+        return self._sources.lines(offsets) if self._sources else super().lines(offsets)
+
+
+class _Refuted(Module):
+    @property
+    def problem(self) -> Stop:
+        return Stop.BINARY_CHANGED
 
 
 def _mini_debug(elf: Elf) -> Elf | None:

@@ -6,6 +6,7 @@ There are some 200,000 lines and nearly every recording needs a few, so no Pytho
 from __future__ import annotations
 
 import binascii
+from codecs import BOM_UTF8
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,7 @@ from pyunwind.columnar.arrays import ADDRESS_MASK, SparseZeros, groups, word_vie
 if TYPE_CHECKING:
     from mmap import mmap
 
-    from pyunwind.columnar.arrays import Ints
+    from pyunwind.columnar.arrays import Flags, Ints, Unsigned
 
 PAGE = 4096
 MAX_LINE_BYTES = 1024
@@ -28,7 +29,7 @@ BINDINGS = {b"t": LOCAL, b"T": GLOBAL, b"w": LOCAL, b"W": WEAK}
 """By the types that code has."""
 
 
-def _among(characters: bytes) -> Ints:
+def _among(characters: bytes) -> Flags:
     table = np.zeros(256, bool)
     table[list(characters)] = True
     return table
@@ -38,6 +39,9 @@ class Kallsyms:
     """Lines of any other form are ignored."""
 
     def __init__(self, text: bytes | mmap) -> None:
+        # The kernel ends a line with \n and puts a tab before a module. A terminal or an editor may not have.
+        if text.find(b"\r") >= 0 or text[:3] == BOM_UTF8 or text.find(b" [", -MAX_LINE_BYTES) >= 0:
+            text = text[:].removeprefix(BOM_UTF8).replace(b"\r", b"\n").replace(b" [", b"\t[")
         self._text = text
         data = np.frombuffer(text, np.uint8)
         head = text[: 4 * MAX_LINE_BYTES].split()
@@ -114,7 +118,7 @@ class Listed(Functions):
     def zeros(self) -> Ints | SparseZeros:
         return SparseZeros() if self._owner else super().zeros()  # A module has few of the lines.
 
-    def find(self, offsets: Ints) -> Ints:
+    def find(self, offsets: Unsigned) -> Ints:
         wanted = offsets - np.uint64(self._shift & ADDRESS_MASK)
         # Of several names for one address perf prints the last.
         rows = self._addresses.searchsorted(wanted, "right") - 1

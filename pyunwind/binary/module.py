@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import count
+from itertools import chain, count
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
@@ -14,7 +14,7 @@ from pyunwind.rule import Label, Stop
 
 if TYPE_CHECKING:
     from pyunwind.binary.elf.file import Elf
-    from pyunwind.columnar.arrays import Ints, SparseZeros
+    from pyunwind.columnar.arrays import Ints, SparseZeros, Unsigned
 
 
 UNKNOWN_NAME = "[unknown]"
@@ -68,7 +68,7 @@ class Functions(Protocol):
 
     def __len__(self) -> int: ...
 
-    def find(self, offsets: Ints) -> Ints:
+    def find(self, offsets: Unsigned) -> Ints:
         """Return the row that covers each offset, or -1."""
 
     def find_one(self, offset: int) -> int:
@@ -92,6 +92,8 @@ class Module:
     """
 
     kind = Kind.USER
+    recorded_tables: Sequence[Functions] = ()
+    """Symbols that the recording itself holds. They name what the module's own tables do not."""
 
     def __init__(self, path: str, build_id: str = "") -> None:
         self.path = path
@@ -121,11 +123,11 @@ class Module:
         """List the tables that name its code, best first. The list is read no further than is needed."""
         return ()
 
-    def symbol_numbers(self, offsets: Ints) -> Ints:
+    def symbol_numbers(self, offsets: Unsigned) -> Ints:
         """Return the index into `known_symbols` of the function that covers each offset."""
         numbers = np.zeros(len(offsets), np.int64)
         unnamed = np.arange(len(offsets))
-        for table in self.symbol_tables():
+        for table in chain(self.symbol_tables(), self.recorded_tables):
             rows = table.find(offsets.take(unnamed))
             if len(hits := (rows >= 0).nonzero()[0]):
                 rows, known = rows.take(hits), self._rows_known(table)
@@ -138,7 +140,7 @@ class Module:
 
     def symbol(self, offset: int) -> Symbol | None:
         """Return the function that covers one offset, without the cost of arrays."""
-        for table in self.symbol_tables():
+        for table in chain(self.symbol_tables(), self.recorded_tables):
             if (row := table.find_one(offset & ADDRESS_MASK)) >= 0:
                 if not (known := self._rows_known(table)).item(row):
                     self._learn(table, np.array([row]))

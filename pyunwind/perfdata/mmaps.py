@@ -8,33 +8,38 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pyunwind.binary.finding.wanted import MEMFD
 from pyunwind.binary.mappings import NO_CODE, Mapping
 from pyunwind.columnar.arrays import distinct
+from pyunwind.columnar.strings import c_string
 from pyunwind.perfdata.constants import Misc, Record
-from pyunwind.perfdata.header import c_string
 
 if TYPE_CHECKING:
     from pyunwind.binary.finding.finder import FileFinder
     from pyunwind.binary.module import Module
-    from pyunwind.columnar.arrays import Flags, Ints
+    from pyunwind.columnar.arrays import Flags, Ints, Objects, Unsigned
     from pyunwind.perfdata.header import Header
     from pyunwind.perfdata.layout import Words
     from pyunwind.perfdata.records import Records
 
-# Where the fields of a record lie. Only MMAP2 has FILE, an inode or a build id, and PROT.
-MISC, PID, START, SIZE, OFFSET, FILE, PROT = 4, 8, 16, 24, 32, 40, 64
+# Where the fields of a record lie. Only MMAP2 has FILE, an inode or a build id, PROT and FLAGS.
+MISC, PID, START, SIZE, OFFSET, FILE, PROT, FLAGS = 4, 8, 16, 24, 32, 40, 64, 68
 NAME = {Record.MMAP: 40, Record.MMAP2: 72}
 
-_ANONYMOUS = ("//anon", "[heap]", "[stack", "[anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV")
+_ANONYMOUS = ("//anon", "[heap]", "[stack", "[anon", "/dev/zero", "/anon_hugepage", "/SYSV")
 _STACK = b"[stack]\0"
 _PROT_EXEC = 4
+_MAP_SHARED = 1
+
+
+def _own_id(misc: int, file: bytes) -> str:
+    """The field starts with the id's size, and has the id after three reserved bytes."""
+    return file[4 : 4 + min(file[0], 20)].hex() if file and misc & Misc.MMAP_BUILD_ID else ""
 
 
 def recorded_id(header: Header, path: str, misc: int, file: bytes) -> str:
-    """Return a mapped file's build id, from its record or else from the header."""
-    if file and misc & Misc.MMAP_BUILD_ID and file[0]:
-        return file[4 : 4 + file[0]].hex()
-    return header.build_ids.get(path, "")
+    """Return the build id of the kernel or a module, from its record or else from the header."""
+    return _own_id(misc, file) or header.build_ids.get(path, "")
 
 
 class Mmaps:
@@ -47,6 +52,11 @@ class Mmaps:
         at, is_mmap2 = records.at.take(rows), is_mmap2.take(rows)
         self._rows, self._at, self._record_end = rows, at, at + records.size.take(rows)
         self._name_at = at + np.where(is_mmap2, NAME[Record.MMAP2], NAME[Record.MMAP])
+        # What perf makes up for running processes has no time. It held when the first real record came.
+        times = records.time.take(rows)
+        self._time = (
+            times if times.all() else np.where(times, times, records.time[records.time > 0][:1].sum())
+        )
         self._misc = words(at + MISC, "u2")
         self._pid = words(at + PID, "i4")
         self._start = words(at + START).view(np.uint64)
@@ -78,10 +88,10 @@ class Mmaps:
         """
         is_code = self._in_process & ~self._is_data
         modules = np.full(len(is_code), NO_CODE)
-        modules[is_code] = self._modules(files, np.flatnonzero(is_code), wide)
+        offsets = self._words(self._at + OFFSET).view(np.uint64)
+        modules[is_code], offsets[is_code] = self._code(files, np.flatnonzero(is_code), wide)
         chosen = np.flatnonzero(self._in_process & self._touches_code(is_code, earlier))
-        offset = self._words(self._at[chosen] + OFFSET).view(np.uint64)
-        columns = (self._start[chosen], self._end[chosen], offset, modules[chosen])
+        columns = (self._start[chosen], self._end[chosen], offsets[chosen], modules[chosen])
         changes = map(
             tuple.__new__, repeat(Mapping), zip(*(column.tolist() for column in columns), strict=True)
         )
@@ -101,8 +111,8 @@ class Mmaps:
         touches |= reach_of_others > self._start
         return touches
 
-    def _modules(self, files: FileFinder, chosen: Ints, wide: bool) -> Ints:
-        """Look for the module of the first among records that differ only in their process and address."""
+    def _code(self, files: FileFinder, chosen: Ints, wide: bool) -> tuple[Objects, Unsigned]:
+        """Return each record's module and offset. Most are those of the first record of that file."""
         data = self._words.data
         columns = (self._at + SIZE, self._name_at, self._record_end, self._misc, self._end <= 1 << 32)
         keys = [
@@ -112,24 +122,58 @@ class Mmaps:
             )
         ]
         firsts: dict[object, int] = {}
-        first = list(map(firsts.setdefault, keys, count()))
-        modules = np.empty(len(keys), object)
+        first = np.array(list(map(firsts.setdefault, keys, count())), np.int64)
+        modules, offsets = np.empty(len(keys), object), np.empty(len(keys), np.uint64)
+        is_individual = np.zeros(len(keys), np.bool_)
         for index in firsts.values():
-            modules[index] = self._module(files, chosen[index], wide)
-        return modules.take(first)
+            modules[index], offsets[index], is_individual[index] = self._decode(
+                files, chosen.item(index), wide
+            )
+        modules, offsets = modules.take(first), offsets.take(first)
+        for index in np.flatnonzero(is_individual.take(first) & (first != np.arange(len(first)))).tolist():
+            modules[index], offsets[index], _ = self._decode(files, chosen.item(index), wide)
+        return modules, offsets
 
-    def _module(self, files: FileFinder, index: int, wide: bool) -> Module | None:
+    def _decode(self, files: FileFinder, index: int, wide: bool) -> tuple[Module | None, int, bool]:
+        """Return a record's module and offset, and whether later records of that file may have others."""
         header, data, misc = self._header, self._words.data, self._misc.item(index)
         at, name_at = self._at.item(index), self._name_at.item(index)
         path = c_string(data[name_at : self._record_end.item(index)])
-        if not path or path.startswith(_ANONYMOUS):
-            return None
-        start, end, file = self._start.item(index), self._end.item(index), bytes(data[at + FILE : name_at])
         [offset] = struct.unpack_from(header.order + "Q", data, at + OFFSET)
-        inode = None
-        if file and not misc & Misc.MMAP_BUILD_ID:
-            inode = struct.unpack_from(header.order + "IIQQ", file)
-        # A 64-bit kernel has a second vdso for 32-bit processes, which only their low addresses tell apart.
-        narrow = path == "[vdso]" and end <= 1 << 32 and ("[vdso32]" in header.build_ids or wide)
-        build_id = recorded_id(header, "[vdso32]" if narrow else path, misc, file[: PROT - FILE])
-        return files.module(path, start=start, end=end, offset=offset, build_id=build_id, inode=inode)
+        if not path or path.startswith(_ANONYMOUS):
+            return None, offset, False
+        start, end, file = self._start.item(index), self._end.item(index), bytes(data[at + FILE : name_at])
+        pid, time, build_id = self._pid.item(index), self._time.item(index), _own_id(misc, file)
+        inode = (
+            struct.unpack_from(header.order + "IIQQ", file)
+            if file and not misc & Misc.MMAP_BUILD_ID
+            else None
+        )
+        listed = header.listed_ids.get(path, [])
+        if path == "[vdso]":
+            # A 64-bit kernel has a second vdso for 32-bit processes, which only their low addresses tell apart.
+            narrow = end <= 1 << 32 and ("[vdso32]" in header.build_ids or wide)
+            build_id = build_id or header.build_ids.get("[vdso32]" if narrow else path, "")
+        elif path.endswith(".apk"):
+            path, offset = files.within_apk(path, offset)
+            listed = header.listed_ids.get(path, [])
+        elif path.startswith(MEMFD):
+            # A runtime maps its generated code twice, shared. A loader maps privately.
+            if not file or struct.unpack_from(header.order + "I", file, FLAGS - FILE)[0] & _MAP_SHARED:
+                return None, offset, False
+        elif not (build_id or listed) and files.raw_code(path, inode) is not None:
+            return None, offset, True
+        module = files.module(
+            path,
+            start=start,
+            end=end,
+            offset=offset,
+            build_id=build_id,
+            listed=listed,
+            inode=inode,
+            pid=pid,
+            time=time,
+        )
+        if path.startswith(MEMFD) and not (module.build_id or module.elf):
+            return None, offset, False
+        return module, offset, files.was_written_since(path, inode, time)

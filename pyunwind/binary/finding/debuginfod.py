@@ -1,6 +1,6 @@
 """Fetching files by build id. https://sourceware.org/elfutils/Debuginfod.html
 
-The variables and the cache's layout are those of elfutils' client, so GDB and perf share the files.
+The variables and the cache's layout are those of debuginfod-client-config(7), so GDB and perf share the files.
 """
 
 from __future__ import annotations
@@ -8,78 +8,116 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterator
-from typing import Literal
+from contextlib import contextmanager
+from typing import IO, Literal
 
-from pyunwind.binary.finding.candidates import Place
+from pyunwind.binary.finding.contents import lack_of_code, other_build
+from pyunwind.binary.finding.locations import Location, explain
 from pyunwind.binary.module import Attempt
-from pyunwind.errors import RecordingWarning
+from pyunwind.errors import FormatError, RecordingWarning
 
-MAX_DOWNLOAD_BYTES = 16 << 30
-DEFAULT_TIMEOUT_SECONDS = 90
+Artifact = Literal["executable", "debuginfo"]
+NOT_FOUND = "not found"
+UNVERIFIABLE = "it is listed under ima:enforcing, and pyunwind cannot check IMA signatures"
 
 
-def _number(variable: str, default: int) -> int:
-    value = os.environ.get(variable, "")
-    return (int(value) if value.isdecimal() else 0) or default
+def _servers() -> dict[str, bool]:
+    """Return each server, and whether its files must have a valid signature."""
+    servers: dict[str, bool] = {}
+    is_enforced = False
+    for word in os.environ.get("DEBUGINFOD_URLS", "").split():
+        if word.startswith("ima:"):
+            is_enforced = {"ima:enforcing": True, "ima:ignore": False}.get(word, is_enforced)
+        else:
+            servers.setdefault((word if "://" in word else f"http://{word}").rstrip("/"), is_enforced)
+    return servers
+
+
+def _cache() -> str:
+    legacy = os.path.expanduser("~/.debuginfod_client_cache")
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    default = legacy if os.path.isdir(legacy) else os.path.join(caches, "debuginfod_client")
+    return os.environ.get("DEBUGINFOD_CACHE_PATH") or default
+
+
+def _fault(path: str, build_id: str, artifact: Artifact) -> str | None:
+    try:
+        elf = Location(path).open()
+    except (OSError, FormatError) as error:
+        return explain(error)
+    if elf.is_cut_short:
+        return "is cut short"
+    return other_build(build_id, elf) or (lack_of_code(elf) if artifact == "executable" else None)
+
+
+class _Failures:
+    """What has failed, in a file that forked workers share, so that all get the same answer from one request."""
+
+    def __init__(self) -> None:
+        import tempfile
+        import weakref
+
+        self._file: IO[bytes] = tempfile.TemporaryFile("ab+", buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    @contextmanager
+    def turn(self, key: str) -> Iterator[None]:
+        """Keep other workers from the same key. Each has one byte of the file's range to lock."""
+        import fcntl
+        import zlib
+
+        byte = zlib.crc32(key.encode()) >> 1
+        fcntl.lockf(self._file, fcntl.LOCK_EX, 1, byte)
+        try:
+            yield
+        finally:
+            fcntl.lockf(self._file, fcntl.LOCK_UN, 1, byte)
+
+    def add(self, key: str, reason: str) -> None:
+        self._file.write(f"{key} {' '.join(reason.split())}\n".encode(errors="backslashreplace"))
+
+    def read(self) -> dict[str, str]:
+        text = os.pread(self._file.fileno(), os.fstat(self._file.fileno()).st_size, 0).decode()
+        return dict(line.partition(" ")[::2] for line in text.splitlines())
 
 
 class Debuginfod:
     """Does nothing unless DEBUGINFOD_URLS is set. A server that cannot be reached is not asked again."""
 
     def __init__(self) -> None:
-        self._servers = [url.rstrip("/") for url in os.environ.get("DEBUGINFOD_URLS", "").split()]
-        self._unreachable: set[str] = set()
+        self._servers = _servers()
+        self._failures = _Failures() if self._servers else None
+        self._reported: set[str] = set()
 
-    def fetch(
-        self, build_id: str, kind: Literal["executable", "debuginfo"], attempts: list[Attempt]
-    ) -> Iterator[Place]:
-        """Yield the file from the cache, then from each server. Failures go to `attempts`."""
-        if not self._servers or not build_id.isalnum():
-            return
-        caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        cache = os.environ.get("DEBUGINFOD_CACHE_PATH") or os.path.join(caches, "debuginfod_client")
-        path = os.path.join(cache, build_id, kind)
-        if os.path.isfile(path):
-            yield Place(path)
-        for server in self._servers:
-            url = f"{server}/buildid/{build_id}/{kind}"
-            failure = "server unreachable" if server in self._unreachable else self._get(server, url, path)
-            if failure:
-                attempts.append(Attempt(url, failure))
-            else:
-                yield Place(path)
+    def fetch(self, build_id: str, artifact: Artifact, attempts: list[Attempt]) -> Iterator[Location]:
+        """Yield the file, if the cache or a server has it. Failures go to `attempts`."""
+        if self._failures and build_id.isalnum():
+            path = os.path.join(_cache(), build_id, artifact)
+            with self._failures.turn(path):
+                is_there = not _fault(path, build_id, artifact) or any(
+                    self._ask(server, self._failures, build_id, artifact, attempts)
+                    for server in self._servers
+                )
+            if is_there:
+                yield Location(path)
 
-    def _get(self, server: str, url: str, path: str) -> str | None:
-        from http.client import HTTPException
-        from urllib.error import HTTPError
+    def _ask(
+        self, server: str, failures: _Failures, build_id: str, artifact: Artifact, attempts: list[Attempt]
+    ) -> bool:
+        from pyunwind.binary.finding.download import Refused, Unreachable, download
 
-        try:
-            _download(url, path)
-        except HTTPError as error:
-            error.close()
-            return "not found" if error.code == 404 else f"HTTP status {error.code}"
-        except OverflowError as error:
-            return str(error)
-        except (OSError, HTTPException, ValueError) as error:
-            self._unreachable.add(server)
-            warnings.warn(f"cannot fetch from debuginfod {server}: {error}", RecordingWarning, stacklevel=2)
-            return str(error)
-        return None
-
-
-def _download(url: str, path: str) -> None:
-    import tempfile
-    from urllib.request import urlopen
-
-    limit = _number("DEBUGINFOD_MAXSIZE", MAX_DOWNLOAD_BYTES)
-    with urlopen(url, timeout=_number("DEBUGINFOD_TIMEOUT", DEFAULT_TIMEOUT_SECONDS)) as response:
-        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=os.path.dirname(path)) as scratch:
-            with open(os.path.join(scratch, "part"), "wb") as part:
-                while chunk := response.read(1 << 20):
-                    if part.tell() + len(chunk) > limit:
-                        raise OverflowError(f"larger than the limit of {limit} bytes")
-                    part.write(chunk)
-                if part.tell() < int(response.headers.get("Content-Length", 0)):
-                    raise OSError("the download was cut short")
-            os.replace(part.name, path)
+        url, known = f"{server}/buildid/{build_id}/{artifact}", failures.read()
+        reason = UNVERIFIABLE if self._servers[server] else known.get(url) or known.get(server)
+        if not reason:
+            try:
+                path = os.path.join(_cache(), build_id, artifact)
+                if download(url, path, lambda part: _fault(part, build_id, artifact)):
+                    return True
+                failures.add(url, reason := NOT_FOUND)
+            except Refused as error:
+                failures.add(server if isinstance(error, Unreachable) else url, reason := str(error))
+        attempts.append(Attempt(url, reason))
+        if reason != NOT_FOUND and server not in self._reported:
+            self._reported.add(server)
+            warnings.warn(f"cannot fetch from debuginfod {server}: {reason}", RecordingWarning, stacklevel=2)
+        return False

@@ -17,10 +17,6 @@ if TYPE_CHECKING:
 
 MAX_SYMLINKS = 40
 MAP_FIXED = 0x10
-FS_IOC_GETVERSION = 0x80087601
-
-Inode = tuple[int, ...]
-"""The device's major and minor numbers, the inode's number and, where it is known, its generation."""
 
 
 def inside(root: str, path: str) -> str:
@@ -96,24 +92,3 @@ def _mmap() -> Any:
     function.restype = ctypes.c_void_p
     function.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
     return function
-
-
-def has_inode(path: str, inode: Inode) -> bool:
-    """Tell whether `path` is the very file that the kernel recorded.
-
-    Devices are not compared: on overlayfs and btrfs, stat gives another one than perf gets. A rebuilt
-    program often gets its predecessor's number, but never its generation.
-    """
-    import fcntl
-
-    try:
-        with open(open_regular(path), "rb") as file:
-            if os.fstat(file.fileno()).st_ino != inode[2]:
-                return False
-            try:
-                generation = int(np.frombuffer(fcntl.ioctl(file, FS_IOC_GETVERSION, bytes(8)), np.uint32)[0])
-            except OSError:  # Not every file system tells.
-                return True
-            return not any(inode[3:]) or generation in (0, inode[3])
-    except OSError:
-        return False

@@ -3,66 +3,169 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
+from pyunwind.binary.elf.file import Elf
 from pyunwind.binary.file_module import FileModule
-from pyunwind.binary.finding.candidates import PathName, Places
-from pyunwind.binary.finding.files import Inode
+from pyunwind.binary.finding.candidates import Candidates, PathName
+from pyunwind.binary.finding.clock import Clock
+from pyunwind.binary.finding.files import map_file
 from pyunwind.binary.finding.host import Origin
-from pyunwind.binary.finding.search import VDSO_NAMES, Search, Wanted
+from pyunwind.binary.finding.identity import last_write
+from pyunwind.binary.finding.inodes import is_inode
+from pyunwind.binary.finding.locations import IN_APK, Location
+from pyunwind.binary.finding.search import Search
+from pyunwind.binary.finding.wanted import VDSO_NAMES, Holder, Inode, Wanted
 from pyunwind.binary.jit import JitModule
 from pyunwind.binary.kernel import KERNEL, KernelModule, KernelSymbols
 from pyunwind.binary.module import Module
-from pyunwind.errors import Error
 
-__all__ = ["FileFinder", "Origin"]
+if TYPE_CHECKING:
+    from pyunwind.columnar.arrays import Buffer
+
+__all__ = ["Clock", "FileFinder", "Origin"]
+
+INJECTED_IMAGE = r"/jitted-\d+-\d+\.so$"
+"""`perf inject --jit` writes these after the code ran, and makes their generation up."""
+WINDOWS_SUFFIXES = (".dll", ".exe")
+
+
+def _several(paths: PathName | Iterable[PathName] | None) -> Iterable[PathName]:
+    return () if not paths else [paths] if isinstance(paths, str | os.PathLike) else paths
 
 
 class FileFinder:
-    """Hands out one Module per file. Nothing is looked for until a module is asked about its code."""
+    """Hands out one Module per file. No file is read until a module is asked about its code."""
 
     def __init__(
         self,
-        symfs: PathName | None = None,
+        symfs: PathName | Iterable[PathName] | None = None,
         buildid_dir: PathName | None = None,
-        binaries: Iterable[PathName] = (),
+        binaries: PathName | Iterable[PathName] = (),
         kallsyms: PathName | None = None,
+        trust_changed: bool = False,
     ) -> None:
-        if kallsyms and not os.path.isfile(kallsyms):
-            raise Error(f"kallsyms {os.fspath(kallsyms)}: no such file")
-        folders = [binaries] if isinstance(binaries, str | os.PathLike) else binaries
-        self._search = Search(Places(symfs, buildid_dir, folders))
+        candidates = Candidates(_several(symfs), buildid_dir, _several(binaries))
+        self._search = Search(candidates, trust_changed=trust_changed)
         self._kernel_symbols = KernelSymbols(self._search, os.fspath(kallsyms) if kallsyms else None)
         self._files: dict[object, FileModule] = {}
         self._kernel: dict[object, Module] = {}
         self._generated: WeakValueDictionary[object, Module] = WeakValueDictionary()
         """Every process has one, and few are ever in a stack."""
+        self._writes: dict[tuple[str, Inode], float] = {}
+        self._raw_code: dict[tuple[str, Inode | None], Buffer | None] = {}
+        self._apks: dict[str, dict[str, range]] = {}
 
     @property
     def modules(self) -> list[Module]:
         """All that are in use."""
         return [*self._files.values(), *self._kernel.values(), *self._generated.values()]
 
-    def describe(self, origin: Origin, ended: float | None = None) -> None:
+    @property
+    def held(self) -> Callable[[Wanted], str | None] | None:
+        """If set, it gives a path to a file that was opened while its process ran."""
+        return self._search.held
+
+    @held.setter
+    def held(self, path_of: Callable[[Wanted], str | None] | None) -> None:
+        self._search.held = path_of
+
+    def describe(self, origin: Origin, ended: float | None = None, clock: Clock | None = None) -> None:
         """Say which machine made the recording, and if known, a time by which it had ended."""
-        self._search.evidence.origin = origin
-        self._search.evidence.ended = ended
+        evidence = self._search.evidence
+        evidence.origin, evidence.ended, evidence.clock = origin, ended, clock or Clock()
+
+    def use_saved(self, recording_id: str) -> None:
+        """Say under which name the files that have no build id were saved with the recording."""
+        if recording_id.isalnum():
+            self._search.candidates.saved_id = recording_id
 
     def module(
-        self, path: str, *, start: int, end: int, offset: int, build_id: str = "", inode: Inode | None = None
-    ) -> Module:
-        """Return the module of an executable mapping."""
-        inode = inode if inode and inode[2] else None
-        is_low = path in VDSO_NAMES and end <= 1 << 32
-        key = (path, build_id or inode, is_low)
+        self,
+        path: str,
+        *,
+        start: int,
+        end: int,
+        offset: int,
+        build_id: str = "",
+        listed: Iterable[str] = (),
+        inode: Inode | None = None,
+        pid: int | None = None,
+        time: int = 0,
+    ) -> FileModule:
+        """Return the module of an executable mapping. The keywords are the fields of `Wanted`."""
+        is_injected = "/jitted-" in path and re.search(INJECTED_IMAGE, path)
+        inode = inode if inode and inode[2] and not is_injected else None
+        is_low, listed = end <= 1 << 32, () if build_id else tuple(listed)
+        is_early = self.was_written_since(path, inode, time)
+        key = (path, build_id or inode or listed, is_low and path in VDSO_NAMES, is_early)
         module = self._files.get(key)
         if module is None:
-            module = self._files[key] = FileModule(Wanted(path, build_id, inode, set(), is_low), self._search)
+            holder = None if pid is None else Holder(pid, start, end)
+            wanted = Wanted(path, build_id, inode, set(), is_low, listed, holder, time)
+            module = self._files[key] = FileModule(wanted, self._search)
             if inode:
                 self._search.evidence.unchecked_inodes[path] = inode
         module.wanted.spans.add((offset, offset + end - start))
         return module
+
+    def was_written_since(self, path: str, inode: Inode | None, time: int) -> bool:
+        """Tell whether a mapping is older than what its inode now holds. Later ones get another module."""
+        evidence = self._search.evidence
+        if not (inode and time):
+            return False
+        if (path, inode) not in self._writes:
+            self._writes[path, inode] = 0
+            with suppress(OSError, ValueError):
+                if not evidence.is_elsewhere() and (status := os.stat(path)).st_ino == inode[2]:
+                    self._writes[path, inode] = last_write(path, status)
+        written = self._writes[path, inode]
+        return bool(written) and evidence.is_after_mapping(written, time, path) is not False
+
+    def image(self, path: str, data: Buffer) -> FileModule:
+        """Return the module of an ELF file that is at hand. Raises FormatError."""
+        elf = Elf(data)
+        module = FileModule(Wanted(path, elf.build_id, None, set()), self._search, elf)
+        return self._files.setdefault(module, module)
+
+    def raw_code(self, path: str, inode: Inode | None) -> Buffer | None:
+        """Return the bytes of a mapped file that is not ELF, which are empty if it is not to be had."""
+        if (path, inode) not in self._raw_code:
+            self._raw_code[path, inode] = self._read_raw(path, inode if inode and inode[2] else None)
+        return self._raw_code[path, inode]
+
+    def _read_raw(self, path: str, inode: Inode | None) -> Buffer | None:
+        candidates, evidence = self._search.candidates, self._search.evidence
+        is_windows = path.lower().endswith(WINDOWS_SUFFIXES)
+        with suppress(OSError):
+            if inode and not evidence.is_elsewhere() and is_inode(own := Location(path).resolve(), inode):
+                data, written = map_file(own), last_write(own, os.stat(own))
+                if not evidence.is_after_mapping(written, 0):
+                    return None if data[:4] == b"\x7fELF" else data
+        for location in candidates.in_symfs(path) if is_windows else ():
+            with suppress(OSError):
+                data = map_file(location.resolve())
+                return None if data[:4] == b"\x7fELF" else data
+        return b"" if is_windows else None
+
+    def within_apk(self, path: str, offset: int) -> tuple[str, int]:
+        """Return the library that an APK has at an offset, and the offset in it. Else both stay as they are."""
+        from pyunwind.binary.finding.archives import stored_in_zip
+
+        if path not in self._apks:
+            candidates = self._search.candidates
+            self._apks[path] = {}
+            for location in (*candidates.at_path(path), *candidates.trees.by_name(path)):
+                with suppress(OSError):
+                    self._apks[path] = stored_in_zip(location.resolve())
+                    break
+        members = self._apks[path].items()
+        found = ((path + IN_APK + name, offset - span.start) for name, span in members if offset in span)
+        return next(found, (path, offset))
 
     def jit(self, pid: int, parent: Module | None = None) -> Module:
         """Return a process's generated code. `parent` is that of the process it was forked from."""
@@ -91,4 +194,6 @@ class FileFinder:
         """Let go of every file."""
         for module in self.modules:
             module.close()
+        self._raw_code.clear()
         self._kernel_symbols.close()
+        self._search.candidates.close()

@@ -8,9 +8,13 @@ import sys
 from typing import NamedTuple
 
 from pyunwind.binary.elf.file import noted_build_id
-from pyunwind.binary.finding.files import Inode, has_inode
+from pyunwind.binary.finding.clock import Clock, rough_error
+from pyunwind.binary.finding.inodes import birth_time, is_inode
+from pyunwind.binary.finding.wanted import Inode, recorded_form
 
 KALLSYMS = "/proc/kallsyms"
+MOST_CLOSING_SECONDS = 120
+"""How long perf may take, after its last sample, to list build ids and close the file."""
 
 
 class Origin(NamedTuple):
@@ -34,6 +38,7 @@ class Evidence:
         self.origin = Origin()
         self.ended: float | None = None
         """When the recording's file was last written, which is no earlier than its last sample."""
+        self.clock = Clock()
         self.kernel_build_id = ""
         self.kernel_anchor: tuple[str, int] | None = None
         """A kernel symbol and its address at the time."""
@@ -49,17 +54,39 @@ class Evidence:
         if self.origin.hostname:
             return not self.is_elsewhere()
         while self.unchecked_inodes and not self._shares_a_file:
-            self._shares_a_file = has_inode(*self.unchecked_inodes.popitem())
+            self._shares_a_file = is_inode(*self.unchecked_inodes.popitem())
         return self._shares_a_file
 
-    def postdates(self, path: str) -> bool:
-        """Tell whether a file was written after the recording. `cp` over a file keeps its inode."""
-        try:
-            status = os.stat(path)
-        except OSError:
+    def is_as_written(self) -> bool:
+        """Tell whether the recording is of this boot, and its file still has the time that perf gave it."""
+        last = self.clock.last_sample
+        wall = self.clock.rough(last) if last else None
+        if wall is None or self.ended is None or self.is_elsewhere():
             return False
-        # A link changes only the one time, and a file from a machine with a fast clock has only the other.
-        return self.ended is not None and min(status.st_mtime, status.st_ctime) > self.ended
+        return -rough_error(last) <= self.ended - wall <= MOST_CLOSING_SECONDS + rough_error(last)
+
+    def wall_time(self, timestamp: int) -> float | None:
+        """Return a time of day that a timestamp is no later than, and as close to as can be told."""
+        bounds = [self.ended]
+        if self.clock.to_wall is not None or not self.is_elsewhere():
+            bounds.append(self.clock.latest(timestamp))
+        return min((bound for bound in bounds if bound is not None), default=None)
+
+    def is_after_mapping(self, moment: float, timestamp: int, path: str = "") -> bool | None:
+        """Tell whether a time of day is known to be after a timestamp, or return None if it only seems so.
+
+        The file at `path` existed at the timestamp. If it seems not to have, the clocks do not compare.
+        """
+        if self.ended is not None and moment > self.ended:
+            return True
+        rough = self.clock.rough(timestamp) if timestamp else None
+        if rough is None or moment < rough - rough_error(timestamp):
+            return False
+        latest = self.clock.latest(timestamp)
+        mapped = rough if latest is None else latest
+        if moment <= mapped or (path and (birth_time(path) or moment) > mapped):
+            return False
+        return None if latest is None else True
 
     def is_running_kernel(self) -> bool:
         """Tell whether the recorded kernel is known to be the build that runs here."""
@@ -72,16 +99,19 @@ class Evidence:
         return self.is_here()
 
 
-def recorded_form(build_id: str) -> str:
-    """For comparing: perf keeps 20 bytes of a longer build id, and before 5.10 padded a shorter one."""
-    return build_id[:40].lower().ljust(40, "0")
-
-
 def running_kernel_build_id() -> str:
+    return _noted_id("/sys/kernel/notes")
+
+
+def loaded_module_build_id(name: str) -> str:
+    return _noted_id(f"/sys/module/{name}/notes/.note.gnu.build-id")
+
+
+def _noted_id(path: str) -> str:
     try:
-        with open("/sys/kernel/notes", "rb") as notes:
+        with open(path, "rb") as notes:
             return noted_build_id(notes.read(), sys.byteorder)
-    except OSError:
+    except (OSError, ValueError):
         return ""
 
 

@@ -1,231 +1,233 @@
-"""Choosing among the candidates: the right file or none."""
+"""Choosing among the candidates for a file that ran: the right one or none."""
 
 from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
-from pyunwind.arch import for_machine
-from pyunwind.binary.elf.file import Elf, text_at
-from pyunwind.binary.finding.candidates import Place, Places, explain
+from pyunwind.binary.elf.file import Elf
+from pyunwind.binary.finding import live
+from pyunwind.binary.finding.candidates import Candidates
+from pyunwind.binary.finding.contents import has_code_of, lack_of_code, misfit, other_build, other_machine
 from pyunwind.binary.finding.debuginfod import Debuginfod
-from pyunwind.binary.finding.files import Inode, has_inode
-from pyunwind.binary.finding.host import Evidence, own_vdso, recorded_form
+from pyunwind.binary.finding.host import Evidence, own_vdso
+from pyunwind.binary.finding.identity import Grade, Judge, Source, Verdict
+from pyunwind.binary.finding.locations import IN_APK, Location, explain
+from pyunwind.binary.finding.trees import shared_names
+from pyunwind.binary.finding.wanted import MEMFD, VDSO_NAMES, Wanted
 from pyunwind.binary.module import Attempt
 from pyunwind.errors import FormatError, RecordingWarning
 from pyunwind.rule import Stop
 
-VDSO_NAMES = ("[vdso]", "[vdso32]", "[vdsox32]")
-PAGE_SIZES = (1, 1 << 12, 1 << 14, 1 << 16)
 USED = "used"
 USED_FOR_DEBUG = "used for debug information"
+ON_TRUST = "--trust-changed (trust_changed=) uses it all the same"
 
 Check = Callable[[Elf], str | None]
 """Returns what is wrong with a file, if anything."""
 
 
-class Wanted(NamedTuple):
-    """What the recording says of a file."""
+class Found(NamedTuple):
+    """The end of a search."""
 
-    path: str
-    build_id: str
-    inode: Inode | None
-    spans: set[tuple[int, int]]
-    """The offsets from and up to which it was mapped as executable."""
-    is_low: bool = False
-    """Whether a vdso lay in the first 4 GiB, as only a 32-bit process's does."""
+    file: Elf | Stop
+    is_proven: bool = True
+    """If not, the samples can still refute it."""
+    is_listing_void: bool = False
 
 
-def fits(elf: Elf, spans: Collection[tuple[int, int]], *, exactly: bool) -> bool:
-    """Tell whether mapping the file could have given these spans.
-
-    A loader maps a segment's pages, or the whole object or file. Spans made by hand need not be exact.
-    """
-    code = [(s.offset, s.offset + s.size) for s in elf.code_segments]
-    if not exactly:
-        return any(low < end and start < high for start, end in spans for low, high in code)
-    starts, ends = {start for start, _ in spans}, {end for _, end in spans}
-    for first in elf.loads[:1] if code else ():
-        length = max(s.address + s.memory_size for s in elf.loads) - first.address
-        code.append((first.offset, first.offset + length))
-    code += [(0, len(elf.data))] if code else []
-    return any(
-        low & -page in starts and -(-high & -page) in ends for page in PAGE_SIZES for low, high in code
-    )
+class _Judged(NamedTuple):
+    verdict: Verdict
+    elf: Elf
+    location: Location
+    source: Source
+    attempt: int
 
 
 def first_right(
-    places: Iterable[Place], check: Check, attempts: list[Attempt], outcome: str = USED
+    locations: Iterable[Location], check: Check, attempts: list[Attempt], outcome: str = USED
 ) -> Elf | None:
-    """Open the first of `places` that passes, and note every one tried in `attempts`."""
-    for place in places:
+    """Open the first of `locations` that passes, and note every one tried in `attempts`."""
+    for location in locations:
         try:
-            elf = place.open()
+            elf = location.open()
             fault = check(elf)
         except (OSError, FormatError) as error:
             fault = explain(error)
-        attempts.append(Attempt(str(place), fault or outcome))
+        attempts.append(Attempt(str(location), fault or outcome))
         if not fault:
             return elf
     return None
 
 
-def other_build(build_id: str, elf: Elf) -> str | None:
-    """Say how a file's build id differs from the one wanted."""
-    if elf.build_id and recorded_form(build_id) == recorded_form(elf.build_id):
-        return None
-    return f"has {'build id ' + elf.build_id if elf.build_id else 'no build id'}, not {build_id}"
-
-
 class Search:
     """Finds one recording's files."""
 
-    def __init__(self, places: Places) -> None:
-        self.places = places
+    def __init__(self, candidates: Candidates, *, trust_changed: bool) -> None:
+        self.candidates = self.places = candidates
         self.evidence = Evidence()
         self.debuginfod = Debuginfod()
+        self.held: Callable[[Wanted], str | None] | None = None
+        self._worst_used = Grade.SUSPECT if trust_changed else Grade.DOUBTFUL
+        self._said: set[str] = set()
 
-    def binary(self, wanted: Wanted, attempts: list[Attempt]) -> Elf | Stop:
-        """Find the file that ran, or say why not. Warns when another stands in its place."""
+    def warn(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            warnings.warn(message, RecordingWarning, stacklevel=2)
+
+    def binary(self, wanted: Wanted, attempts: list[Attempt]) -> Found:
+        """Find the file that ran, or say why not. Warns of any doubt, and when another stands in its place."""
         if wanted.path in VDSO_NAMES:
-            return self._vdso(wanted, attempts) or Stop.BINARY_MISSING
-        path = wanted.path.removesuffix(" (deleted)")
-        in_place = self.places.recorded(path)
-        changes: list[str] = []
+            return Found(self._vdso(wanted, attempts) or Stop.BINARY_MISSING)
+        judge = Judge(wanted, self.evidence, self.candidates)
+        judged = self._judged(wanted, judge, attempts)
+        best = min(judged, key=lambda one: one.verdict.grade, default=None)
+        if not best or best.verdict.grade > self._worst_used:
+            return Found(self._refuse(wanted, judged), is_listing_void=judge.is_listing_void)
+        (grade, reason), elf = best.verdict, best.elf
+        attempts[best.attempt] = Attempt(str(best.location), USED)
+        if grade is Grade.DOUBTFUL:
+            self.warn(f"{wanted.path} may get the names of another build: {best.location} {reason}")
+        elif grade is Grade.LIKELY and not judge.build_ids and best.source is Source.COPY:
+            self._warn_of_namesakes(wanted, judge, best)
+        if elf.is_cut_short:
+            self.warn(f"{best.location} is cut short and has lost names")
+        return Found(elf, grade is Grade.PROVEN, bool(wanted.listed and other_build(wanted.listed[-1], elf)))
 
-        def check(elf: Elf) -> str | None:
-            return self._wrong_file(wanted, elf)
+    def _judged(self, wanted: Wanted, judge: Judge, attempts: list[Attempt]) -> list[_Judged]:
+        """Try candidates until one leaves no doubt."""
+        judged = []
+        for location, source in self._locations(wanted, judge, attempts):
+            try:
+                elf = location.open()
+                verdict = judge.verdict(elf, source)
+            except (OSError, FormatError) as error:
+                if source is not Source.PROCESS:
+                    attempts.append(Attempt(str(location), explain(error)))
+                continue
+            if source is not Source.PROCESS or verdict.grade < Grade.OTHER:
+                judged.append(_Judged(verdict, elf, location, source, len(attempts)))
+                attempts.append(Attempt(str(location), verdict.reason))
+            if verdict.grade <= Grade.LIKELY:
+                break
+        return judged
 
-        def check_in_place(elf: Elf) -> str | None:
-            if not (wanted.build_id or self.places.symfs) and self.evidence.is_elsewhere():
-                return "is this machine's file, and the recording is another's"
-            if change := self._wrong_file(wanted, elf, is_local=not self.places.symfs):
-                changes.append(f"{in_place} {change}")
-            return change
+    def _locations(
+        self, wanted: Wanted, judge: Judge, attempts: list[Attempt]
+    ) -> Iterator[tuple[Location, Source]]:
+        candidates, path = self.candidates, wanted.present_path
+        if self.held and (held := self.held(wanted)):
+            yield Location(held), Source.SAVED
+        if not wanted.build_id and candidates.saved_folders:
+            yield from product(candidates.saved(wanted.saved_name), [Source.SAVED])
+        for location in candidates.at_path(path) if not path.startswith(("[", MEMFD)) else ():
+            is_host = not location.root or os.path.realpath(location.root) == "/"
+            yield location, Source.HOST if is_host and not self._is_given_host(location) else Source.SYMFS
+        is_live = bool(wanted.inode or wanted.build_id) and not (
+            candidates.symfs or self.evidence.is_elsewhere()
+        )
+        if is_live:
+            yield from product(live.held_by_mapper(wanted), [Source.PROCESS])
+        for build_id in judge.build_ids:
+            yield from product(candidates.cached(build_id, "elf"), [Source.COPY])
+            yield from product(candidates.trees.by_build_id(build_id), [Source.COPY])
+        if not judge.build_ids or judge.is_listing_void or IN_APK in path:
+            yield from product(self._namesakes(wanted), [Source.COPY])
+        if is_live and wanted.holder:
+            yield from ((Location(path, root), Source.PROCESS) for root in self._other_roots)
+        for build_id in judge.build_ids if not judge.is_listing_void else ():
+            yield from ((one, Source.COPY) for one in self.debuginfod.fetch(build_id, "executable", attempts))
 
-        elsewhere = self._copies(wanted.build_id, attempts) if wanted.build_id else self.places.by_name(path)
-        elf = first_right([] if path.startswith("[") else [in_place], check_in_place, attempts)
-        elf = elf or first_right(elsewhere, check, attempts)
-        if elf and elf.is_cut_short:
-            warnings.warn(
-                f"{attempts[-1].path} is cut short and has lost names", RecordingWarning, stacklevel=2
-            )
-        if elf or not changes:
-            return elf or Stop.BINARY_MISSING
-        message = f"{wanted.path} is not the file that was recorded, and is not used: {changes[0]}"
-        warnings.warn(message, RecordingWarning, stacklevel=2)
-        return Stop.BINARY_CHANGED
+    def _is_given_host(self, location: Location) -> bool:
+        """`--symfs /` on another machine's recording says that this one has the same files."""
+        return bool(location.root) and self.evidence.is_elsewhere()
 
-    def _copies(self, build_id: str, attempts: list[Attempt]) -> Iterator[Place]:
-        yield from self.places.cached(build_id, "elf")
-        yield from self.places.by_build_id(build_id)
-        yield from self.debuginfod.fetch(build_id, "executable", attempts)
+    @cached_property
+    def _other_roots(self) -> list[str]:
+        return live.other_roots()
 
-    def _wrong_file(self, wanted: Wanted, elf: Elf, *, is_local: bool = False) -> str | None:
-        if wanted.build_id and (fault := other_build(wanted.build_id, elf)):
-            return fault
-        # A separate debug file has the same id, and segments with nothing in them.
-        if not elf.section(".text") and any(s.name == ".text" for s in elf.sections):
-            return "holds no code"
-        if elf.is_cut_short and any(s.offset + s.size > len(elf.data) for s in elf.code_segments):
-            return "is cut short"
-        if wanted.build_id:
-            return None
-        machine = for_machine(self.evidence.origin.machine)
-        if machine and not (elf.arch and elf.arch.name in (machine.name, machine.compat)):
-            return f"is not for {machine.name}"
-        if is_local and wanted.inode and not has_inode(elf.path, wanted.inode):
-            return "has taken the recorded file's place (its inode or generation differs)"
-        if is_local and wanted.inode and self.evidence.postdates(elf.path):
-            return "was written after the recording"
-        if not fits(elf, wanted.spans, exactly=bool(wanted.inode) and not is_local):
-            return "has segments that do not fit the recorded mappings"
-        return None
+    def _namesakes(self, wanted: Wanted) -> list[Location]:
+        return self.candidates.trees.by_name(wanted.present_path)
+
+    def _warn_of_namesakes(self, wanted: Wanted, judge: Judge, best: _Judged) -> None:
+        """A build tree can have a debug and a release build that both fit."""
+        path = wanted.present_path
+        for location in self._namesakes(wanted):
+            if location != best.location and shared_names(location.path, path) == shared_names(
+                best.elf.path, path
+            ):
+                rival = first_right([location], lambda elf: judge.verdict(elf, Source.COPY).reason, [])
+                if rival and not (has_code_of(rival, best.elf) or has_code_of(best.elf, rival)):
+                    doubt = f"{best.location} is used, and {location} fits as well"
+                    self.warn(f"{wanted.path} may get the names of another build: {doubt}")
+                    return
+
+    def _refuse(self, wanted: Wanted, judged: list[_Judged]) -> Stop:
+        """A file counts as changed if another lies at its path, or one that may be it cannot be told."""
+        is_foreign = not (wanted.build_id or wanted.listed) and self.evidence.is_elsewhere()
+        for (grade, reason), _, location, source, _ in sorted(judged, key=lambda one: one.verdict.grade):
+            if grade is Grade.SUSPECT:
+                self.warn(f"{wanted.path} is not used: {location} {reason}; {ON_TRUST}")
+                return Stop.BINARY_CHANGED
+            if source is Source.SYMFS or (source is Source.HOST and not is_foreign):
+                self.warn(
+                    f"{wanted.path} is not the file that was recorded, and is not used: {location} {reason}"
+                )
+                return Stop.BINARY_CHANGED
+        return Stop.BINARY_MISSING
 
     def _vdso(self, wanted: Wanted, attempts: list[Attempt]) -> Elf | None:
+        candidates = self.candidates
+
         def check(elf: Elf) -> str | None:
-            if not wanted.build_id and (elf.word_size == 4) != wanted.is_low:
+            if wanted.build_id:
+                return other_build(wanted.build_id, elf) or lack_of_code(elf)
+            if (elf.word_size == 4) != wanted.is_low:
                 return "is for another word size"
-            return self._wrong_file(wanted, elf)
+            return (
+                lack_of_code(elf)
+                or other_machine(self.evidence.origin.machine, wanted, elf)
+                or misfit(wanted, elf)
+            )
 
         if wanted.build_id:
-            elf = first_right(self.places.cached(wanted.build_id, "vdso"), check, attempts)
-            elf = elf or self._own_vdso(check, attempts)
-            return elf or first_right(self._copies(wanted.build_id, attempts), check, attempts)
-        fitting = [(p, elf) for p in self.places.cached_vdsos() if (elf := first_right([p], check, []))]
-        is_certain = len({elf.build_id for _, elf in fitting}) == 1
-        if is_certain:
-            return first_right([fitting[0][0]], check, attempts)
-        attempts += [
-            Attempt(str(place), "is one of several, and no build id tells which") for place, _ in fitting
+            return (
+                first_right(candidates.cached(wanted.build_id, "vdso"), check, attempts)
+                or _own_vdso(check, attempts)
+                or first_right(candidates.cached(wanted.build_id, "elf"), check, attempts)
+                or first_right(candidates.trees.by_build_id(wanted.build_id), check, attempts)
+                or first_right(
+                    self.debuginfod.fetch(wanted.build_id, "executable", attempts), check, attempts
+                )
+            )
+        # A 32-bit perf lists its own vdso under the name that a 64-bit one has for the other.
+        known = [
+            *candidates.saved(wanted.saved_name),
+            *(c for b in wanted.listed for c in candidates.cached(b, "vdso")),
         ]
+        if elf := first_right(known, check, attempts):
+            return elf
+        given = (*candidates.cached_vdsos(), *candidates.trees.vdsos())
+        fitting = {location: elf for location in given if (elf := first_right([location], check, []))}
+        if len({elf.build_id for elf in fitting.values()}) == 1:
+            return first_right(fitting, check, attempts)
+        attempts += [Attempt(str(one), "is one of several, and no build id tells which") for one in fitting]
         if self.evidence.is_running_kernel():
-            return self._own_vdso(check, attempts)
+            return _own_vdso(check, attempts)
         attempts.append(Attempt("this machine's vdso", "is not known to be the recorded one"))
         return None
 
-    def _own_vdso(self, check: Check, attempts: list[Attempt]) -> Elf | None:
-        try:
-            elf = Elf(own_vdso())
-            fault = check(elf)
-        except (OSError, FormatError) as error:
-            fault = explain(error)
-        attempts.append(Attempt("this machine's vdso", fault or USED))
-        return None if fault else elf
 
-    def debug_file(self, path: str, elf: Elf, attempts: list[Attempt]) -> Elf | None:
-        """Find the separate debug file of `elf`, which was recorded as `path`."""
-        name, checksum = _link(elf, ".gnu_debuglink") or ("", b"")
-
-        def check(debug: Elf) -> str | None:
-            if elf.build_id and debug.build_id and (fault := other_build(elf.build_id, debug)):
-                return fault
-            adds = any(debug.section(part) and not elf.section(part) for part in (".debug_info", ".symtab"))
-            return None if adds else "adds no debug information"
-
-        def check_id(debug: Elf) -> str | None:
-            return other_build(elf.build_id, debug) or check(debug)
-
-        def check_crc(debug: Elf) -> str | None:
-            import zlib
-
-            if fault := check(debug):
-                return fault
-            is_same = zlib.crc32(debug.data).to_bytes(4, elf.byte_order) == checksum[-4:]
-            return None if is_same else "has another CRC than .gnu_debuglink states"
-
-        linked = self.places.linked(os.path.basename(name), path, elf.path) if name else ()
-        return (
-            first_right(self.places.debug_files(elf.build_id), check_id, attempts, USED_FOR_DEBUG)
-            or first_right(linked, check_crc, attempts, USED_FOR_DEBUG)
-            or first_right(
-                self.debuginfod.fetch(elf.build_id, "debuginfo", attempts), check_id, attempts, USED_FOR_DEBUG
-            )
-        )
-
-    def supplement(self, debug: Elf, attempts: list[Attempt]) -> Elf | None:
-        """Find the file into which dwz moved what `debug` shares with others."""
-        link = _link(debug, ".gnu_debugaltlink")
-        if not link:
-            return None
-        path, build_id = link[0], link[1].hex()
-        symfs = self.places.symfs
-        if not path.startswith("/"):
-            path = os.path.join(os.path.dirname(os.path.realpath(debug.path)), path)
-            path = path.removeprefix(os.path.realpath(symfs)) if symfs else path
-        places = chain(
-            [self.places.recorded(path)],
-            self.places.debug_files(build_id),
-            self.debuginfod.fetch(build_id, "debuginfo", attempts),
-        )
-        return first_right(places, lambda elf: other_build(build_id, elf), attempts, USED_FOR_DEBUG)
-
-
-def _link(elf: Elf, name: str) -> tuple[str, bytes] | None:
-    """Split a section into the file name that it starts with and the rest."""
-    section = elf.section(name)
-    data = elf.data[section.offset : section.offset + min(section.size, 8192)] if section else None
-    return (text_at(data), bytes(data).partition(b"\0")[2]) if data else None
+def _own_vdso(check: Check, attempts: list[Attempt]) -> Elf | None:
+    try:
+        elf = Elf(own_vdso())
+        fault = check(elf)
+    except (OSError, FormatError) as error:
+        fault = explain(error)
+    attempts.append(Attempt("this machine's vdso", fault or USED))
+    return None if fault else elf

@@ -1,0 +1,235 @@
+"""Whether a file is the one that ran. All the evidence is weighed here, but for the samples themselves."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from enum import IntEnum
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from pyunwind.binary.finding.contents import fits, lack_of_code, misfit, other_build, other_machine
+from pyunwind.binary.finding.inodes import birth_time, is_inode, is_on_device
+from pyunwind.binary.finding.locations import Location
+from pyunwind.binary.finding.wanted import Wanted, recorded_form
+from pyunwind.errors import FormatError
+
+if TYPE_CHECKING:
+    from pyunwind.binary.elf.file import Elf
+    from pyunwind.binary.finding.candidates import Candidates
+    from pyunwind.binary.finding.host import Evidence
+
+PACKAGED = ("/usr/lib", "/usr/bin/", "/usr/sbin/", "/lib", "/bin/", "/sbin/")
+"""Package managers put a new inode in a file's place, and nobody else writes there."""
+LINKING_SECONDS = 0.02
+"""A few ticks of the clock that stamps files."""
+
+
+class Grade(IntEnum):
+    """From best to worst."""
+
+    PROVEN = 0
+    LIKELY = 1
+    """Nothing speaks against it. It is used while the samples agree with its code."""
+    DOUBTFUL = 2
+    """The same, with a warning."""
+    SUSPECT = 3
+    """It is used only on trust."""
+    OTHER = 4
+
+
+class Verdict(NamedTuple):
+    grade: Grade
+    reason: str = ""
+    """Completes a sentence that starts with the file's name."""
+
+
+PROVEN, LIKELY = Verdict(Grade.PROVEN), Verdict(Grade.LIKELY)
+REPLACED = Verdict(Grade.OTHER, "has taken the recorded file's place (its inode or generation differs)")
+TOUCHED = Verdict(Grade.SUSPECT, "may have changed: it was written or touched after it was mapped")
+
+
+class Source(IntEnum):
+    """Why a file is a candidate."""
+
+    HOST = 0
+    """It lies at the recorded path on this machine."""
+    PROCESS = 1
+    """A running process leads to it."""
+    SYMFS = 2
+    COPY = 3
+    """It has a listed build id, or the recorded name."""
+    SAVED = 4
+    """It was opened while the process ran."""
+
+
+def last_write(path: str, status: os.stat_result) -> float:
+    """Return when a file's bytes may last have changed.
+
+    Only the change time cannot be set back. But it also moves when perf links the file into its cache.
+    """
+    is_explained = status.st_nlink > 1 or path.startswith(PACKAGED)
+    return min(status.st_mtime, status.st_ctime) if is_explained else status.st_ctime
+
+
+def _fault(reason: str | None) -> Verdict | None:
+    return Verdict(Grade.OTHER, reason) if reason else None
+
+
+class Judge:
+    """Judges the candidates for one wanted file."""
+
+    def __init__(self, wanted: Wanted, evidence: Evidence, candidates: Candidates) -> None:
+        self._wanted, self._evidence, self._candidates = wanted, evidence, candidates
+        self._inode = None if evidence.is_elsewhere() else wanted.inode
+
+    @property
+    def build_ids(self) -> list[str]:
+        """Those by which copies are worth looking for."""
+        return [self._wanted.build_id] if self._wanted.build_id else list(dict.fromkeys(self._wanted.listed))
+
+    @property
+    def is_listing_void(self) -> bool:
+        """Whether the header's build id was read from a file that cannot be taken for the wanted one."""
+        return self._misreading is not None and self._misreading.grade >= Grade.SUSPECT
+
+    def verdict(self, elf: Elf, source: Source) -> Verdict:
+        wanted = self._wanted
+        if wanted.build_id:
+            return _fault(other_build(wanted.build_id, elf) or lack_of_code(elf)) or PROVEN
+        if fault := _fault(lack_of_code(elf)):
+            return fault
+        if source is Source.SAVED:
+            return PROVEN
+        if self._inode and is_inode(elf.path, self._inode):
+            verdict = self._same_inode(elf, source)
+        elif wanted.listed and (self._is_listed(elf) or not self._misreading or source <= Source.PROCESS):
+            verdict = self._by_listing(elf, source)
+        else:
+            verdict = self._unlisted(elf, source)
+        if verdict.grade is Grade.OTHER or (verdict is LIKELY and self._is_listed(elf) and not self._inode):
+            return verdict
+        return _fault(other_machine(self._evidence.origin.machine, wanted, elf)) or verdict
+
+    def _is_listed(self, elf: Elf) -> bool:
+        return any(not other_build(build_id, elf) for build_id in self._wanted.listed)
+
+    def _same_inode(self, elf: Elf, source: Source) -> Verdict:
+        """`cp` over a file keeps its inode, so its times must tell."""
+        wanted, evidence, status = self._wanted, self._evidence, os.stat(elf.path)
+        is_listed, written = self._is_listed(elf), last_write(wanted.path, status)
+        is_changed = evidence.is_after_mapping(written, wanted.time, elf.path)
+        # For a chroot, perf reads the host's file of that path, whose id then says nothing.
+        if wanted.listed and not is_listed and (is_changed is not False or source is Source.HOST):
+            return Verdict(Grade.OTHER, other_build(wanted.listed[-1], elf) or "")
+        if not fits(elf, wanted.spans, exactly=False):
+            return Verdict(Grade.OTHER, "has segments that do not fit the recorded mappings")
+        if is_listed and evidence.ended is not None and written > evidence.ended:
+            return LIKELY  # It still has the id that perf read before that.
+        if is_changed is None:
+            return Verdict(Grade.DOUBTFUL, "was changed at about the time when it was mapped")
+        if is_changed:
+            return TOUCHED
+        if status.st_nlink == 1 or wanted.path.startswith(PACKAGED):
+            return PROVEN
+        if not is_listed and evidence.is_after_mapping(status.st_ctime, wanted.time, elf.path):
+            return TOUCHED._replace(
+                grade=Grade.SUSPECT if self._was_linked_before(status) else Grade.DOUBTFUL
+            )
+        return LIKELY
+
+    def _was_linked_before(self, status: os.stat_result) -> bool:
+        """Tell whether perf's cache had a link to a file well before its change time, which is then not perf's."""
+        for folder in self._candidates.cached_builds(self._wanted.present_path):
+            with suppress(OSError):
+                if os.path.samestat(os.stat(f"{folder}/elf"), status):
+                    return os.stat(folder).st_mtime < status.st_ctime - LINKING_SECONDS
+        return False
+
+    def _by_listing(self, elf: Elf, source: Source) -> Verdict:
+        wanted = self._wanted
+        if not self._is_listed(elf):
+            return Verdict(Grade.OTHER, other_build(wanted.listed[-1], elf) or "")
+        if self._misreading and (source is not Source.SYMFS or self._misreading is TOUCHED):
+            return self._misreading
+        if len(wanted.listed) == 1 or not wanted.inode:
+            return LIKELY
+        if fault := _fault(misfit(wanted, elf)):
+            return fault
+        several = f"has the build id of one of the {len(wanted.listed)} files that ran from that path"
+        # Each container has a device of its own, of major number 0, for what may be one file of one image.
+        is_shared = not wanted.inode[0] and len(set(map(recorded_form, wanted.listed))) == 1
+        is_settled = is_shared or self._only_fitting_id == recorded_form(elf.build_id)
+        return Verdict(Grade.DOUBTFUL if is_settled else Grade.SUSPECT, several)
+
+    def _unlisted(self, elf: Elf, source: Source) -> Verdict:
+        wanted = self._wanted
+        if source is Source.HOST and self._evidence.is_elsewhere():
+            return Verdict(Grade.OTHER, "is this machine's file, and the recording is another's")
+        if source is Source.PROCESS or (source is Source.HOST and wanted.inode):
+            return REPLACED
+        if fault := _fault(other_machine(self._evidence.origin.machine, wanted, elf) or misfit(wanted, elf)):
+            return fault
+        if self._is_like_successor(elf):
+            grade = Grade.DOUBTFUL if source is Source.SYMFS else Grade.SUSPECT
+            return Verdict(
+                grade, "may have changed: it is the same as the file that took the recorded one's place"
+            )
+        return LIKELY
+
+    @cached_property
+    def _on_host(self) -> Elf | None:
+        with suppress(OSError, FormatError):
+            return Location(self._wanted.present_path).open() if self._inode else None
+        return None
+
+    def _is_like_successor(self, elf: Elf) -> bool:
+        """Tell whether a file is, or is a copy of, one that came to the recorded path after the mapping."""
+        host, inode = self._on_host, self._inode
+        if not host or not inode or not is_on_device(status := os.stat(host.path), inode):
+            return False
+        if host.path.startswith(PACKAGED) and not self._evidence.is_as_written():
+            return False
+        arrived = min(status.st_ctime, max(status.st_mtime, birth_time(host.path) or status.st_ctime))
+        return bool(self._evidence.is_after_mapping(arrived, self._wanted.time)) and bytes(
+            host.data
+        ) == bytes(elf.data)
+
+    @cached_property
+    def _misreading(self) -> Verdict | None:
+        """The verdict on files that have the header's id, if perf may have read it from another file."""
+        host, inode, evidence = self._on_host, self._inode, self._evidence
+        if not host or not inode or not self._is_listed(host):
+            return None
+        if is_inode(host.path, inode):
+            verdict = self._same_inode(host, Source.HOST)
+            return verdict if verdict.grade >= Grade.SUSPECT else None
+        status = os.stat(host.path)
+        if evidence.ended is None or status.st_ctime > evidence.ended:
+            return None  # The same build was installed again.
+        if evidence.is_after_mapping(birth_time(host.path) or 0, evidence.clock.last_sample):
+            return None  # Likewise, and the recording was copied since.
+        reason = "has the build id that perf found at that path when it ended, but in another file than ran"
+        # In another mount namespace perf reads the right file, and copies it to its cache instead of linking.
+        is_read_here = is_on_device(status, inode) and not self._has_cached_copy(host.build_id, status)
+        return Verdict(Grade.SUSPECT if is_read_here and evidence.is_as_written() else Grade.DOUBTFUL, reason)
+
+    def _has_cached_copy(self, build_id: str, original: os.stat_result) -> bool:
+        if len(self._wanted.listed) > 1:
+            return False
+        for location in self._candidates.cached(build_id, "elf"):
+            with suppress(OSError):
+                copy = os.stat(location.resolve())
+                return copy.st_dev == original.st_dev and copy.st_ino != original.st_ino
+        return False
+
+    @cached_property
+    def _only_fitting_id(self) -> str | None:
+        """Of several different listed builds, the one left when the cached others do not fit the mappings."""
+        fitting = set(builds := {recorded_form(build_id) for build_id in self.build_ids})
+        for build_id in self.build_ids:
+            for location in self._candidates.cached(build_id, "elf"):
+                with suppress(OSError, FormatError):
+                    if misfit(self._wanted, location.open()):
+                        fitting.discard(recorded_form(build_id))
+        return fitting.pop() if len(fitting) == 1 < len(builds) else None
