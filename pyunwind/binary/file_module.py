@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from typing import TYPE_CHECKING
 from weakref import proxy
 
 import numpy as np
@@ -22,6 +23,9 @@ from pyunwind.binary.module import Function, Functions, Line, Module
 from pyunwind.binary.symbol_table import SymbolTable
 from pyunwind.errors import FormatError
 from pyunwind.rule import Stop
+
+if TYPE_CHECKING:
+    from pyunwind.columnar.arrays import Buffer
 
 
 class FileModule(Module):
@@ -48,8 +52,15 @@ class FileModule(Module):
     def elf(self) -> Elf | None:
         return self._found if isinstance(self._found, Elf) else None
 
+    @cached_property
+    def raw(self) -> Buffer | None:
+        is_missing = self._found is Stop.BINARY_MISSING
+        return self._search.raw_code(self.wanted, self.attempts) if is_missing else None
+
     @property
     def problem(self) -> Stop:
+        if self.raw is not None:
+            return Stop.NO_UNWIND_INFO
         return self._found if isinstance(self._found, Stop) else Stop.BINARY_MISSING
 
     @cached_property

@@ -88,7 +88,7 @@ class KernelSymbols:
 
     @property
     def is_of_recording(self) -> bool:
-        """Whether the text was given or saved for this recording. One in perf's cache is any earlier day's."""
+        """Whether the text was given or saved for this recording. perf's cache has any earlier day's."""
         return bool(self.named) or any(SAVED in one.path for one in self.attempts if one.outcome == USED)
 
     @cached_property

@@ -14,7 +14,7 @@ from pyunwind.rule import Label, Stop
 
 if TYPE_CHECKING:
     from pyunwind.binary.elf.file import Elf
-    from pyunwind.columnar.arrays import Ints, SparseZeros, Unsigned
+    from pyunwind.columnar.arrays import Buffer, Ints, SparseZeros, Unsigned
 
 
 UNKNOWN_NAME = "[unknown]"
@@ -107,6 +107,11 @@ class Module:
     @property
     def elf(self) -> Elf | None:
         """The file that ran."""
+        return None
+
+    @property
+    def raw(self) -> Buffer | None:
+        """The bytes of the file that ran, if it is not ELF."""
         return None
 
     @property

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pyunwind.binary.finding.wanted import MEMFD
-from pyunwind.binary.mappings import NO_CODE, Mapping
+from pyunwind.binary.mappings import NO_CODE, Mapping, is_anonymous
 from pyunwind.columnar.arrays import distinct
 from pyunwind.columnar.strings import c_string
 from pyunwind.perfdata.constants import Misc, Record
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 MISC, PID, START, SIZE, OFFSET, FILE, PROT, FLAGS = 4, 8, 16, 24, 32, 40, 64, 68
 NAME = {Record.MMAP: 40, Record.MMAP2: 72}
 
-_ANONYMOUS = ("//anon", "[heap]", "[stack", "[anon", "/dev/zero", "/anon_hugepage", "/SYSV")
 _STACK = b"[stack]\0"
 _PROT_EXEC = 4
 _MAP_SHARED = 1
@@ -140,7 +139,7 @@ class Mmaps:
         at, name_at = self._at.item(index), self._name_at.item(index)
         path = c_string(data[name_at : self._record_end.item(index)])
         [offset] = struct.unpack_from(header.order + "Q", data, at + OFFSET)
-        if not path or path.startswith(_ANONYMOUS):
+        if is_anonymous(path) and not path.startswith(MEMFD):
             return None, offset, False
         start, end, file = self._start.item(index), self._end.item(index), bytes(data[at + FILE : name_at])
         pid, time, build_id = self._pid.item(index), self._time.item(index), _own_id(misc, file)
@@ -151,7 +150,7 @@ class Mmaps:
         )
         listed = header.listed_ids.get(path, [])
         if path == "[vdso]":
-            # A 64-bit kernel has a second vdso for 32-bit processes, which only their low addresses tell apart.
+            # A 64-bit kernel has a second vdso for 32-bit processes. Only its low address tells it apart.
             narrow = end <= 1 << 32 and ("[vdso32]" in header.build_ids or wide)
             build_id = build_id or header.build_ids.get("[vdso32]" if narrow else path, "")
         elif path.endswith(".apk"):
@@ -161,8 +160,6 @@ class Mmaps:
             # A runtime maps its generated code twice, shared. A loader maps privately.
             if not file or struct.unpack_from(header.order + "I", file, FLAGS - FILE)[0] & _MAP_SHARED:
                 return None, offset, False
-        elif not (build_id or listed) and files.raw_code(path, inode) is not None:
-            return None, offset, True
         module = files.module(
             path,
             start=start,

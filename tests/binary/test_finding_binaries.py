@@ -198,7 +198,7 @@ def test_thousands_of_files_need_no_descriptors(program, tmp_path):
         (tmp_path / str(number)).symlink_to(first.name)
     script = f"""if True:
         import resource
-        from pyunwind.binary.finder import FileFinder
+        from pyunwind.binary.finding.finder import FileFinder
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
         finder = FileFinder({str(tmp_path)!r})
         print(sum(bool(finder.module(f"/{{n}}", start=0, end=1 << 20, offset=0).elf) for n in range(5000)))

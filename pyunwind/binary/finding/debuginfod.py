@@ -1,6 +1,6 @@
 """Fetching files by build id. https://sourceware.org/elfutils/Debuginfod.html
 
-The variables and the cache's layout are those of debuginfod-client-config(7), so GDB and perf share the files.
+The variables and the cache are those of debuginfod-client-config(7), so GDB and perf share the files.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ def _fault(path: str, build_id: str, artifact: Artifact) -> str | None:
 
 
 class _Failures:
-    """What has failed, in a file that forked workers share, so that all get the same answer from one request."""
+    """What has failed, in a file that forked workers share: all get the same answer from one request."""
 
     def __init__(self) -> None:
         import tempfile

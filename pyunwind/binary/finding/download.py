@@ -141,4 +141,4 @@ def _receive(request: Request, part: IO[bytes], timeout: float | None) -> None:
                 raise too_large
             part.write(piece)
     if part.tell() < size:
-        raise _Passing("the download was cut short")
+        raise Unreachable("the download was cut short")

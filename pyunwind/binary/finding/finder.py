@@ -13,11 +13,9 @@ from pyunwind.binary.elf.file import Elf
 from pyunwind.binary.file_module import FileModule
 from pyunwind.binary.finding.candidates import Candidates, PathName
 from pyunwind.binary.finding.clock import Clock
-from pyunwind.binary.finding.files import map_file
 from pyunwind.binary.finding.host import Origin
 from pyunwind.binary.finding.identity import last_write
-from pyunwind.binary.finding.inodes import is_inode
-from pyunwind.binary.finding.locations import IN_APK, Location
+from pyunwind.binary.finding.locations import IN_APK
 from pyunwind.binary.finding.search import Search
 from pyunwind.binary.finding.wanted import VDSO_NAMES, Holder, Inode, Wanted
 from pyunwind.binary.jit import JitModule
@@ -31,7 +29,6 @@ __all__ = ["Clock", "FileFinder", "Origin"]
 
 INJECTED_IMAGE = r"/jitted-\d+-\d+\.so$"
 """`perf inject --jit` writes these after the code ran, and makes their generation up."""
-WINDOWS_SUFFIXES = (".dll", ".exe")
 
 
 def _several(paths: PathName | Iterable[PathName] | None) -> Iterable[PathName]:
@@ -57,7 +54,6 @@ class FileFinder:
         self._generated: WeakValueDictionary[object, Module] = WeakValueDictionary()
         """Every process has one, and few are ever in a stack."""
         self._writes: dict[tuple[str, Inode], float] = {}
-        self._raw_code: dict[tuple[str, Inode | None], Buffer | None] = {}
         self._apks: dict[str, dict[str, range]] = {}
 
     @property
@@ -132,28 +128,8 @@ class FileFinder:
         module = FileModule(Wanted(path, elf.build_id, None, set()), self._search, elf)
         return self._files.setdefault(module, module)
 
-    def raw_code(self, path: str, inode: Inode | None) -> Buffer | None:
-        """Return the bytes of a mapped file that is not ELF, which are empty if it is not to be had."""
-        if (path, inode) not in self._raw_code:
-            self._raw_code[path, inode] = self._read_raw(path, inode if inode and inode[2] else None)
-        return self._raw_code[path, inode]
-
-    def _read_raw(self, path: str, inode: Inode | None) -> Buffer | None:
-        candidates, evidence = self._search.candidates, self._search.evidence
-        is_windows = path.lower().endswith(WINDOWS_SUFFIXES)
-        with suppress(OSError):
-            if inode and not evidence.is_elsewhere() and is_inode(own := Location(path).resolve(), inode):
-                data, written = map_file(own), last_write(own, os.stat(own))
-                if not evidence.is_after_mapping(written, 0):
-                    return None if data[:4] == b"\x7fELF" else data
-        for location in candidates.in_symfs(path) if is_windows else ():
-            with suppress(OSError):
-                data = map_file(location.resolve())
-                return None if data[:4] == b"\x7fELF" else data
-        return b"" if is_windows else None
-
     def within_apk(self, path: str, offset: int) -> tuple[str, int]:
-        """Return the library that an APK has at an offset, and the offset in it. Else both stay as they are."""
+        """Return the library that an APK has at an offset, and the offset in it; else the arguments."""
         from pyunwind.binary.finding.archives import stored_in_zip
 
         if path not in self._apks:
@@ -167,11 +143,11 @@ class FileFinder:
         found = ((path + IN_APK + name, offset - span.start) for name, span in members if offset in span)
         return next(found, (path, offset))
 
-    def jit(self, pid: int, parent: Module | None = None) -> Module:
-        """Return a process's generated code. `parent` is that of the process it was forked from."""
-        module = self._generated.get((pid, parent))
+    def jit(self, pid: int, parent: Module | None = None, started: int = 0) -> Module:
+        """Return the generated code of a process that `started` then. `parent` is that of its parent."""
+        module = self._generated.get((pid, parent, started))
         if module is None:
-            module = self._generated[pid, parent] = JitModule(pid, parent, self._search)
+            module = self._generated[pid, parent, started] = JitModule(pid, parent, self._search, started)
         return module
 
     def kernel_module(self, path: str, *, start: int, end: int, offset: int, build_id: str = "") -> Module:
@@ -194,6 +170,5 @@ class FileFinder:
         """Let go of every file."""
         for module in self.modules:
             module.close()
-        self._raw_code.clear()
         self._kernel_symbols.close()
         self._search.candidates.close()

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pyunwind.binary.elf.file import Elf
     from pyunwind.binary.finding.candidates import Candidates
     from pyunwind.binary.finding.host import Evidence
+    from pyunwind.columnar.arrays import Buffer
 
 PACKAGED = ("/usr/lib", "/usr/bin/", "/usr/sbin/", "/lib", "/bin/", "/sbin/")
 """Package managers put a new inode in a file's place, and nobody else writes there."""
@@ -111,6 +112,14 @@ class Judge:
             return verdict
         return _fault(other_machine(self._evidence.origin.machine, wanted, elf)) or verdict
 
+    def is_raw_file(self, path: str, data: Buffer, source: Source) -> bool:
+        """Judge a file that is not ELF. A copy must be a PE image: anything else may be damage."""
+        if self._inode and is_inode(path, self._inode):
+            written = last_write(self._wanted.path, os.stat(path))
+            return not self._evidence.is_after_mapping(written, self._wanted.time, path)
+        is_given = source in (Source.SYMFS, Source.COPY) or (source is Source.HOST and not self._wanted.inode)
+        return source is Source.SAVED or (is_given and data[:2] == b"MZ")
+
     def _is_listed(self, elf: Elf) -> bool:
         return any(not other_build(build_id, elf) for build_id in self._wanted.listed)
 
@@ -139,7 +148,7 @@ class Judge:
         return LIKELY
 
     def _was_linked_before(self, status: os.stat_result) -> bool:
-        """Tell whether perf's cache had a link to a file well before its change time, which is then not perf's."""
+        """Tell whether perf's cache linked to a file before its change time, which is then not perf's."""
         for folder in self._candidates.cached_builds(self._wanted.present_path):
             with suppress(OSError):
                 if os.path.samestat(os.stat(f"{folder}/elf"), status):

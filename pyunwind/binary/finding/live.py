@@ -36,7 +36,7 @@ def started(pid: int) -> float | None:
 
 
 def mapped_paths(pid: int, start: int, end: int, path: str) -> Iterator[str]:
-    """List ways to the file that a process has mapped. Which leads to the right one is for the caller to check.
+    """List ways to the file that a process has mapped. The caller checks where they lead.
 
     Only the first reaches any deleted file, and it takes CAP_CHECKPOINT_RESTORE.
     """

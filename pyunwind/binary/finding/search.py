@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from itertools import product
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.binary.elf.file import Elf
 from pyunwind.binary.finding import live
 from pyunwind.binary.finding.candidates import Candidates
 from pyunwind.binary.finding.contents import has_code_of, lack_of_code, misfit, other_build, other_machine
 from pyunwind.binary.finding.debuginfod import Debuginfod
+from pyunwind.binary.finding.files import map_file
 from pyunwind.binary.finding.host import Evidence, own_vdso
 from pyunwind.binary.finding.identity import Grade, Judge, Source, Verdict
 from pyunwind.binary.finding.locations import IN_APK, Location, explain
@@ -22,6 +24,9 @@ from pyunwind.binary.finding.wanted import MEMFD, VDSO_NAMES, Wanted
 from pyunwind.binary.module import Attempt
 from pyunwind.errors import FormatError, RecordingWarning
 from pyunwind.rule import Stop
+
+if TYPE_CHECKING:
+    from pyunwind.columnar.arrays import Buffer
 
 USED = "used"
 USED_FOR_DEBUG = "used for debug information"
@@ -81,7 +86,7 @@ class Search:
             warnings.warn(message, RecordingWarning, stacklevel=2)
 
     def binary(self, wanted: Wanted, attempts: list[Attempt]) -> Found:
-        """Find the file that ran, or say why not. Warns of any doubt, and when another stands in its place."""
+        """Find the file that ran, or say why not. Warns of a doubt, or if another stands in its place."""
         if wanted.path in VDSO_NAMES:
             return Found(self._vdso(wanted, attempts) or Stop.BINARY_MISSING)
         judge = Judge(wanted, self.evidence, self.candidates)
@@ -180,6 +185,17 @@ class Search:
                 )
                 return Stop.BINARY_CHANGED
         return Stop.BINARY_MISSING
+
+    def raw_code(self, wanted: Wanted, attempts: list[Attempt]) -> Buffer | None:
+        """Find a file that holds code and is not ELF, such as a precompiled assembly of .NET."""
+        judge = Judge(wanted, self.evidence, self.candidates)
+        for location, source in self._locations(wanted, judge, []) if not judge.build_ids else ():
+            with suppress(OSError):
+                data = map_file(path := location.resolve())
+                if data and data[:4] != b"\x7fELF" and judge.is_raw_file(path, data, source):
+                    attempts[:] = [Attempt(str(location), USED)]
+                    return data
+        return None
 
     def _vdso(self, wanted: Wanted, attempts: list[Attempt]) -> Elf | None:
         candidates = self.candidates

@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain
+from itertools import chain, takewhile
+from operator import eq
 from typing import TYPE_CHECKING
 
 from pyunwind.binary.finding.locations import IN_APK, Location
@@ -96,4 +97,4 @@ class Trees:
 
 def shared_names(one: str, other: str) -> int:
     """Count the names that two paths have in common at their ends."""
-    return len(os.path.commonprefix([one.split("/")[::-1], other.split("/")[::-1]]))
+    return sum(takewhile(bool, map(eq, reversed(one.split("/")), reversed(other.split("/")))))
