@@ -61,6 +61,7 @@ class Mmaps:
         self._start = words(at + START).view(np.uint64)
         self._end = self._start + np.minimum(words(at + SIZE).view(np.uint64), ~self._start)
         prot = words(at + PROT, "u4") * is_mmap2
+        self._is_shared = ~is_mmap2 | (words(at + FLAGS, "u4") & _MAP_SHARED != 0)
         self._is_data = (self._misc & Misc.MMAP_DATA != 0) | ((prot != 0) & (prot & _PROT_EXEC == 0))
         sound = (self._name_at <= self._record_end) & (self._start < self._end)
         mode = self._misc & Misc.CPUMODE
@@ -156,10 +157,8 @@ class Mmaps:
         elif path.endswith(".apk"):
             path, offset = files.within_apk(path, offset)
             listed = header.listed_ids.get(path, [])
-        elif path.startswith(MEMFD):
-            # A runtime maps its generated code twice, shared. A loader maps privately.
-            if not file or struct.unpack_from(header.order + "I", file, FLAGS - FILE)[0] & _MAP_SHARED:
-                return None, offset, False
+        elif path.startswith(MEMFD) and self._is_shared[index]:
+            return None, offset, False  # A runtime maps its generated code twice, shared. A loader does not.
         module = files.module(
             path,
             start=start,

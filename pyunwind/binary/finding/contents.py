@@ -30,9 +30,7 @@ def lack_of_code(elf: Elf) -> str | None:
 
 def other_machine(machine: str, wanted: Wanted, elf: Elf) -> str | None:
     """Say why the process cannot have run a file. `machine` is what `uname -m` printed."""
-    arch = (
-        for_machine(machine, elf.byte_order) or for_machine(machine, "little") or for_machine(machine, "big")
-    )
+    arch = for_machine(machine, elf.byte_order) or for_machine(machine)
     if arch and not (elf.arch and elf.arch.name in (arch.name, arch.compat)):
         return f"is not for {arch.name}"
     if wanted.inode and elf.word_size == 4 and not wanted.is_low:

@@ -47,7 +47,7 @@ class Verdict(NamedTuple):
 
 PROVEN, LIKELY = Verdict(Grade.PROVEN), Verdict(Grade.LIKELY)
 REPLACED = Verdict(Grade.OTHER, "has taken the recorded file's place (its inode or generation differs)")
-TOUCHED = Verdict(Grade.SUSPECT, "may have changed: it was written or touched after it was mapped")
+TOUCHED = Verdict(Grade.SUSPECT, "may have changed: it was written after the recording saw it, or touched")
 
 
 class Source(IntEnum):
