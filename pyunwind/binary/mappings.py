@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any, NamedTuple
 
+from pyunwind.binary.jit.lookup import listed
 from pyunwind.binary.module import Module
 from pyunwind.columnar.arrays import ADDRESS_MASK
 
@@ -90,12 +91,14 @@ class Page:
 class Mappings:
     """One state of an address space. It never changes."""
 
-    __slots__ = ("__weakref__", "jit", "root")
+    __slots__ = ("__weakref__", "jit", "moment", "root")
 
-    def __init__(self, jit: Module, root: Page | None = None) -> None:
+    def __init__(self, jit: Module, root: Page | None = None, moment: int = 0) -> None:
         self.jit = jit
         """The process's generated code. Its symbols count as executable even where nothing is mapped."""
         self.root = root or Page(0, [])
+        self.moment = moment
+        """Which of its generated functions there are: see jit/listing.py."""
 
     @property
     def end(self) -> int:
@@ -114,7 +117,11 @@ class Mappings:
             if not _changes_nothing(new, root):
                 pages = root.replaced(new, first_unshared)
                 root = pages[0] if len(pages) == 1 else Page(root.level + 1 if pages else 0, pages)
-        return self if root is self.root else Mappings(self.jit, root)
+        return self if root is self.root else Mappings(self.jit, root, self.moment)
+
+    def at(self, moment: int) -> Mappings:
+        """Return the same mappings at another moment, as a new object that no cache knows."""
+        return Mappings(self.jit, self.root, moment)
 
     def find(self, address: int) -> Mapping | None:
         """Return the mapping that holds an address."""
@@ -123,13 +130,20 @@ class Mappings:
             page = page.entries[index - 1]
         return page.entries[index - 1] if index and address < page.entries[index - 1].end else None
 
-    def locate(self, address: int) -> tuple[Module, int] | None:
-        """Return the module at a runtime address and the offset in it, or None outside executable memory."""
+    def locate(self, address: int, back: int = 0) -> tuple[Module, int] | None:
+        """Return the module at a runtime address and the offset in it, or None outside executable memory.
+
+        Generated functions are looked for `back` bytes earlier: 1 for a return address.
+        """
         mapping = self.find(address)
-        if mapping and mapping.module:
-            return mapping.module, (address - mapping.start + mapping.offset) & ADDRESS_MASK
+        module = mapping.module if mapping else None
         # Every walk ends at address 0, which is no reason to look for each process's map file.
-        return (self.jit, address) if mapping or (address and self.jit.symbol(address)) else None
+        # A runtime also lists code from files that are not ELF, as .NET's are not, or that are gone.
+        if address and not (module and module.elf) and (holder := listed(self, address - back)):
+            return holder, address
+        if mapping and module:
+            return module, (address - mapping.start + mapping.offset) & ADDRESS_MASK
+        return (self.jit, address) if mapping else None
 
 
 def is_anonymous(path: str) -> bool:

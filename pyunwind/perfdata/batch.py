@@ -54,7 +54,6 @@ class Batch(SimpleNamespace):
     kernel_space: Ints
     """Indices into `kernel_spaces`: BPF programs and trampolines come and go, and reuse addresses."""
     kernel_spaces: list[Mappings]
-    kernel: Mappings
     ppid: Ints
     """-1 if the thread's creation was not recorded."""
     stack_end: Ints

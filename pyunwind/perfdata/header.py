@@ -78,6 +78,7 @@ class Header:
         self.problem = ""
         """How the file is incomplete."""
         self._id_count = 0
+        self._starts_compressed = False
 
     @property
     def machine(self) -> str:
@@ -96,6 +97,11 @@ class Header:
     def cpu_id(self) -> str:
         """The CPU's maker and model, such as "AuthenticAMD,25,1,1"."""
         return self._text(Feature.CPUID)
+
+    @property
+    def is_compressed(self) -> bool:
+        """Whether it was recorded with -z. simpleperf then compresses every record, and announces nothing."""
+        return Feature.COMPRESSED in self.announced or (self._starts_compressed and self.by_simpleperf)
 
     @cached_property
     def command(self) -> list[str]:
@@ -139,6 +145,7 @@ class Header:
         self.announced = self._feature_bits(data)
         self.data_start, self.data_end = min(start, len(data)), min(start + size, len(data))
         kind, first_size = self._unpack("I2xH", bytes(data[start : start + 8]).ljust(8, b"\0"))
+        self._starts_compressed = kind == Record.COMPRESSED
         if kind == Record.EVENT_TYPE:
             self.legend = bytes(data[start : start + first_size])
         if not size:
@@ -193,6 +200,15 @@ class Header:
                 self.build_ids[path] = build_id.hex()
                 self.listed_ids.setdefault(path, []).append(build_id.hex())
 
+    def add_tracing_data(self, tracing_data: bytes) -> None:
+        """Give the tracepoint events their names and formats."""
+        from pyunwind.perfdata.tracepoints import parse_tracepoints
+
+        formats = parse_tracepoints(tracing_data)
+        for event in self.events:
+            if event.type == TRACEPOINT and (tracepoint := formats.get(event.config)):
+                event.tracepoint, event.name = tracepoint, f"{tracepoint.system}:{tracepoint.name}"
+
     def _unpack(self, codes: str, data: Buffer, at: int = 0) -> tuple[int, ...]:
         return struct.unpack_from(self.order + codes, data, at)
 
@@ -234,12 +250,7 @@ class Header:
             raise FormatError("it describes no events: it is damaged, or perf failed to start")
         self.add_build_ids(self.features.get(Feature.BUILD_ID, b""))
         if Feature.TRACING_DATA in self.features:
-            from pyunwind.perfdata.tracepoints import parse_tracepoints
-
-            formats = parse_tracepoints(self.features[Feature.TRACING_DATA])
-            for event in self.events:
-                if event.type == TRACEPOINT and (tracepoint := formats.get(event.config)):
-                    event.tracepoint, event.name = tracepoint, f"{tracepoint.system}:{tracepoint.name}"
+            self.add_tracing_data(self.features[Feature.TRACING_DATA])
         with suppress(struct.error):
             self._name_events(self.features.get(Feature.EVENT_DESC, b""))
 

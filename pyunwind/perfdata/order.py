@@ -1,8 +1,4 @@
-"""Putting records in time order, a batch at a time.
-
-perf drains one buffer per CPU in turn, and marks the end of each such round. Once a round has ended,
-nothing can follow that is older than the newest record of the round before it.
-"""
+"""Putting records in time order, a batch at a time."""
 
 from __future__ import annotations
 
@@ -12,12 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.perfdata.constants import Flag, Record
+from pyunwind.perfdata.constants import Flag
 from pyunwind.perfdata.records import Damage, EventIndex, Records
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Ints
     from pyunwind.perfdata.layout import Words
+    from pyunwind.perfdata.rounds import Rounds
     from pyunwind.perfdata.windows import Once, Window
 
 BATCH_BYTES = 144 << 20
@@ -25,26 +22,13 @@ BATCH_BYTES = 144 << 20
 BATCH_RECORDS = 1 << 16
 LIVE_SECONDS = 0.25
 """A pipe that fills slowly is passed on in smaller batches."""
-_FOREVER = (1 << 63) - 1
-
-
-class _Rounds:
-    def __init__(self) -> None:
-        self.settled = -1
-        """No record up to this time is still to come."""
-        self._newest = self._newest_at_mark = 0
-
-    def add(self, records: Records) -> None:
-        newest = np.maximum(np.maximum.accumulate(records.time), self._newest)
-        for time in newest[records.kind == Record.FINISHED_ROUND][-2:].tolist():
-            self.settled, self._newest_at_mark = self._newest_at_mark, time
-        self._newest = int(newest.max(initial=self._newest))
 
 
 def in_time_order(
     window: Window,
     words: Words,
     index: EventIndex,
+    rounds: Rounds,
     report: Callable[[str], None],
     once: Once,
     *,
@@ -53,34 +37,45 @@ def in_time_order(
 ) -> Iterator[tuple[Records, Records]]:
     """Yield each batch of records, along with all those in the window: it and the ones still waiting."""
     # A deferred callchain comes when its thread next leaves the kernel, any number of rounds later.
-    use_rounds = not any(event.has(Flag.DEFER_CALLCHAIN) for event in index.events)
-    rounds, finished, batch_bytes = _Rounds(), False, window.batch_bytes(BATCH_BYTES >> halved)
+    looks_ahead = any(event.has(Flag.DEFER_CALLCHAIN) for event in index.events)
+    finished, batch_bytes = False, window.batch_bytes(BATCH_BYTES >> halved)
     waiting: list[Records] = []
+    sorting = False
     while not finished:
         fresh, damage = window.share(once, lambda: _read_on(window, words, index, batch_bytes, live))
         finished, settled = window.finished or bool(damage), rounds.settled
         if damage:
             report(damage)
-        if use_rounds:
+        if index.needs_sorting and not sorting:
             rounds.add(fresh)
         waiting.append(fresh)
-        all_due = finished or (use_rounds and not index.timed)
-        if not (all_due or window.crowded or rounds.settled > settled):
+        all_due = finished or (not looks_ahead and (sorting or not index.needs_sorting))
+        if not (all_due or window.crowded or (rounds.settled > settled and not looks_ahead)):
             window.release(fresh)
             continue
         held = Records.join(waiting)
-        by_time = np.argsort(held.time, kind="stable")
-        due = int(np.searchsorted(held.time[by_time], _FOREVER if all_due else rounds.settled, "right"))
-        if window.crowded:
+        by_time = np.argsort(held.time, kind="stable") if index.needs_sorting else np.arange(len(held.at))
+        due = len(by_time) if all_due else int(held.time[by_time].searchsorted(rounds.settled, "right"))
+        overflows = False
+        if window.crowded and not all_due:
             sizes = np.cumsum(held.size[by_time])
-            due = max(due, int(np.searchsorted(sizes, sizes[-1] // 2)) + 1, len(sizes) // 2)
+            half = max(int(sizes.searchsorted(sizes[-1] // 2)) + 1, len(sizes) // 2)
+            if sorting or window.merges_rings or not index.needs_sorting:
+                due = half
+            else:
+                due = min(due, half) if looks_ahead else due
+                overflows = due < half // 4
         if held.size.sum() > batch_bytes * 3 // 2:  # Rounds are long, so other batches come first.
             window.release(fresh)
         for rows in _split(held, by_time[:due], batch_bytes):
             batch = held.take(rows)
             yield batch, held
             window.release(batch)
-        waiting = [window.keep(held.take(np.sort(by_time[due:])))]
+        later = held.take(np.sort(by_time[due:]))
+        if overflows:
+            window.sort_from_now_on(later, rounds)
+            sorting, later = True, later.take(slice(0))
+        waiting = [window.keep(later)]
 
 
 def _read_on(

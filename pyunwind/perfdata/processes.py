@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import TYPE_CHECKING
 
+from pyunwind.binary.jit.process import JitModule
 from pyunwind.binary.mappings import Mapping, Mappings, distinct_pages
 
 if TYPE_CHECKING:
@@ -19,9 +20,11 @@ MOST_PENDING = 256
 class Process:
     """Its mappings are worked out only when they are asked for, which in most workers is never."""
 
-    __slots__ = ("inherited", "mappings", "pending", "stack_end", "threads", "without_leader")
+    __slots__ = ("inherited", "mappings", "pending", "stack_end", "started", "threads", "without_leader")
 
-    def __init__(self, inherited: Mappings | None = None, stack_end: int = 0) -> None:
+    def __init__(self, inherited: Mappings | None = None, stack_end: int = 0, started: int = 0) -> None:
+        self.started = started
+        """The time of its fork or exec, or 0 if it was running before the recording."""
         self.inherited = inherited
         self.mappings: Mappings | None = None
         self.pending: list[Mapping] = []
@@ -42,19 +45,23 @@ class Thread:
 class Processes:
     """The state of the recorded machine at one moment."""
 
-    def __init__(self, files: FileFinder) -> None:
-        self._files = files
+    def __init__(self, files: FileFinder, *, forgets: bool = True) -> None:
+        self._files, self._forgets = files, forgets
         self._processes: dict[int, Process] = {}
         self._threads: dict[int, Thread] = {}
         self._exited: deque[tuple[int, Thread]] = deque()
 
-    def _process(self, pid: int) -> Process:
+    def process(self, pid: int) -> Process:
         process = self._processes.get(pid)
         if not process:
             process = self._processes[pid] = Process()
         return process
 
-    def _mappings(self, pid: int, process: Process) -> Mappings:
+    def is_running(self, pid: int, started: int) -> bool:
+        return pid in self._processes and self._processes[pid].started == started
+
+    def mappings(self, pid: int) -> Mappings:
+        process = self.process(pid)
         mappings = process.mappings
         if mappings is None:
             if parent := process.inherited:
@@ -70,42 +77,49 @@ class Processes:
     def code(self, pids: set[int]) -> list[Mapping]:
         """Return all that these processes have mapped."""
         known = pids & self._processes.keys()
-        pages = distinct_pages(self._mappings(pid, self._processes[pid]) for pid in known)
+        pages = distinct_pages(map(self.mappings, known))
         return list({item for page in pages if not page.level for item in page.entries})
 
     def observe(self, pid: int, tid: int) -> tuple[str, Mappings, int, int]:
         """Return a sampled thread's comm, mappings, parent pid and end of stack."""
-        thread, process = self._threads.get(tid), self._process(pid)
+        thread, process = self._threads.get(tid), self.process(pid)
         comm = thread.comm if thread else None
         if comm is None:
             comm = f":{tid}" if tid else "swapper"
-        return comm, self._mappings(pid, process), thread.ppid if thread else -1, process.stack_end
+        return comm, self.mappings(pid), thread.ppid if thread else -1, process.stack_end
 
     def map(self, pid: int, change: Mapping) -> None:
         """Put code, or `NO_CODE`, in a range of memory."""
-        process = self._processes.get(pid) or self._process(pid)
+        process = self._processes.get(pid) or self.process(pid)
         process.pending.append(change)
         if len(process.pending) > MOST_PENDING:
-            self._mappings(pid, process)
+            self.mappings(pid)
+
+    def announce_jitdump(self, pid: int, path: str, time: int) -> None:
+        if isinstance(jit := self.mappings(pid).jit, JitModule):
+            jit.announce(path, time)
 
     def place_stack(self, pid: int, end: int) -> None:
         """Note where the main thread's stack ends."""
-        self._process(pid).stack_end = end
+        self.process(pid).stack_end = end
 
-    def fork(self, pid: int, tid: int, parent_pid: int, parent_tid: int, *, inherit: bool) -> None:
+    def fork(
+        self, pid: int, tid: int, parent_pid: int, parent_tid: int, *, inherit: bool, time: int = 0
+    ) -> None:
         """Start a thread or process, in place of any that had its number before."""
         if pid != parent_pid and pid == tid:
             parent = self._processes.get(parent_pid) if inherit else None
-            self._processes.pop(pid, None)
-            if parent and (mappings := self._mappings(parent_pid, parent)).end:
-                self._processes[pid] = Process(mappings, parent.stack_end)
+            if parent and (mappings := self.mappings(parent_pid)).end:
+                self._processes[pid] = Process(mappings, parent.stack_end, time)
+            else:
+                self._processes[pid] = Process(started=time)
         creator = self._threads.get(parent_tid)
         self._start(pid, tid, creator.comm if creator and creator.pid == parent_pid else None, parent_tid)
 
-    def rename(self, pid: int, tid: int, comm: str, *, is_exec: bool) -> None:
+    def rename(self, pid: int, tid: int, comm: str, *, is_exec: bool, time: int = 0) -> None:
         thread = self._threads.get(tid)
         if is_exec:
-            self._processes.pop(pid, None)
+            self._processes[pid] = Process(started=time)
         if is_exec or not thread or thread.exited or thread.pid != pid:
             self._start(pid, tid, comm, thread.ppid if thread and thread.pid == pid else -1)
         else:
@@ -116,11 +130,11 @@ class Processes:
         if thread and not thread.exited:
             thread.exited = True
             self._exited.append((tid, thread))
-            if len(self._exited) > REMEMBERED_EXITS:
+            if len(self._exited) > REMEMBERED_EXITS and self._forgets:
                 self._forget(*self._exited.popleft())
 
     def _start(self, pid: int, tid: int, comm: str | None, ppid: int) -> None:
-        thread = self._threads[tid] = Thread(pid, self._process(pid), comm, ppid)
+        thread = self._threads[tid] = Thread(pid, self.process(pid), comm, ppid)
         thread.process.threads += 1
 
     def _forget(self, tid: int, thread: Thread) -> None:

@@ -9,9 +9,11 @@ import stat
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import IO, TYPE_CHECKING, Any, BinaryIO
+from functools import cached_property
+from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from pyunwind.binary.finding.finder import FileFinder, Origin
+from pyunwind.binary.jit.lookup import Moments
 from pyunwind.errors import Error, FormatError, RecordingWarning
 from pyunwind.perfdata.batch import Batch
 from pyunwind.perfdata.constants import PIPE_HEADER_SIZE, Feature
@@ -19,14 +21,27 @@ from pyunwind.perfdata.header import Header, byte_order_of
 from pyunwind.perfdata.layout import Words
 from pyunwind.perfdata.order import in_time_order
 from pyunwind.perfdata.records import EventIndex
+from pyunwind.perfdata.rounds import Rounds
 from pyunwind.perfdata.samples import SampleDecoder
 from pyunwind.perfdata.sideband import Sideband
+from pyunwind.perfdata.spool import COMPRESSED_MAGIC, decompress, spool
 from pyunwind.perfdata.streams import CompressedStream, Stream, read_file, read_pipe
 from pyunwind.perfdata.windows import STEP_BYTES, FileWindow, StreamWindow, Window
 
 if TYPE_CHECKING:
-    from pyunwind.perfdata.streams import ReadInto
+    from pyunwind.perfdata.losses import Reused
+    from pyunwind.perfdata.records import Records
+    from pyunwind.perfdata.simpleperf.dialect import Dialect
+    from pyunwind.perfdata.streams import ReadInto, RecordSource
     from pyunwind.perfdata.windows import Once
+
+
+class _Pass(NamedTuple):
+    window: Window
+    words: Words
+    events: EventIndex
+    rounds: Rounds
+    ordered: Iterator[tuple[Records, Records]]
 
 
 class PerfData:
@@ -51,9 +66,10 @@ class PerfData:
         self._warned: set[str] = set()
         with self._plain_errors(), ExitStack() as self._resources:
             self._open(source)
+            self.rereadable = self._map is not None
+            """Whether `batches` can be called more than once, also in several forked processes at a time."""
+            self.dialect = self._read_dialect() if self.header.by_simpleperf else None
             self._resources = self._resources.pop_all()
-        self.rereadable = self._map is not None
-        """Whether `batches` can be called more than once, also in several forked processes at a time."""
         ended = max((one.st_mtime for one in self.inputs if stat.S_ISREG(one.st_mode)), default=None)
         files.describe(Origin(self.header.machine, self.header.hostname, self.header.os_release), ended)
 
@@ -92,23 +108,20 @@ class PerfData:
         share the search for records. `halved` batches leave more memory for what is made of them.
         """
         problems = [self.header.problem] if self.header.problem else []
-        index = EventIndex(self.header.events)
         with self._plain_errors():
-            window = self._window(index, problems.append)
-        words = Words(window.data, self.header.byte_order)
-        decoder, sideband = SampleDecoder(index, words), Sideband(self.header, self.files, words)
-        with self._plain_errors():
-            ordered = in_time_order(
-                window, words, index, problems.append, once, live=not self.rereadable, halved=halved
-            )
+            window, words, index, rounds, ordered = self._start_pass(problems.append, once, halved=halved)
+            survey = (lambda: self._reused) if self.rereadable else None
+            sideband = Sideband(self.header, self.files, words, self.dialect, rounds.losses, survey)
+            decoder, moments = SampleDecoder(index, words), Moments()
             for number, (records, held) in enumerate(ordered):
                 self.position = window.position
                 if wanted(number):
                     columns = decoder.decode(records)
                     decoder.add_chains(columns, held)
                     fields = sideband.follow(records, columns.pop("row"), columns["pid"], columns["tid"])
-                    fields.update(columns)
-                    yield Batch(data=window.data, records=records, **fields)
+                    batch = Batch(data=window.data, records=records, **fields, **columns)
+                    batch.spaces, batch.space = moments.split(batch.spaces, batch.space, batch.time, batch.ip)
+                    yield batch
                     continue
                 if decoder.reads_counters:
                     decoder.decode(records)
@@ -121,6 +134,41 @@ class PerfData:
         if self.lost and warns:
             advice = "lower perf record's -F, or raise its -m"
             self._warn(f"{self.name}: {self.lost} samples were lost while recording; {advice}")
+
+    def _start_pass(
+        self, report: Callable[[str], None], once: Once = lambda step: step(), *, halved: bool = True
+    ) -> _Pass:
+        # simpleperf has merged the CPUs' records since it began to write meta info, and gives no time to
+        # the mappings that it adds where they are first needed.
+        index, rounds = EventIndex(self.header.events, in_order=bool(self.header.meta_info)), Rounds()
+        window = self._window(index, report)
+        words, live = Words(window.data, self.header.byte_order), not self.rereadable
+        ordered = in_time_order(window, words, index, rounds, report, once, live=live, halved=halved)
+        return _Pass(window, words, index, rounds, ordered)
+
+    @cached_property
+    def _reused(self) -> Reused:
+        ahead = self._start_pass(lambda _: None)
+        sideband = Sideband(self.header, self.files, ahead.words, self.dialect, [], None)
+        for records, _ in ahead.ordered:
+            sideband.look_over(records)
+        return sideband.survey.reused
+
+    def _read_dialect(self) -> Dialect:
+        from pyunwind.perfdata.simpleperf.dialect import Dialect
+        from pyunwind.perfdata.simpleperf.file_table import listed_files
+        from pyunwind.perfdata.simpleperf.own_records import OwnRecords, name_events
+
+        name_events(self.header)
+        own = OwnRecords(self.header)
+        if self._map is not None:
+            ahead = self._start_pass(lambda _: None)
+            for records, _ in ahead.ordered:
+                own.read(ahead.window.data, records)
+        listed, whole = listed_files(self.header)
+        if not whole:
+            self.header.problem = self.header.problem or "damaged in its symbol tables"
+        return Dialect(self.header, listed, own.kallsyms)
 
     def _warn(self, text: str) -> None:
         if text not in self._warned:
@@ -162,6 +210,9 @@ class PerfData:
             if file.isatty():
                 raise FormatError("a terminal; name a file, or pipe `perf record -o -` in")
             _enlarge_pipe(file)
+        self._read_from(file, regular=regular)
+
+    def _read_from(self, file: BinaryIO, *, regular: bool, may_be_compressed: bool = True) -> None:
         fill = read_pipe(file)
 
         def read(size: int) -> bytes:
@@ -169,14 +220,20 @@ class PerfData:
             return bytes(buffer[: fill(memoryview(buffer))])
 
         start = read(PIPE_HEADER_SIZE)
+        if may_be_compressed and start.startswith(COMPRESSED_MAGIC):
+            packed = file if regular else self._resources.enter_context(spool(start, file))
+            plain, problem = decompress(packed)
+            self._read_from(self._resources.enter_context(plain), regular=True, may_be_compressed=False)
+            self.header.problem = problem or self.header.problem
+            return
         self.header = header = Header(byte_order_of(start))
         piped = int.from_bytes(start[8:], header.byte_order) == PIPE_HEADER_SIZE
         if piped:
             self._pipe = read_pipe(file, header.read_pipe(read))
             if not regular:
                 return
-        elif not regular:
-            file = self._spool(start, file)
+        elif not regular:  # A file's features come after its samples.
+            file = self._resources.enter_context(spool(start, file))
         self._file = file
         self._map, self._pipe = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), None
         self.size = len(self._map)
@@ -189,20 +246,9 @@ class PerfData:
         else:
             header.read_file(self._map)
 
-    def _spool(self, start: bytes, file: BinaryIO) -> BinaryIO:
-        """A file's features come after its samples, so one that arrives through a pipe is stored first."""
-        import shutil
-        import tempfile
-
-        copy = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        copy.write(start)
-        shutil.copyfileobj(file, copy, STEP_BYTES)
-        copy.flush()
-        return copy
-
     def _window(self, index: EventIndex, report: Callable[[str], None]) -> Window:
         header = self.header
-        compressed = Feature.COMPRESSED in header.announced
+        compressed = header.is_compressed
         if self._map is not None:
             if not (compressed or self._parts):
                 return FileWindow(self._map, header.data_start, header.data_end, header.order)
@@ -212,7 +258,9 @@ class PerfData:
             inputs, self._pipe = [self._pipe], None
         else:
             raise Error(f"{self.name} is closed" if self.rereadable else f"{self.name} can be read only once")
-        streams = [(CompressedStream if compressed else Stream)(read, header.order) for read in inputs]
+        streams: list[RecordSource] = [
+            (CompressedStream if compressed else Stream)(read, header.order) for read in inputs
+        ]
         return StreamWindow(streams, index, report)
 
 

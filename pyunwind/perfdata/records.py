@@ -74,7 +74,7 @@ class Records(NamedTuple):
 class EventIndex:
     """Tells which event wrote a record, and when."""
 
-    def __init__(self, events: list[Event]) -> None:
+    def __init__(self, events: list[Event], *, in_order: bool = False) -> None:
         self.events = events
         owners = {0: 0} | {key: index for index, event in enumerate(events) for key in event.ids}
         self._ids, self._owners = np.array(sorted(owners.items()), np.int64).T.copy()
@@ -85,7 +85,9 @@ class EventIndex:
         self._time_offsets = np.array([fixed_offsets(event, Sample.TIME) for event in events]).T
         self._is_off_cpu = np.array([event.is_off_cpu for event in events])
         self.timed = first.has(Flag.SAMPLE_ID_ALL) and bool(self._time_offsets.any())
-        """Whether mappings and samples can be put in order by time. If not, the file's order counts."""
+        """Whether mappings have a time, as well as samples."""
+        self.needs_sorting = self.timed and not in_order
+        """If not, the file's order counts."""
 
     def owners(self, ids: Ints) -> Ints:
         """Return the event of each id, or -1. Records that perf makes up have id 0."""

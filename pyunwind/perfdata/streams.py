@@ -12,7 +12,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Protocol
 
 from pyunwind.errors import RecordingWarning
 from pyunwind.perfdata.constants import MAX_RECORD_SIZE, RECORD_HEADER_SIZE, Record
@@ -28,6 +28,24 @@ MAX_DECOMPRESSED_BYTES = 1 << 30
 """From one compressed record, which holds at most 64 KiB."""
 _PIECE_BYTES = 1 << 17
 """Read and decompressed at a time: little enough to stay in the cache."""
+
+
+class RecordSource(Protocol):
+    position: int
+    """How much of the input has been read."""
+    finished: bool
+
+    def advance(self, window: Writable, at: int, step: int, found: list[int]) -> int:
+        """Put about `step` bytes of whole records into the window, and return where they end."""
+
+
+def zstd_library() -> Any:
+    """Most recordings are read without it, so it is imported late."""
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    return zstd
 
 
 def read_pipe(file: BinaryIO, first: bytes = b"") -> ReadInto:
@@ -73,7 +91,6 @@ class Stream:
         self.finished = False
 
     def advance(self, window: Writable, at: int, step: int, found: list[int]) -> int:
-        """Put about `step` bytes of whole records into the window, and return where they end."""
         view = memoryview(window)
         while self._missing > MAX_STREAMED_PAYLOAD:
             self._pass_over(view[at : at + step])
@@ -111,14 +128,9 @@ class CompressedStream(Stream):
     """The compressed records form one zstd stream; plain records lie between them, even amid a record."""
 
     def __init__(self, read: ReadInto, order: str) -> None:
-        if sys.version_info >= (3, 14):
-            from compression import zstd
-        else:
-            from backports import zstd
-
         super().__init__(read, order)
-        self._zstd = zstd
-        self._decompressor = zstd.ZstdDecompressor()
+        self._zstd = zstd_library()
+        self._decompressor = self._zstd.ZstdDecompressor()
         self._outer = Stream(read, order)
         self._buffer = bytearray()
         self._queue: deque[tuple[int, int]] = deque()

@@ -14,7 +14,8 @@ from pyunwind.perfdata.layout import Words
 from pyunwind.perfdata.records import Damage, EventIndex, Records, hop
 
 if TYPE_CHECKING:
-    from pyunwind.perfdata.streams import Stream
+    from pyunwind.perfdata.rounds import Rounds
+    from pyunwind.perfdata.streams import RecordSource
 
 T = TypeVar("T")
 Once = Callable[[Callable[[], Any]], Any]
@@ -22,7 +23,7 @@ Once = Callable[[Callable[[], Any]], Any]
 
 STEP_BYTES = 1 << 20
 WINDOW_BYTES = 192 << 20
-"""A stream's records wait here for their turn; past three quarters of it, the older half goes ahead."""
+"""A stream's records wait here for their turn; past three quarters of it, it is crowded."""
 WINDOW_RECORDS = 1 << 20
 """Likewise past this many."""
 
@@ -34,6 +35,8 @@ class Window(Protocol):
     finished: bool
     crowded: bool
     """Whether records must go before more can be read."""
+    merges_rings: bool
+    """Whether it reads a file per ring buffer, each of which is in order, and keeps them abreast."""
 
     def advance(self, found: list[int]) -> int:
         """Add the positions of some more records to `found`. Return their size, or raise `Damage`."""
@@ -50,11 +53,14 @@ class Window(Protocol):
     def keep(self, records: Records) -> Records:
         """Forget all other records, and return where these now lie. They are in the order of reading."""
 
+    def sort_from_now_on(self, waiting: Records, rounds: Rounds) -> None:
+        """Take back the records that crowd it. They will come again among the rest, all in time order."""
+
 
 class FileWindow:
     """Records stay where they are, and only their pages come and go."""
 
-    crowded = False
+    crowded = merges_rings = False
 
     def __init__(self, data: mmap.mmap, start: int, end: int, order: str) -> None:
         self.data, self.position, self._end, self._order = data, start, end, order
@@ -88,17 +94,21 @@ class FileWindow:
     def keep(self, records: Records) -> Records:
         return records
 
+    def sort_from_now_on(self, waiting: Records, rounds: Rounds) -> None:
+        raise AssertionError("a file is never crowded")
+
 
 class StreamWindow:
     """Takes records from one stream, or from whichever of several is furthest behind in time."""
 
-    def __init__(self, streams: list[Stream], index: EventIndex, report: Callable[[str], None]) -> None:
+    def __init__(self, streams: list[RecordSource], index: EventIndex, report: Callable[[str], None]) -> None:
         self.data = mmap.mmap(-1, WINDOW_BYTES, mmap.MAP_PRIVATE)
         self._words = Words(self.data, index.events[0].byte_order)
         self._index, self._report = index, report
         self._streams = dict.fromkeys(streams, 0)
         """With the time that each has reached."""
         self._step = max(STEP_BYTES // len(streams), STEP_BYTES // 16)
+        self.merges_rings = len(streams) > 1
         self._used = self._count = 0
         self.position = 0
         self.finished = self.crowded = False
@@ -142,3 +152,11 @@ class StreamWindow:
             self.data.move(start, start + distance, end - start)
         self._used, self._count, self.crowded = edges[-1], len(shift), False
         return records._replace(at=bounds[:-1])
+
+    def sort_from_now_on(self, waiting: Records, rounds: Rounds) -> None:
+        from pyunwind.perfdata.sorting import SortedStream
+
+        [source] = self._streams
+        stream = SortedStream(source, self._index, rounds)
+        stream.store(self.data, waiting)
+        self._streams = {stream: 0}

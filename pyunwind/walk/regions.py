@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pyunwind.binary.jit.lookup import listed_many
 from pyunwind.binary.mappings import distinct_pages
-from pyunwind.columnar.arrays import ADDRESS_MASK, groups
+from pyunwind.columnar.arrays import ADDRESS_MASK, distinct, groups
 from pyunwind.walk.arrival import Arrival
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ _ROW_WORDS = 5
 
 def locate(mappings: Mappings, address: int, arrival: int) -> tuple[Module, int] | None:
     """Like `Mappings.locate`, but a call may be the last instruction of its mapping."""
-    found = mappings.locate(address)
+    found = mappings.locate(address, int(arrival != Arrival.EXACT))
     if found is None and arrival != Arrival.EXACT and address and (before := mappings.locate(address - 1)):
         return before[0], (before[1] + 1) & ADDRESS_MASK
     return found
@@ -55,6 +56,8 @@ class Regions:
         self._first_table = first_table
         self._described: dict[Page, array[int]] = {}
         """The pages of the last batch."""
+        self._modules: dict[int, Module] = {}
+        """By their first table."""
 
     def enter(self, spaces: Sequence[Mappings]) -> None:
         """Say which address spaces the next searches are in."""
@@ -79,6 +82,7 @@ class Regions:
                 offset, table = entry.serial, _LOWER_PAGE
             elif entry.module:
                 offset, table = entry.offset & ADDRESS_MASK, self._first_table(entry.module)
+                self._modules[table] = entry.module
             else:
                 offset, table = entry.start, _ANONYMOUS
             start = entry.start
@@ -97,11 +101,25 @@ class Regions:
             tables[lower], within[lower], missed[lower] = self._descend(offsets[lower], addresses[lower])
         return tables, within, missed
 
+    def _lack_elf(self, firsts: Unsigned, missed: Flags) -> Flags:
+        """Only the files that are hit are opened."""
+        lack: Flags = missed | (firsts == _ANONYMOUS)
+        hit = distinct(firsts[~lack].view(np.int64)).tolist()
+        for first in hit:
+            if not self._modules[first].elf:
+                lack |= firsts == first
+        return lack
+
     def search(self, space: Ints, addresses: Ints, arrivals: Ints) -> tuple[Ints, Ints]:
         """Return the table of each address, and its offset there. `space` indexes the entered list."""
         unsigned = addresses.view(np.uint64)
         firsts, offsets, missed = self._descend(self._roots.take(space), unsigned)
-        # Processes share pages, but each has its own generated code.
+        # Processes share pages, but each has its own generated code. The steps are those of `locate`.
+        if len(bare := (self._lack_elf(firsts, missed) & (unsigned != 0)).nonzero()[0]):
+            calls = addresses.take(bare) - (arrivals.take(bare) != Arrival.EXACT)
+            for module, rows in listed_many(self._spaces, space.take(bare), calls):
+                rows = bare.take(rows)
+                firsts[rows], offsets[rows], missed[rows] = self._first_table(module), unsigned[rows], False
         if len(anonymous := ((firsts == _ANONYMOUS) & ~missed).nonzero()[0]):
             for index, rows in groups(space.take(anonymous)):
                 firsts[anonymous.take(rows)] = self._first_table(self._spaces[index].jit)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import pyunwind
 from pyunwind.binary.mappings import NO_CODE, Mapping, Mappings
 from pyunwind.binary.module import Module
-from pyunwind.perfdata import order
+from pyunwind.perfdata import order, rounds
 from support.capped import BASE, binary, capped, map_binary, sample, writer
 from support.reading import open_data
 
@@ -27,7 +27,7 @@ def test_5000_files_each_sampled_as_it_is_loaded_need_few_descriptors(tmp_path):
         (tmp_path / f"{number}.so").write_bytes(data)
         pc = map_binary(perf, f"/{number}.so", base=BASE + (number << 20), time=2 * number)
         sample(perf, pc, pc + 5, time=2 * number + 1)
-    expected = {f":1;{number}.so+0x1004;{number}.so+0x1000": 1 for number in range(5000)}
+    expected = {f":1;{number}.so+0x1000;{number}.so+0x1000": 1 for number in range(5000)}
     assert fold(perf, tmp_path, files=256, mebibytes=300) == expected
 
 
@@ -71,7 +71,7 @@ def test_200000_short_processes_leave_nothing_behind(tmp_path):
         perf.exit(pid=pid, time=pid)
         if pid % 100 == 0:
             perf.round()
-    assert fold(perf, tmp_path, mebibytes=300, cpu_seconds=120) == {"cc;cc+0x1004;cc+0x1000": 200_000}
+    assert fold(perf, tmp_path, mebibytes=300, cpu_seconds=120) == {"cc;cc+0x1000;cc+0x1000": 200_000}
 
 
 def test_a_million_generated_functions(tmp_path):
@@ -91,7 +91,7 @@ def test_without_rounds_the_last_record_can_be_the_oldest(tmp_path):
     sample(perf, BASE + 0x1000, BASE + 0x1005, time=2)
     perf.records *= 500_000
     map_binary(perf, "/app", time=1)
-    assert fold(perf, tmp_path, mebibytes=300) == {":1;app+0x1004;app+0x1000": 500_000}
+    assert fold(perf, tmp_path, mebibytes=300) == {":1;app+0x1000;app+0x1000": 500_000}
 
 
 def test_code_whose_table_gives_no_caller_is_read_once_for_all_its_samples(tmp_path):
@@ -108,8 +108,25 @@ def test_records_that_wait_for_long_rounds_do_not_stay_resident(large, monkeypat
         return int(re.search(r"Rss: +(\d+)", entry)[1]) << 10
 
     # Without marks, all that was read last is due, but only after all the rest.
-    monkeypatch.setattr(order._Rounds, "add", lambda *_: None)
+    monkeypatch.setattr(rounds.Rounds, "add", lambda *_: None)
     monkeypatch.setattr(order, "BATCH_BYTES", batch_bytes := 32 << 20)
     with open_data(large) as data:
         most = max(resident() for _ in data.batches())
     assert batch_bytes // 2 < most < batch_bytes * 5 // 4
+
+
+@pytest.mark.parametrize("forks", [False, True])
+def test_memory_is_linear_in_mappings_that_change_or_are_inherited(tmp_path, forks):
+    (tmp_path / "app").write_bytes(binary())
+    perf, count = writer(), 3000 if forks else 15_000
+    pc = map_binary(perf, "/app")
+    regions = [{"start": 0x10000000 + 0x2000 * i, "size": 0x1000, "path": "//anon"} for i in range(count)]
+    for region in regions:
+        perf.mmap(**region)
+    for pid, region in enumerate(regions, 2):
+        if forks:
+            perf.fork(pid=pid, parent=1, time=pid)
+        perf.mmap(**region, executable=False, pid=pid if forks else 1, time=pid)
+        perf.mmap(**region, pid=pid if forks else 1, time=pid)
+        sample(perf, pc, pc + 5, pid=pid if forks else 1, tid=1, time=pid)
+    assert fold(perf, tmp_path, mebibytes=400) == {":1;app+0x1000;app+0x1000": count}

@@ -1,5 +1,6 @@
 """However a recording is stored, its samples come out whole and in time order."""
 
+import gzip
 import os
 import random
 import threading
@@ -10,7 +11,7 @@ import pytest
 from pyunwind.engine.workers import Worker
 from pyunwind.errors import Error, RecordingWarning
 from pyunwind.perfdata import streams, windows
-from support.perfwriter import Attr, PerfWriter
+from support.perfwriter import Attr, PerfWriter, zstd
 from support.reading import open_data, rows_of, samples
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -137,3 +138,25 @@ def test_closing_leaves_no_descriptor_and_no_dangling_batch(tmp_path):
     assert batch.data[batch.stack_at[0]] == ord("1")
     del batch
     assert len(os.listdir("/proc/self/fd")) == before
+
+
+@pytest.mark.parametrize("pipe", [False, True])
+@pytest.mark.parametrize("compress", [gzip.compress, zstd.compress])
+def test_a_recording_that_is_compressed_whole_is_read_as_it_is(tmp_path, compress, pipe):
+    plain = recording().bytes(pipe=pipe)
+    # Parallel compressors write several members.
+    (path := tmp_path / "any name").write_bytes(compress(plain[:999]) + compress(plain[999:]))
+    check(samples(path.read_bytes()))
+    with open_data(path) as data:
+        for _ in range(2):
+            check([row for batch in data.batches() for row in rows_of(data, batch)])
+
+
+def test_damage_to_a_gzipped_recording_is_named():
+    packed = gzip.compress(recording().bytes(pipe=True), compresslevel=0)
+    with pytest.warns(RecordingWarning, match="cut short"):
+        assert 0 < len(samples(packed[: len(packed) // 2])) < len(TIMES)
+    with pytest.raises(Error, match="compressed data is damaged"):
+        samples(packed[:-8] + bytes(8))
+    with pytest.raises(Error, match=r"not a perf\.data file"):
+        samples(gzip.compress(packed))

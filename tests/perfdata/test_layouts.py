@@ -123,7 +123,8 @@ def test_random_layouts_lose_only_registers_and_stack_when_converted(events, byt
         fields = events[row.event].fields
         check_all_but_the_stack(row, values, events[row.event])
         kernel = values["callchain"] if "callchain" in fields else []
-        assert row.chain == kernel + [USER, 0x1111, 0x2222] * ("stack" in fields)
+        can_be_unwound = {"stack", "registers"} <= fields and events[row.event].registers_mask != 0
+        assert row.chain == kernel + [USER, 0x1111, 0x2222] * can_be_unwound
         assert (row.stack, row.abi, row.fields.interrupt_registers.abi) == (b"", 0, 0)
 
 

@@ -240,3 +240,17 @@ def test_a_bpf_program_is_named_by_its_record():
         (row,) = rows_of(data, next(data.batches()))
     module, offset = row.kernel.locate(2**63 + 8)
     assert module.symbols([offset])[0][:2] == ("bpf_prog_1234_filter", 2**63)
+
+
+def test_kernel_code_that_reuses_an_address_is_named_by_time():
+    perf = PerfWriter()
+    for time, (name, flags) in enumerate([(b"first", 0), (b"first", 1), (b"second", 0), (b"second", 1)]):
+        perf.side_record(
+            kind=17, body=perf.pack("QIHH", 2**63, 64, 1, flags) + name + b"\0", time=2 * time + 1
+        )
+        perf.sample(time=2 * time + 2)
+    for time, name in ((10, "[ext4]"), (20, "[xfs]")):
+        perf.mmap(pid=-1, start=2**63, size=PAGE, path=name, time=time)
+        perf.sample(time=time + 1)
+    found = [row.kernel.find(2**63 + 8) for row in samples(perf.bytes())]
+    assert [one and one.module.path for one in found] == ["first", None, "second", None, "[ext4]", "[xfs]"]

@@ -30,7 +30,7 @@ def rows_of(data, batch):
             name=data.header.events[batch.event[i]].name,
             comm=batch.comms[batch.comm[i]],
             space=batch.spaces[batch.space[i]],
-            kernel=batch.kernel,
+            kernel=batch.kernel_spaces[batch.kernel_space[i]],
             chain=[address % 2**64 for address in batch.chain[bounds[i] : bounds[i + 1]].tolist()],
             stack=batch.data[batch.stack_at[i] : batch.stack_at[i] + batch.stack_size[i]],
             register_bytes=batch.data[batch.registers_at[i] : batch.registers_at[i] + 512],
