@@ -5,15 +5,22 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
+from pyunwind.arch import for_machine
+from pyunwind.binary.finding.candidates import SAVED
 from pyunwind.outputs.files import open_output
 
 if TYPE_CHECKING:
+    from pyunwind.binary.elf.file import Elf
     from pyunwind.columnar.arrays import Buffer
 
-SAVED = "[pyunwind]"
-"""Holds a folder per recording, for what has no build id."""
 BUILD_ID_DIGITS = 40
 """perf cuts longer ones short."""
+
+
+def listed_name(path: str, elf: Elf, machine: str) -> str:
+    """Return what perf calls a file in its table of build ids and in its cache."""
+    kernel = for_machine(machine)
+    return "[vdso32]" if path == "[vdso]" and kernel and elf.word_size < kernel.word_size else path
 
 
 def entry_of(path: str, build_id: str) -> str:

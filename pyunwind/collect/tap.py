@@ -40,7 +40,7 @@ class Tap:
         self._lock = threading.Lock()
         self._backlog: deque[memoryview] = deque()
         self._backlog_size = 0
-        self._is_read = self._has_ended = self._is_closed = False
+        self._is_read = self.has_ended = self._is_closed = False
         self._unseen, self._partial = PIPE_HEADER_SIZE, b""
         """How much of the coming bytes needs no look, and the beginning of a record that does."""
         self._failure: Exception | None = None
@@ -79,7 +79,7 @@ class Tap:
             count = os.readv(self._pipe, [buffer])
         except BlockingIOError:
             return None
-        self._has_ended = not count
+        self.has_ended = not count
         self._scan(buffer[:count])
         return count
 
@@ -88,7 +88,7 @@ class Tap:
         scratch, next_tick = memoryview(bytearray(PIPE_BYTES)), 0.0
         try:
             while not self._is_closed:
-                if self._is_read or self._has_ended or self._backlog_size > MOST_BACKLOG:
+                if self._is_read or self.has_ended or self._backlog_size > MOST_BACKLOG:
                     time.sleep(TICK_SECONDS)
                 else:
                     select.select([self._pipe], [], [], TICK_SECONDS)

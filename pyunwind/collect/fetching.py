@@ -1,0 +1,164 @@
+"""Copying what a recording may need from the board that made it, into a folder that serves as a symfs."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+import warnings
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from pyunwind.binary.elf.file import Elf, noted_build_id
+from pyunwind.binary.file_module import FileModule
+from pyunwind.binary.finding.candidates import DEBUG_ROOT, PACKED, SAVED
+from pyunwind.binary.finding.contents import other_build
+from pyunwind.binary.finding.locations import Location
+from pyunwind.binary.finding.wanted import VDSO_NAMES, recorded_form
+from pyunwind.binary.kernel import KERNEL
+from pyunwind.collect.board import Board, quoted
+from pyunwind.collect.cache import Cache, link_of, listed_name
+from pyunwind.columnar.strings import c_string
+from pyunwind.errors import FormatError, RecordingWarning
+from pyunwind.perfdata.stored import Legend
+
+if TYPE_CHECKING:
+    from pyunwind.perfdata.reader import PerfData
+
+BOARD_CACHE = '"${PERF_BUILDID_DIR:-$HOME/.debug}"'
+
+
+class Fetcher:
+    """`ended` is when the recording was last written, by the board's clock, if that is known."""
+
+    def __init__(self, board: Board, data: PerfData, root: str, ended: int | None, *, trusts: bool) -> None:
+        self._board, self._data, self._root, self._ended, self._trusts = board, data, root, ended, trusts
+        legend = Legend.of(data.header)
+        self._saved = legend.saved if legend else ""
+        self._cache = Cache(os.path.join(root, ".debug"), self._saved or PACKED)
+        self._tried: set[str] = set()
+
+    def fetch(self, *, with_kallsyms: bool) -> None:
+        """Only unwinding tells which files stacks run through, so all that sampled processes map is fetched."""
+        mapped: dict[FileModule, int] = {}
+        pids: set[int] = set()
+        for batch in self._data.batches(warns=False):
+            pids.update(batch.pid.tolist())
+            for space, pid in dict(zip(batch.space.tolist(), batch.pid.tolist(), strict=True)).items():
+                for item in batch.spaces[space].items:
+                    if isinstance(item.module, FileModule):
+                        mapped.setdefault(item.module, pid)
+            pids.update(batch.ppid.tolist())
+        is_same_kernel = self._runs_recorded_kernel()
+        for module, pid in mapped.items():
+            if module.path not in VDSO_NAMES:
+                self._binary(module)
+            elif not (_build_ids(module) and module.elf):
+                self._vdso(module, pid, is_same_kernel=is_same_kernel)
+        self._generated(pids)
+        if with_kallsyms:
+            self._kallsyms(is_same_kernel=is_same_kernel)
+
+    def _file(self, path: str) -> Elf | None:
+        """Copy a file to its own path, and open it if it is a binary."""
+        if path not in self._tried and "\0" not in path:
+            self._tried.add(path)
+            self._board.fetch(quoted(Location(path).resolve()), Location(path, self._root).resolve())
+        with suppress(OSError, FormatError):
+            return Location(path, self._root).open()
+        return None
+
+    def _cached(self, build_id: str, name: str) -> None:
+        link = link_of(build_id)
+        self._board.fetch(f"{BOARD_CACHE}/{link}/{name}", os.path.join(self._cache.folder, link, name))
+
+    def _binary(self, module: FileModule) -> None:
+        path, build_ids = module.wanted.present_path, _build_ids(module)
+        elf = module.elf if build_ids else None  # It may be at hand already.
+        if not elf and path.startswith("/") and (build_ids or self._is_unchanged(module)):
+            elf = self._file(path)
+        for build_id in build_ids:
+            if not elf or other_build(build_id, elf):
+                self._cached(build_id, "elf")
+        if self._saved and not build_ids:
+            name = f"{SAVED}/{self._saved}/{module.wanted.saved_name}"
+            self._board.fetch(f"{BOARD_CACHE}/{quoted(name)}", os.path.join(self._cache.folder, name))
+        if not elf or elf.section(".debug_info"):
+            return
+        places = [f"{DEBUG_ROOT}/{link_of(elf.build_id)}.debug"] if elf.build_id else []
+        if link := elf.section(".gnu_debuglink"):
+            name = posixpath.basename(c_string(elf.data[link.offset : link.offset + min(link.size, 4096)]))
+            folder = posixpath.dirname(path)
+            places += [f"{above}/{name}" for above in (folder, f"{folder}/.debug", DEBUG_ROOT + folder)]
+        any(map(self._file, (place for place in places if place != path)))
+
+    def _is_unchanged(self, module: FileModule) -> bool:
+        """A copy has neither the inode nor the board's clock, so a file with no build id is judged here."""
+        status = self._board.status(quoted(Location(module.wanted.present_path).resolve()))
+        if self._trusts or not status:
+            return True
+        is_other = module.wanted.inode and status.inode not in (None, module.wanted.inode[2])
+        if is_other or (self._ended is not None and (status.written or 0) > self._ended):
+            text = f"{module.path} on {self._board.host} may have changed since it ran, and is left there"
+            warnings.warn(f"{text}; --trust-changed takes it", RecordingWarning, stacklevel=2)
+            return False
+        return True
+
+    def _vdso(self, module: FileModule, pid: int, *, is_same_kernel: bool) -> None:
+        for build_id in _build_ids(module):
+            self._cached(build_id, "vdso")
+            if self._cache.has(build_id, "vdso"):
+                return
+        if not (is_same_kernel or _build_ids(module)):
+            return
+        # A 32-bit process has another vdso than a 64-bit shell, so it is asked first, if it still runs.
+        for process in (pid, None):
+            maps = self._board.answer(f"grep -F '[vdso]' /proc/{process or '$$'}/maps")
+            if span := re.match(rb"([0-9a-f]{1,16})-([0-9a-f]{1,16}) ", maps):
+                image = self._board.memory(process, int(span[1], 16), int(span[2], 16))
+                with suppress(FormatError):
+                    elf = Elf(image)
+                    if elf.build_id:
+                        name = listed_name(module.path, elf, self._data.header.machine)
+                        self._cache.add(name, elf.build_id, "vdso", image)
+
+    def _generated(self, pids: set[int]) -> None:
+        """A runtime's jitdump is mapped by it, but need not be a module."""
+        names = self._board.answer("ls /tmp").decode(errors="replace").split()
+        for name in names:
+            if (match := re.fullmatch(r"perf-(\d+)\.map|jit-(\d+)\.dump", name)) and int(
+                match[1] or match[2]
+            ) in pids:
+                self._file(f"/tmp/{name}")
+        if self._saved:
+            folder = f"{SAVED}/{self._saved}"
+            for name in (
+                self._board.answer(f"ls {BOARD_CACHE}/{quoted(folder)}").decode(errors="replace").split()
+            ):
+                if re.fullmatch(r"(perf|jit)-\d+\.(map|times|dump)|kallsyms", name):
+                    self._board.fetch(f"{BOARD_CACHE}/{quoted(folder)}/{name}", self._cache.saved_path(name))
+
+    def _kernel_build_id(self) -> str:
+        return next((module.build_id for module in self._data.files.modules if module.path == KERNEL), "")
+
+    def _runs_recorded_kernel(self) -> bool:
+        header, recorded = self._data.header, self._kernel_build_id()
+        running = noted_build_id(self._board.answer("cat /sys/kernel/notes"), header.byte_order)
+        if recorded and running:
+            return recorded_form(recorded) == recorded_form(running)
+        return self._board.answer("uname -mr").split() == [
+            header.os_release.encode(),
+            header.machine.encode(),
+        ]
+
+    def _kallsyms(self, *, is_same_kernel: bool) -> None:
+        if not any(module.path == KERNEL for module in self._data.files.modules):
+            return
+        if build_id := self._kernel_build_id():
+            self._cached(build_id, "kallsyms")
+        if is_same_kernel and not os.path.exists(place := self._cache.saved_path("kallsyms")):
+            self._board.fetch("/proc/kallsyms", place)
+
+
+def _build_ids(module: FileModule) -> list[str]:
+    return [module.wanted.build_id] if module.wanted.build_id else list(dict.fromkeys(module.wanted.listed))

@@ -1,0 +1,130 @@
+"""Following the files in which runtimes name their generated code, and saving them with their times."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+import time
+from array import array
+from contextlib import suppress
+from typing import IO, TYPE_CHECKING
+
+from pyunwind.binary.finding import live
+from pyunwind.binary.finding.files import inside, open_regular
+from pyunwind.outputs.files import open_output
+
+if TYPE_CHECKING:
+    from pyunwind.collect.cache import Cache
+
+CLOCK_SLACK = 0.05
+"""In seconds: the times of files and of processes advance only with the kernel's tick."""
+
+
+class _Runtime:
+    """A process that has generated code. Its /tmp is held open, so that it outlasts its container."""
+
+    def __init__(self, pid: int, recording_began: float) -> None:
+        self.pid = pid
+        self._started = live.started(pid) or recording_began
+        self._map_name = f"perf-{live.inner_pid(pid) or pid}.map"
+        try:
+            self._folder = os.open(inside(f"/proc/{pid}/root", "/tmp"), os.O_PATH)
+        except OSError:  # It has ended already.
+            self._folder = os.open("/tmp", os.O_PATH)
+        self.map: IO[bytes] | None = None
+        self.dump: IO[bytes] | None = None
+        self._lengths = array("q")
+        """Pairs of a time and the map's length then."""
+        self._last_look = self._length = 0
+        self._only_grew = True
+
+    def look(self) -> None:
+        before = time.monotonic_ns()
+        self.map = self.map or self._open_map()
+        length = os.fstat(self.map.fileno()).st_size if self.map else 0
+        if length != self._length:
+            self._only_grew &= length > self._length
+            if self._last_look:
+                self._lengths.extend((self._last_look, self._length))
+            before = time.monotonic_ns()
+            self._lengths.extend((before, length))
+        self._last_look, self._length = before, length
+
+    def _open_map(self) -> IO[bytes] | None:
+        with suppress(OSError):
+            status = os.stat(self._map_name, dir_fd=self._folder, follow_symlinks=False)
+            # An older map is that of an earlier process with this number.
+            if stat.S_ISREG(status.st_mode) and status.st_mtime >= self._started - CLOCK_SLACK:
+                flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+                return open(os.open(self._map_name, flags, dir_fd=self._folder), "rb")
+        return None
+
+    def save(self, cache: Cache, *, with_times: bool) -> None:
+        self.look()
+        os.close(self._folder)
+        for source, name in ((self.map, f"perf-{self.pid}.map"), (self.dump, f"jit-{self.pid}.dump")):
+            if source:
+                with source, open_output(cache.saved_path(name), mode=0o600) as copy:
+                    shutil.copyfileobj(source, copy)
+        # The JVM writes its whole map anew each time that it is asked to.
+        if self.map and with_times and self._only_grew:
+            pairs = dict(zip(self._lengths[::2], self._lengths[1::2], strict=True))
+            with open_output(cache.saved_path(f"perf-{self.pid}.times"), mode=0o600) as times:
+                times.write(b"pyunwind-times 1\n")
+                times.writelines(b"%d %d\n" % pair for pair in pairs.items())
+
+
+class Runtimes:
+    """All processes that have generated code. `with_times` says that samples are timed by our clock."""
+
+    def __init__(self, cache: Cache, *, with_times: bool) -> None:
+        self._cache, self._with_times = cache, with_times
+        self._began = time.time()
+        self._running: dict[int, _Runtime] = {}
+        self._leaving: set[int] = set()
+        self._ended: list[_Runtime] = []
+        self.has_names = False
+        """Whether any has had a map or a jitdump; final after `save_all`."""
+
+    def add(self, pid: int) -> None:
+        if pid not in self._running:
+            with suppress(OSError):
+                self._running[pid] = _Runtime(pid, self._began)
+
+    def add_jitdump(self, pid: int, paths: list[str]) -> None:
+        """A runtime announces its jitdump by mapping it. It can be opened at one of `paths`."""
+        self.add(pid)
+        for path in paths:
+            if (runtime := self._running.get(pid)) and not runtime.dump:
+                with suppress(OSError):
+                    runtime.dump = open(open_regular(path), "rb")  # noqa: SIM115
+
+    def fork(self, pid: int, parent: int) -> None:
+        if pid != parent and parent in self._running:
+            self.add(pid)
+
+    def exit(self, pid: int) -> None:
+        """Its other threads may go on, and write the map."""
+        if pid in self._running:
+            self._leaving.add(pid)
+
+    def look(self) -> None:
+        """Note how long each map is now."""
+        for runtime in self._running.values():
+            runtime.look()
+        for pid in [pid for pid in self._leaving if not os.path.exists(f"/proc/{pid}")]:
+            self._leaving.remove(pid)
+            self._ended.append(self._running.pop(pid))
+
+    def save_ended(self) -> None:
+        """Unlike the rest, this may be called from another thread."""
+        while self._ended:
+            runtime = self._ended.pop()
+            runtime.save(self._cache, with_times=self._with_times)
+            self.has_names |= bool(runtime.map or runtime.dump)
+
+    def save_all(self) -> None:
+        self._ended += self._running.values()
+        self._running.clear()
+        self.save_ended()

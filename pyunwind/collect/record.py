@@ -1,0 +1,118 @@
+"""Running perf, and unwinding its samples as they arrive."""
+
+from __future__ import annotations
+
+import os
+import signal
+import tempfile
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from typing import Any, NamedTuple
+
+from pyunwind.collect.cache import Cache
+from pyunwind.collect.children import Command, Perf
+from pyunwind.collect.generated import Runtimes
+from pyunwind.collect.mapped import HeldFiles
+from pyunwind.collect.perf_flags import Flag, has_target
+from pyunwind.collect.result import Result, check_output
+from pyunwind.collect.saving import Saver
+from pyunwind.collect.tap import Tap
+from pyunwind.collect.watching import Watcher
+from pyunwind.engine.passes import Passes
+from pyunwind.errors import FormatError
+from pyunwind.recording import Recording, passes_of
+from pyunwind.rule import Stop
+
+GRACE_SECONDS = 1
+"""How long a command may outlast the recording before it gets SIGTERM, as it would from perf."""
+EXIT_SECONDS = 10
+"""How long we then wait for what it writes at exit, before finishing the file without."""
+
+
+class Outcome(NamedTuple):
+    stops: Counter[Stop]
+    status: int
+    """The command's exit status, or 0."""
+
+
+def record(
+    program: str, flags: list[Flag], words: list[str], path: str, say: Callable[[str], None], **options: Any
+) -> Outcome:
+    """Record with the perf `program`, while the command `words` runs. `options` are those of `Recording`.
+
+    This takes over the process's signals, and is for the command line alone.
+    """
+    check_output(path)
+    with ExitStack() as resources:
+        command = Command(words) if words else None
+        if command:
+            resources.callback(_end, command)
+            flags = flags if has_target(flags) else [*flags, Flag("pid", str(command.pid))]
+        perf = resources.enter_context(closing(Perf(program, flags)))
+        _stop_on_signals(perf, command)
+        os.environ.pop("DEBUGINFOD_URLS", None)  # Samples cannot wait for a download.
+
+        values = dict(flags)
+        saved = os.urandom(16).hex()
+        copies = "no-buildid-cache" not in values
+        if not copies:  # JIT maps are still needed until the end.
+            options["buildid_dir"] = resources.enter_context(tempfile.TemporaryDirectory(prefix="pyunwind-"))
+        cache, held = Cache(options.get("buildid_dir"), saved), resources.enter_context(closing(HeldFiles()))
+        clock = (values["clockid"] or "").lower().removeprefix("clock_")
+        runtimes = Runtimes(cache, with_times=clock in ("1", "mono", "monotonic"))
+        saver = Saver(cache, held, copies=copies)
+        watcher = Watcher(perf, command, held, runtimes, is_delayed="delay" in values)
+        tap = resources.enter_context(closing(Tap(perf.output, path, watcher.notice, watcher.tick)))
+
+        def opened(source: Any) -> Passes:
+            passes = passes_of(resources.enter_context(Recording(source, inline=False, **options)))
+            passes.data.files.held = held.path
+            return passes
+
+        try:
+            passes = opened(tap)
+        except FormatError:
+            perf.stop()
+            raise perf.failure() from None
+        if tap.has_ended and not watcher.perf_is_ready:
+            raise perf.failure()
+        result = Result(path, passes, saver, saved, command.pid if command else None)
+        resources.callback(result.close)
+        for batch, stacks in passes.unwound():
+            result.add(batch, stacks)
+            saver.later(runtimes.save_ended)
+        tap.close()
+
+        if command and not command.ends_within(GRACE_SECONDS):
+            command.send(signal.SIGTERM)
+            command.ends_within(EXIT_SECONDS)
+        saver.later(runtimes.save_all)
+        saver.finish()
+        if result.postponed.count and runtimes.has_names:
+            again = opened(result.postponed.source())
+            again.data.files.use_saved(saved)
+            result.revise(again)
+            saver.finish()
+        if perf.has_failed():
+            raise perf.failure()
+        for line in perf.messages():
+            say(line)
+        return Outcome(result.stops, command.wait() if command else 0)
+
+
+def _stop_on_signals(perf: Perf, command: Command | None) -> None:
+    def stop(number: int, _: object) -> None:
+        perf.stop()
+        if command and number != signal.SIGINT:  # Ctrl-C has reached the command too.
+            command.send(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # A shell's background job ignores SIGINT, and yet `kill -INT` is how scripts end perf.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, stop)
+
+
+def _end(command: Command) -> None:
+    command.send(signal.SIGTERM)
+    command.wait()

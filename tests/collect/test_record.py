@@ -1,0 +1,186 @@
+"""`record`, run as a user runs it."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import pyunwind
+from support.tools import PYUNWIND, cli, need, need_perf_record, run
+
+PERFS = ["perf", *["perf7"] * bool(shutil.which("perf7"))]
+CALLERS = ["deep"] * 20 + ["main"]
+PHASES = """
+function phase(name) {
+    const f = eval(`(function ${name}(n) { return n < 2 ? n : ${name}(n - 1) + ${name}(n - 2); })`);
+    for (const end = Date.now() + 250; Date.now() < end; ) f(20);
+}
+phase("early");
+phase("late");
+"""
+
+
+@pytest.fixture(autouse=True)
+def perf_works():
+    need_perf_record()
+
+
+def samples(path="perf.data"):
+    with pyunwind.open(path, inline=False) as recording:
+        return list(recording)
+
+
+def under(leaf, found):
+    """Return the callers of `leaf` in each sample that has it, and how the stack ended."""
+    stacks = (([frame.name for frame in sample.frames], sample.stop) for sample in found)
+    return [(names[names.index(leaf) + 1 :], stop) for names, stop in stacks if leaf in names]
+
+
+def assert_whole(leaf, path="perf.data"):
+    stacks = under(leaf, samples(path))
+    assert len(stacks) > 20
+    assert {(tuple(names[:21]), stop) for names, stop in stacks} == {(tuple(CALLERS), "complete")}
+    return len(stacks)
+
+
+@pytest.mark.parametrize("perf", PERFS)
+def test_stacks_beyond_perfs_default_are_whole_and_small_and_perf_reads_them(perf, build):
+    build("app")
+    cli("record", "--perf", perf, "./app", env=os.environ | {"SECRET": "hunter2hunter2"})
+    count = assert_whole("spin")
+    assert {sample.comm for sample in samples()} == {"app"}
+    assert b"hunter2" not in Path("perf.data").read_bytes()
+    assert os.stat("perf.data").st_size < 30_000 + 500 * len(samples())
+    assert os.stat("perf.data").st_mode & 0o777 == 0o600
+    assert sorted(os.listdir()) == ["app", "cache", "perf.data"]
+    os.unlink("app")
+    for reader in PERFS:
+        text = run(reader, "--buildid-dir", "cache", "script", "-F", "ip,sym", "--no-inline").stdout
+        names = Counter(text.split())
+        assert (names["spin"], names["deep"]) == (count, 20 * count)
+
+
+def test_the_command_keeps_its_streams_signals_and_status():
+    script = "cat; echo complaint >&2; grep SigIgn /proc/self/status; ls /proc/self/fd; exit 7"
+    expected = run("sh", "-c", script, input="given\n", check=False)
+    done = cli("record", "-q", "--", "sh", "-c", script, input="given\n", check=False)
+    assert (done.stdout, done.stderr, done.returncode) == (expected.stdout, "complaint\n", 7)
+
+
+def test_an_earlier_file_is_kept_and_one_that_fails_to_start_changes_nothing():
+    Path("perf.data").write_text("earlier")
+    for flags, reason in [
+        (["-e", "no-such-event"], "no-such-event"),
+        (["--perf", "no-such-perf"], "install"),
+        (["-z"], "compression"),
+    ]:
+        done = cli("record", *flags, "--", "touch", "ran", check=False)
+        assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+        assert reason in done.stderr
+        assert os.listdir() == ["perf.data"]
+    cli("record", "true")
+    assert Path("perf.data.old").read_text() == "earlier"
+
+
+def test_a_refusal_by_the_kernel_gets_one_line(tmp_path):
+    (perf := tmp_path / "perf").write_text(
+        f'#!/bin/sh\n[ "$2" = -h ] && exec {need("perf")} "$@"\n'
+        "printf 'Error:\\nAccess is limited.\\nConsider adjusting /proc/sys/kernel/perf_event_paranoid\\n' >&2; exit 255"
+    )
+    perf.chmod(0o755)
+    done = cli("record", "--perf", perf, "true", check=False)
+    assert done.stderr.startswith("pyunwind: perf may not record this (kernel.perf_event_paranoid is")
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+
+
+@pytest.mark.parametrize("flags", [[], ["-Wl,--build-id=none"]])
+def test_each_build_at_one_path_keeps_its_names(build, flags):
+    build("one", "first", *flags)
+    build("two", "second", "-O2", *flags)
+    overwrite = "mv" if flags else "cp"  # Without a build id, only its inode tells a file from another.
+    cli("record", "--", "sh", "-c", f"cp one app; ./app; {overwrite} two app; ./app; rm app one")
+    assert_whole("first")
+    assert_whole("second")
+
+
+def test_a_container_may_be_gone_before_its_samples_are_read(build):
+    build("outside")
+    os.mkdir("inside")
+    script = "mount -t tmpfs none inside && mv outside inside/app && exec inside/app"
+    cli("record", "--", need("unshare"), "-rmpf", "sh", "-c", script)
+    assert_whole("spin")
+
+
+def test_a_running_process_whose_file_is_deleted(build):
+    with subprocess.Popen([f"./{build('app', milliseconds=60_000)}"]) as process:
+        try:
+            os.unlink("app")
+            cli("record", "-p", process.pid, "sleep", "0.3")
+        finally:
+            process.kill()
+    assert_whole("spin")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_leaves_a_readable_file_and_no_perf(build, number):
+    build("app", milliseconds=60_000)
+    with subprocess.Popen([*PYUNWIND, "record", "-q", "./app"], start_new_session=True) as process:
+        try:
+            while not (os.path.exists("perf.data") and os.stat("perf.data").st_size > 50_000):
+                assert process.poll() is None
+                time.sleep(0.02)
+            children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+        finally:
+            (os.kill if number == signal.SIGTERM else os.killpg)(process.pid, number)
+        assert process.wait() == (-number if number == signal.SIGKILL else 128 + number)
+    assert len(children) == 2
+    deadline = time.monotonic() + 10
+    while any(map(is_running, children)):
+        assert time.monotonic() < deadline
+    count = assert_whole("spin")
+    assert run("perf", "script", "-F", "ip,sym", "--no-inline").stdout.split().count("spin") == count
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().split(")")[1].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def test_generated_code_is_whole_and_named_after_its_map_is_gone():
+    script = """node --perf-basic-prof --no-logfile-per-isolate --logfile=/dev/null -e "$0" & map=/tmp/perf-$!.map
+        wait; echo $map"""
+    done = cli("record", "--", "sh", "-c", script, PHASES, need("node"))
+    os.unlink(done.stdout.strip())
+    for name in ("early", "late"):
+        stops = Counter(s.stop for s in samples() if any(name in (frame.name or "") for frame in s.frames))
+        assert stops["complete"] > max(20, 0.9 * stops.total())
+
+
+def test_a_map_that_is_written_only_at_exit():
+    source = Path(__file__).with_name("late_map.c")
+    run("gcc", "-O1", "-fno-omit-frame-pointer", source, "-o", "app")
+    os.unlink(cli("record", "./app").stdout)
+    stacks = under("spin", samples())
+    assert len(stacks) > 20
+    assert {(*names[:2], stop) for names, stop in stacks} == {
+        ("JS:*generated late.js:1:1", "main", "complete")
+    }
+
+
+def test_waits_are_recorded_beside_the_cpu():
+    waits = "import time\nfor _ in range(20): time.sleep(0.002)"
+    cli("record", "--off-cpu", sys.executable, "-Sc", waits)
+    found = samples()
+    sleeps = [s for s in found if "switch" in s.event and any("nanosleep" in str(f.name) for f in s.frames)]
+    assert len(sleeps) >= 20
+    assert {sample.stop for sample in sleeps} == {"complete"}
+    assert any("switch" not in sample.event for sample in found)
+    assert "PERF_RECORD_SWITCH" in run("perf", "script", "--show-switch-events").stdout
