@@ -76,22 +76,24 @@ class Contents:
         self.missing = sorted(set(self.missing))
 
     def _add_binaries(self, path: str, modules: list[FileModule]) -> None:
+        """Several files can have run from one path. None is put where it could be taken for another."""
+        absent = [module for module in modules if not module.elf]
+        places = set()
         for module in modules:
-            if elf := module.elf:
-                self._add_binary(module, elf, self._read.setdefault(elf.path or str(id(elf)), elf.data))
-        # Where another build ran from the path too, a file there could be taken for it.
-        found = {module.elf and (module.elf.build_id or module.elf.path) for module in modules}
-        if len(found) == 1 and path.startswith("/") and (elf := modules[0].elf):
-            self.files[ROOT + posixpath.normpath(path).replace("//", "/")] = self._read.get(
-                elf.path, elf.data
-            )
+            if not (elf := module.elf):
+                continue
+            data = self._read.setdefault(elf.path or str(id(elf)), elf.data)
+            name, own_id = listed_name(module.path, elf, self._machine), module.wanted.build_id
+            places.add(elf.build_id or elf.path)
+            if not own_id and all(other.wanted.saved_name != module.wanted.saved_name for other in absent):
+                self.files[f"{self._saved}/{module.wanted.saved_name}"] = data
+            if elf.build_id and (own_id or not any(other.wanted.listed for other in absent)):
+                self._cache(name, elf.build_id, "vdso" if name in VDSO_NAMES else "elf", data)
+            self._add_debug_files(module, elf, name)
+        if len(places) == 1 and not absent and path.startswith("/"):
+            self.files[f"{ROOT}/{posixpath.normpath(path).lstrip('/')}"] = data
 
-    def _add_binary(self, module: FileModule, elf: Elf, data: Buffer) -> None:
-        name = listed_name(module.path, elf, self._machine)
-        if not module.wanted.build_id:
-            self.files[f"{self._saved}/{module.wanted.saved_name}"] = data
-        if elf.build_id:
-            self._cache(name, elf.build_id, "vdso" if name in VDSO_NAMES else "elf", data)
+    def _add_debug_files(self, module: FileModule, elf: Elf, name: str) -> None:
         for path in _used(module, USED_FOR_DEBUG):
             # An unstripped copy has the name that it was found by, but the packages of split DWARF have many.
             last_name = posixpath.basename(f"{module.path}.dwp" if path.endswith(".dwp") else path)

@@ -15,6 +15,7 @@ from pyunwind.binary.finding.candidates import DEBUG_ROOT, PACKED, SAVED
 from pyunwind.binary.finding.contents import other_build
 from pyunwind.binary.finding.locations import Location
 from pyunwind.binary.finding.wanted import VDSO_NAMES, recorded_form
+from pyunwind.binary.jit.process import JitModule
 from pyunwind.binary.kernel import KERNEL
 from pyunwind.collect.board import Board, quoted
 from pyunwind.collect.cache import Cache, link_of, listed_name
@@ -23,6 +24,7 @@ from pyunwind.errors import FormatError, RecordingWarning
 from pyunwind.perfdata.stored import Legend
 
 if TYPE_CHECKING:
+    from pyunwind.binary.module import Module
     from pyunwind.perfdata.reader import PerfData
 
 BOARD_CACHE = '"${PERF_BUILDID_DIR:-$HOME/.debug}"'
@@ -41,21 +43,24 @@ class Fetcher:
     def fetch(self, *, with_kallsyms: bool) -> None:
         """Only unwinding tells which files stacks run through, so all that sampled processes map is fetched."""
         mapped: dict[FileModule, int] = {}
-        pids: set[int] = set()
+        runtimes: set[JitModule] = set()
         for batch in self._data.batches(warns=False):
-            pids.update(batch.pid.tolist())
-            for space, pid in dict(zip(batch.space.tolist(), batch.pid.tolist(), strict=True)).items():
-                for item in batch.spaces[space].items:
+            for number, pid in dict(zip(batch.space.tolist(), batch.pid.tolist(), strict=True)).items():
+                space = batch.spaces[number]
+                for item in space.items:
                     if isinstance(item.module, FileModule):
                         mapped.setdefault(item.module, pid)
-            pids.update(batch.ppid.tolist())
+                runtime: Module | None = space.jit
+                while isinstance(runtime, JitModule) and runtime not in runtimes:
+                    runtimes.add(runtime)
+                    runtime = runtime.parent
         is_same_kernel = self._runs_recorded_kernel()
         for module, pid in mapped.items():
             if module.path not in VDSO_NAMES:
                 self._binary(module)
             elif not (_build_ids(module) and module.elf):
                 self._vdso(module, pid, is_same_kernel=is_same_kernel)
-        self._generated(pids)
+        self._generated(runtimes)
         if with_kallsyms:
             self._kallsyms(is_same_kernel=is_same_kernel)
 
@@ -122,14 +127,13 @@ class Fetcher:
                         name = listed_name(module.path, elf, self._data.header.machine)
                         self._cache.add(name, elf.build_id, "vdso", image)
 
-    def _generated(self, pids: set[int]) -> None:
-        """A runtime's jitdump is mapped by it, but need not be a module."""
-        names = self._board.answer("ls /tmp").decode(errors="replace").split()
-        for name in names:
-            if (match := re.fullmatch(r"perf-(\d+)\.map|jit-(\d+)\.dump", name)) and int(
-                match[1] or match[2]
-            ) in pids:
-                self._file(f"/tmp/{name}")
+    def _generated(self, runtimes: set[JitModule]) -> None:
+        # Few processes have a map, and each question takes a round trip.
+        present = self._board.answer("ls /tmp/perf-*.map").decode(errors="replace").split()
+        for path in {runtime.path for runtime in runtimes}.intersection(present):
+            self._file(path)
+        for path in {runtime.jitdump[0] for runtime in runtimes if runtime.jitdump}:
+            self._file(path)
         if self._saved:
             folder = f"{SAVED}/{self._saved}"
             for name in (

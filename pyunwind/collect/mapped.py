@@ -16,8 +16,8 @@ from typing import IO, NamedTuple
 from pyunwind.binary.elf.file import Elf
 from pyunwind.binary.finding import live
 from pyunwind.binary.finding.files import map_file, open_regular
-from pyunwind.binary.finding.wanted import Wanted, recorded_form
 from pyunwind.binary.finding.inodes import is_inode
+from pyunwind.binary.finding.wanted import Wanted, recorded_form
 from pyunwind.columnar.strings import c_string
 from pyunwind.errors import FormatError
 from pyunwind.perfdata.constants import Misc
@@ -133,7 +133,7 @@ def _is_file_of(mapped: Mapped, path: str) -> bool:
 
 def _keep(file: IO[bytes], path: str) -> IO[bytes]:
     if path.startswith(INSTALLED) or os.fstat(file.fileno()).st_size > MOST_COPIED_BYTES:
-        return open(os.dup(file.fileno()), "rb")  # noqa: SIM115
+        return open(os.dup(file.fileno()), "rb")
     copy = tempfile.TemporaryFile()  # noqa: SIM115
     shutil.copyfileobj(file, copy)
     copy.flush()

@@ -72,6 +72,10 @@ def pack(
         path = inner
         options["symfs"] = [*symfs, *(options.get("symfs") or ())]
         options["binaries"] = [*binaries, *(options.get("binaries") or ())]
+        if (named := options.get("kallsyms")) and not os.path.isfile(named):  # A pipe can be read only once.
+            options["kallsyms"] = os.path.join(scratch, packs.KALLSYMS)
+            with open(named, "rb") as pipe, open(options["kallsyms"], "wb") as copy:
+                shutil.copyfileobj(pipe, copy)
         if board:
             os.mkdir(root := os.path.join(scratch, packs.ROOT))
             options["symfs"].append(root)

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Postponed:
 
     def __init__(self, header: Header, folder: str) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        self._stream: Any = zstd.ZstdFile(self._file, "w", level=1)
+        self._stream = cast("IO[bytes]", zstd.ZstdFile(self._file, "w", level=1))
         Writer(header, None, converted=False).begin_pipe(self._stream)
         self.count = 0
         self.is_full = False

@@ -97,7 +97,7 @@ def record(
         if perf.has_failed():
             raise perf.failure()
         for line in perf.messages():
-            say(line)
+            say(f"perf: {line}")
         return Outcome(result.stops, command.wait() if command else 0)
 
 

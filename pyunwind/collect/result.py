@@ -131,7 +131,7 @@ class Result:
         self._file.close()
 
     def _drop_prelude(self, batch: Batch) -> Flags:
-        """Until its exec, the command is a copy of us. Drop that time's records, and tell which samples stay."""
+        """Until its exec, the command is a copy of us. Drop those records, and tell which samples stay."""
         records = batch.records
         # perf 6 gives up at this record of perf 7's.
         dropped = records.kind == Record.BPF_METADATA

@@ -163,7 +163,8 @@ def board(tmp_path, monkeypatch):
     )
     Path("sshd_config").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {tmp_path}/host\nAuthorizedKeysFile {tmp_path}/user.pub\n"
-        f"StrictModes no\nPidFile none\nForceCommand {need('unshare')} -m{'r' * bool(os.geteuid())} sh {tmp_path}/login\n"
+        "StrictModes no\nPidFile none\n"
+        f"ForceCommand {need('unshare')} -m{'r' * bool(os.geteuid())} sh {tmp_path}/login\n"
     )
     Path("known").write_text(f"[127.0.0.1]:{port} {Path('host.pub').read_text()}")
     Path("config").write_text(

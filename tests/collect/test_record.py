@@ -91,7 +91,7 @@ def test_an_earlier_file_is_kept_and_one_that_fails_to_start_changes_nothing():
 def test_a_refusal_by_the_kernel_gets_one_line(tmp_path):
     (perf := tmp_path / "perf").write_text(
         f'#!/bin/sh\n[ "$2" = -h ] && exec {need("perf")} "$@"\n'
-        "printf 'Error:\\nAccess is limited.\\nConsider adjusting /proc/sys/kernel/perf_event_paranoid\\n' >&2; exit 255"
+        "printf 'Error:\\nAccess is limited.\\nConsider adjusting perf_event_paranoid\\n' >&2; exit 255"
     )
     perf.chmod(0o755)
     done = cli("record", "--perf", perf, "true", check=False)
@@ -155,9 +155,10 @@ def is_running(pid):
 
 
 def test_generated_code_is_whole_and_named_after_its_map_is_gone():
-    script = """node --perf-basic-prof --no-logfile-per-isolate --logfile=/dev/null -e "$0" & map=/tmp/perf-$!.map
-        wait; echo $map"""
-    done = cli("record", "--", "sh", "-c", script, PHASES, need("node"))
+    need("node")
+    script = """node --perf-basic-prof --no-logfile-per-isolate --logfile=/dev/null -e "$0" &
+        wait; echo /tmp/perf-$!.map"""
+    done = cli("record", "--", "sh", "-c", script, PHASES)
     os.unlink(done.stdout.strip())
     for name in ("early", "late"):
         stops = Counter(s.stop for s in samples() if any(name in (frame.name or "") for frame in s.frames))

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import sys
 from argparse import Namespace
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from pyunwind.cli.flags import Parser, positive
@@ -56,11 +54,6 @@ def run(session: Session) -> None:
     from pyunwind.collect.perf_flags import completed
     from pyunwind.collect.record import record
 
-    def say(text: str) -> None:
-        if not arguments.quiet and sys.stderr:
-            with suppress(OSError):
-                print(printable(text), file=sys.stderr, flush=True)
-
     arguments = session.arguments
     if arguments.buildid_dir:
         os.makedirs(arguments.buildid_dir, exist_ok=True)
@@ -70,7 +63,9 @@ def run(session: Session) -> None:
         if (value := vars(arguments)[name])
     }
     flags = completed(arguments.perf_flags, off_cpu=arguments.off_cpu)
-    stops, arguments.status = record(arguments.perf, flags, arguments.words, arguments.output, say, **options)
+    stops, arguments.status = record(
+        arguments.perf, flags, arguments.words, arguments.output, session.say, **options
+    )
     session.stops.update(stops)
     size = os.path.getsize(arguments.output) / 1e6
-    say(f"pyunwind: wrote {stops.total()} samples to {arguments.output} ({size:.1f} MB)")
+    session.say(f"wrote {stops.total()} samples to {arguments.output} ({size:.1f} MB)")
