@@ -30,7 +30,8 @@ SOURCES = {
     "work.js": """
         const fib = (n) => (n < 2 ? n : fib(n - 1) + fib(n - 2));
         for (let i = 0; i < 300; i++) {
-            const rows = Array.from({ length: 2000 }, (_, k) => ({ key: `k${(k * 7919) % 2003}`, n: fib(k % 16) }));
+            const row = (_, k) => ({ key: `k${k * 79 % 2003}`, n: fib(k % 16) });
+            const rows = Array.from({ length: 2000 }, row);
             JSON.parse(JSON.stringify(rows)).sort((a, b) => (a.key < b.key ? -1 : 1));
         }
     """,
@@ -41,7 +42,7 @@ SOURCES = {
             public static void main(String[] arguments) {
                 for (int i = 0; i < 1500; i++) {
                     Map<String, Integer> map = new TreeMap<>();
-                    for (int k = 0; k < 2000; k++) map.merge("k" + k * 7919 % 2003, fib(k % 14), Integer::sum);
+                    for (int k = 0; k < 2000; k++) map.merge("k" + k * 79 % 2003, fib(k % 14), Integer::sum);
                 }
             }
         }

@@ -41,7 +41,7 @@ class Fetcher:
         self._tried: set[str] = set()
 
     def fetch(self, *, with_kallsyms: bool) -> None:
-        """Only unwinding tells which files stacks run through, so all that sampled processes map is fetched."""
+        """Only unwinding tells which files are needed, so all that sampled processes map is fetched."""
         mapped: dict[FileModule, int] = {}
         runtimes: set[JitModule] = set()
         for batch in self._data.batches(warns=False):
