@@ -103,6 +103,19 @@ class Header:
         """Whether it was recorded with -z. simpleperf then compresses every record, and announces nothing."""
         return Feature.COMPRESSED in self.announced or (self._starts_compressed and self.by_simpleperf)
 
+    @property
+    def sample_times(self) -> tuple[int, ...]:
+        """Of the first and the last sample."""
+        return self._unpack("QQ", self.features.get(Feature.SAMPLE_TIME, b"").ljust(16, b"\0"))
+
+    @property
+    def to_wall_clock(self) -> int | None:
+        """What to add to a time for the time of day. perf notes it when it is told which clock to use."""
+        with suppress(struct.error):
+            _version, _clockid, wall, own = self._unpack("IIQQ", self.features.get(Feature.CLOCK_DATA, b""))
+            return wall - own
+        return None
+
     @cached_property
     def command(self) -> list[str]:
         """The command line that made the recording."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import TYPE_CHECKING
 
+from pyunwind.binary.finding.remapped import Texts
 from pyunwind.binary.jit.process import JitModule
 from pyunwind.binary.mappings import Mapping, Mappings, distinct_pages
 
@@ -20,7 +21,16 @@ MOST_PENDING = 256
 class Process:
     """Its mappings are worked out only when they are asked for, which in most workers is never."""
 
-    __slots__ = ("inherited", "mappings", "pending", "stack_end", "started", "threads", "without_leader")
+    __slots__ = (
+        "inherited",
+        "mappings",
+        "pending",
+        "stack_end",
+        "started",
+        "texts",
+        "threads",
+        "without_leader",
+    )
 
     def __init__(self, inherited: Mappings | None = None, stack_end: int = 0, started: int = 0) -> None:
         self.started = started
@@ -30,6 +40,7 @@ class Process:
         self.pending: list[Mapping] = []
         """The changes that `mappings` does not have yet."""
         self.stack_end = stack_end
+        self.texts = Texts()
         self.threads = 0
         self.without_leader = False
 
@@ -65,9 +76,9 @@ class Processes:
         mappings = process.mappings
         if mappings is None:
             if parent := process.inherited:
-                mappings = Mappings(self._files.jit(pid, parent.jit), parent.root)
+                mappings = Mappings(self._files.jit(pid, parent.jit, process.started), parent.root)
             else:
-                mappings = Mappings(self._files.jit(pid))
+                mappings = Mappings(self._files.jit(pid, None, process.started))
             process.mappings, process.inherited = mappings, None
         if process.pending:
             process.mappings = mappings = mappings.after(process.pending)
@@ -91,7 +102,7 @@ class Processes:
     def map(self, pid: int, change: Mapping) -> None:
         """Put code, or `NO_CODE`, in a range of memory."""
         process = self._processes.get(pid) or self.process(pid)
-        process.pending.append(change)
+        process.pending.append(process.texts.see(change))
         if len(process.pending) > MOST_PENDING:
             self.mappings(pid)
 
@@ -110,7 +121,8 @@ class Processes:
         if pid != parent_pid and pid == tid:
             parent = self._processes.get(parent_pid) if inherit else None
             if parent and (mappings := self.mappings(parent_pid)).end:
-                self._processes[pid] = Process(mappings, parent.stack_end, time)
+                self._processes[pid] = child = Process(mappings, parent.stack_end, time)
+                child.texts = parent.texts.copy()
             else:
                 self._processes[pid] = Process(started=time)
         creator = self._threads.get(parent_tid)

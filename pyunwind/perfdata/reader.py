@@ -12,11 +12,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-from pyunwind.binary.finding.finder import FileFinder, Origin
+from pyunwind.binary.finding.finder import Clock, FileFinder, Origin
 from pyunwind.binary.jit.lookup import Moments
 from pyunwind.errors import Error, FormatError, RecordingWarning
 from pyunwind.perfdata.batch import Batch
-from pyunwind.perfdata.constants import PIPE_HEADER_SIZE, Feature
+from pyunwind.perfdata.constants import PIPE_HEADER_SIZE, Feature, Flag
 from pyunwind.perfdata.header import Header, byte_order_of
 from pyunwind.perfdata.layout import Words
 from pyunwind.perfdata.order import in_time_order
@@ -71,7 +71,13 @@ class PerfData:
             self.dialect = self._read_dialect() if self.header.by_simpleperf else None
             self._resources = self._resources.pop_all()
         ended = max((one.st_mtime for one in self.inputs if stat.S_ISREG(one.st_mode)), default=None)
-        files.describe(Origin(self.header.machine, self.header.hostname, self.header.os_release), ended)
+        header = self.header
+        files.describe(Origin(header.machine, header.hostname, header.os_release), ended, _clock_of(header))
+        if header.legend:
+            from pyunwind.perfdata.stored import Legend
+
+            if legend := Legend.of(header):
+                files.use_saved(legend.saved)
 
     def __enter__(self) -> PerfData:
         return self
@@ -262,6 +268,12 @@ class PerfData:
             (CompressedStream if compressed else Stream)(read, header.order) for read in inputs
         ]
         return StreamWindow(streams, index, report)
+
+
+def _clock_of(header: Header) -> Clock:
+    first = header.events[0]
+    clockid = first.field("clockid") if first.has(Flag.USE_CLOCKID) else None
+    return Clock(clockid, header.sample_times[1], header.to_wall_clock)
 
 
 def _name_of(file: BinaryIO) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from pyunwind.errors import Error
 from pyunwind.perfdata.batch import Batch
-from pyunwind.perfdata.constants import LATEST_TIME, Feature, Sample
+from pyunwind.perfdata.constants import LATEST_TIME, Sample
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Flags
@@ -118,8 +118,7 @@ def _percent_span(header: Header, text: str) -> tuple[int, int]:
         raise Error(
             f"cannot read the time span {text!r}; give shares of the recording, as in 10%/2 or 0%-10%"
         )
-    times = header.features.get(Feature.SAMPLE_TIME, b"")
-    first, last = (int.from_bytes(times[at : at + 8], header.byte_order) for at in (0, 8))
+    first, last = header.sample_times
     if not last:
         raise Error("the recording does not say how long it is, so give the time span in seconds")
     # A slice's end is the next one's start, and belongs to that.
