@@ -36,9 +36,6 @@ def name_of(choice: Choice) -> str:
     return name
 
 
-check_name = name_of
-
-
 def load(choice: Choice, arch: Arch) -> Backend:
     """Make an architecture's ops table. Raises BackendError, which says what to install."""
     name = name_of(choice)

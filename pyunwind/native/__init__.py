@@ -1,1 +1,1 @@
-"""libunwind and libdw, through ctypes."""
+"""libunwind and libdw, through ctypes. `libunwind` and `libdw` have the cursors; the rest is not public."""

@@ -81,3 +81,29 @@ print(open("/proc/self/maps").read())
     maps = run(sys.executable, "-c", script, cwd=ROOT / "tests").stdout
     assert "libdw" in maps
     assert "debuginfod" not in maps
+
+
+def stand_in(folder, accepted):
+    """Build a libunwind whose only working function makes an address space for one byte order."""
+    others = "destroy_addr_space set_caching_policy init_remote step get_reg get_save_loc"
+    source = f"long _Uaarch64_create_addr_space(void *accessors, int order) {{ return order == {accepted}; }}"
+    source += "".join(
+        f"void _Uaarch64_{name}(void) {{}}" for name in [*others.split(), "dwarf_search_unwind_table"]
+    )
+    run("gcc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "libunwind-aarch64.so", input=source)
+    return str(folder)
+
+
+def test_a_libunwind_that_takes_only_the_default_byte_order_starts(monkeypatch, tmp_path):
+    monkeypatch.setenv("PYUNWIND_LIBUNWIND_DIR", stand_in(tmp_path, accepted=0))
+    assert backends.load("libunwind", named("aarch64")).library.startswith(str(tmp_path))
+
+
+def test_a_library_that_does_not_start_is_not_available(monkeypatch, tmp_path):
+    monkeypatch.setenv("PYUNWIND_LIBUNWIND_DIR", stand_in(tmp_path, accepted=-1))
+    source = "int elf_version(int version) { return version; }"
+    run("gcc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "libdw.so", input=source)
+    monkeypatch.setenv("PYUNWIND_LIBDW", str(tmp_path / "libdw.so"))
+    assert backends.load("auto", named("aarch64")).name == "python"
+    row = backends.availability()["aarch64"]
+    assert all("does not start" in row[name]["reason"] for name in ("libdw", "libunwind"))

@@ -1,5 +1,4 @@
 import ctypes
-import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +7,7 @@ import pytest
 import pyunwind
 from pyunwind import live
 from pyunwind.errors import BackendError, Error
-from support.tools import run
+from support.tools import ROOT, run
 
 WHOLE_STACK = 1 << 20
 LIBRARY = """
@@ -23,7 +22,7 @@ void on_new_thread(callback *last) { pthread_t t; pthread_create(&t, 0, outer, l
 
 @pytest.fixture(autouse=True)
 def built_stub():
-    if not os.path.exists(live.STUB_PATH):
+    if not (ROOT / "pyunwind/native/lib" / live.STUB_NAME).exists():
         pytest.skip("the capture stub is not built")
 
 
@@ -80,8 +79,8 @@ def test_impossible_size_is_refused(size):
         pyunwind.capture(stack_size=size)
 
 
-def test_missing_stub_says_what_to_do(monkeypatch, tmp_path):
-    monkeypatch.setattr(live, "STUB_PATH", str(tmp_path / "libcapture.so"))
+def test_missing_stub_says_what_to_do(monkeypatch):
+    monkeypatch.setattr(live, "STUB_NAME", "absent.so")
     with pytest.raises(Error, match="installed with a C compiler"):
         pyunwind.capture()
 

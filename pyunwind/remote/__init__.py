@@ -1,0 +1,1 @@
+"""A thread as a user describes it, for remote unwinding: its registers, memory and address space."""
