@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
 from functools import partial
 from itertools import chain
 from typing import IO, TYPE_CHECKING, Any, BinaryIO, TypeVar
@@ -16,6 +17,7 @@ from pyunwind.engine.pipeline import Pipeline
 from pyunwind.engine.sample_fields import with_fields
 from pyunwind.errors import Error
 from pyunwind.frames import Sample, make_frames
+from pyunwind.perfdata import packs
 from pyunwind.perfdata.reader import PerfData
 from pyunwind.perfdata.selection import Selection, events_named, time_spans
 from pyunwind.rule import STOPS, Stop
@@ -37,9 +39,10 @@ T = TypeVar("T")
 class Recording:
     """An open recording; iterating gives its samples in time order. A file can be read any number of times.
 
-    - `source`: a perf.data file, a `--threads` directory, or a binary stream such as `sys.stdin.buffer`.
-    - `symfs`: the folder that stands for the recorded machine's `/`. `buildid_dir`: perf's build-id cache.
+    - `source`: a perf.data, a pack, a `--threads` directory, or a binary stream such as `sys.stdin.buffer`.
+    - `symfs`: folders or tars that stand for the recorded machine's `/`. `buildid_dir`: perf's build-id cache.
       `binaries`: folders to search by build id. `kallsyms`: the recorded kernel's symbols.
+      `trust_changed`: whether to use files that may have changed since they ran.
     - `backend`: "auto", "libdw", "libunwind", "python", or a `pyunwind.backends.Backend`. With `replay`
       it confirms each distinct rule once; without, it steps every frame.
     - `inline`: whether inlined functions get frames. `max_stack`: the most machine frames to unwind.
@@ -54,10 +57,11 @@ class Recording:
         self,
         source: StrPath | BinaryIO = "perf.data",
         *,
-        symfs: StrPath | None = None,
+        symfs: StrPath | Iterable[StrPath] | None = None,
         buildid_dir: StrPath | None = None,
         binaries: Iterable[StrPath] = (),
         kallsyms: StrPath | None = None,
+        trust_changed: bool = False,
         backend: backends.Choice = "auto",
         replay: bool = True,
         inline: bool = True,
@@ -78,9 +82,15 @@ class Recording:
         if vector_length not in (None, *(1 << power for power in range(5, 17))):
             raise Error(f"a vector length is a power of two from 32 to 65536 bits, not {vector_length}")
         max_depth = depth_limit(max_stack)
-        self._data = PerfData(source, FileFinder(symfs, buildid_dir, binaries, kallsyms))
-        header = self._data.header
-        try:
+        with ExitStack() as resources:
+            unpacked, roots, folders = packs.opened(source, resources)
+            files = FileFinder(
+                [*roots, *_paths(symfs)], buildid_dir, [*folders, *_paths(binaries)], kallsyms, trust_changed
+            )
+            self._data = resources.enter_context(closing(PerfData(unpacked, files)))
+            if unpacked is not source and isinstance(source, str | os.PathLike):
+                self._data.name = os.fspath(source)
+            header = self._data.header
             selection = Selection(
                 None if event is None else events_named(header, event),
                 _as_set(pids),
@@ -90,9 +100,7 @@ class Recording:
                 None if time is None else time_spans(header, time),
             )
             selection.check(header)
-        except BaseException:
-            self._data.close()
-            raise
+            self._resources = resources.pop_all()
         pipeline = Pipeline(
             header,
             backend=backend,
@@ -163,7 +171,8 @@ class Recording:
 
     def diagnose(self) -> dict[str, Any]:
         """Account for the stacks that are unfinished, as `pyunwind doctor --json` does."""
-        from pyunwind.doctor.findings import account, examine
+        from pyunwind.doctor.account import account
+        from pyunwind.doctor.findings import examine
 
         parts = self._passes.shared(
             lambda worker: examine(self._passes.unwound(worker), self._names, self._data.header)
@@ -184,6 +193,7 @@ class Recording:
     def close(self) -> None:
         """Close the input and free the backends. Samples and profiles stay usable."""
         self._passes.close()
+        self._resources.close()
 
     def __enter__(self) -> Recording:
         return self
@@ -243,6 +253,10 @@ def _profile_one(
 def passes_of(recording: Recording) -> Passes:
     """For the layers above this one; not for users."""
     return recording._passes
+
+
+def _paths(given: StrPath | Iterable[StrPath] | None) -> list[StrPath]:
+    return [given] if isinstance(given, str | os.PathLike) else list(given or ())
 
 
 def _as_set(items: Iterable[T] | None) -> frozenset[Any] | None:

@@ -78,7 +78,11 @@ def open_output(
 
 def holds_recording(path: str) -> bool:
     """A file that cannot be read, or unpacked, does not."""
+    from pyunwind.perfdata.packs import is_pack
+
     with suppress(Exception), open(path, "rb") as file:
+        if is_pack(file):
+            return True
         if (start := file.read(8)).startswith(_COMPRESSED_MAGICS):
             from pyunwind.binary.finding.archives import decompressed
 

@@ -61,9 +61,6 @@ class Section(NamedTuple):
     info: int
 
 
-text_at = c_string
-
-
 def noted_build_id(notes: bytes | memoryview, byte_order: ByteOrder) -> str:
     """Return the build id in a run of ELF notes, or ""."""
     header = struct.Struct(STRUCT_ORDER[byte_order] + "III")
