@@ -40,7 +40,7 @@ class Recording:
     """An open recording; iterating gives its samples in time order. A file can be read any number of times.
 
     - `source`: a perf.data, a pack, a `--threads` directory, or a binary stream such as `sys.stdin.buffer`.
-    - `symfs`: folders or tars that stand for the recorded machine's `/`. `buildid_dir`: perf's build-id cache.
+    - `symfs`: folders or tars that stand for the recorded `/`. `buildid_dir`: perf's build-id cache.
       `binaries`: folders to search by build id. `kallsyms`: the recorded kernel's symbols.
       `trust_changed`: whether to use files that may have changed since they ran.
     - `backend`: "auto", "libdw", "libunwind", "python", or a `pyunwind.backends.Backend`. With `replay`

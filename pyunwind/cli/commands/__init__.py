@@ -3,4 +3,4 @@
 They import nothing heavy until `run`, so that a mistyped flag does not wait for NumPy.
 """
 
-NAMES = ("script", "fold", "flamegraph", "report", "diff", "pprof", "inject", "doctor")
+NAMES = ("record", "script", "fold", "flamegraph", "report", "diff", "pprof", "inject", "pack", "doctor")
