@@ -9,7 +9,7 @@ import warnings
 import atheris
 
 with atheris.instrument_imports(include=["pyunwind"]):
-    from pyunwind.binary.jit import PerfMap
+    from pyunwind.binary.jit.perf_map import PerfMap
     from pyunwind.binary.kallsyms import Kallsyms, Listed
     from pyunwind.columnar.arrays import unsigned
 
@@ -23,11 +23,14 @@ ADDRESSES = [0, 1, 0x1000, 0x100F, 0x1010, 0x5000, 2**63, 2**64 - 2, 2**64 - 1]
 def test_one_input(data):
     """Bytes from 0xC0 up stand for whole words of the two formats."""
     text = b"".join(WORDS[byte % len(WORDS)] if byte >= 0xC0 else bytes([byte]) for byte in data)
+    perf_map, addresses = PerfMap(""), unsigned(ADDRESSES).view("i8")
+    perf_map.add(text, [(1, len(text) // 2)])
+    perf_map.layer_numbers(addresses, perf_map.moments(addresses & 3, addresses))
     kallsyms = Kallsyms(text)
     kallsyms.address_of("_text")
     kallsyms.start_of("m")
     tables = [Listed(kallsyms, shift, owner) for shift in (0, 4096, -4096) for owner in (None, "m")]
-    for table in (PerfMap(text), *(() if kallsyms.is_hidden else tables)):
+    for table in (*(layer.tenants for layer in perf_map.layers), *(() if kallsyms.is_hidden else tables)):
         for address in ADDRESSES:
             row = table.find(unsigned([address]))
             symbol = table.describe(row)[0] if row[0] >= 0 else None

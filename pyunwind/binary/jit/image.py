@@ -8,7 +8,7 @@ from pyunwind.arch import for_elf
 from pyunwind.binary.elf.file import PF_X, PT_LOAD, SHF_EXECINSTR, Elf, Section, Segment
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import ByteOrder
+    from pyunwind.columnar.arrays import Buffer, ByteOrder
 
 SHT_PROGBITS = 1
 TABLE_ALIGNMENT = 8
@@ -18,9 +18,10 @@ TABLE_ALIGNMENT = 8
 class CodeImage(Elf):
     """The code is at address and offset 0. There are no headers to read."""
 
-    def __init__(self, machine: int, byte_order: ByteOrder, code: bytes, eh_frame: bytes) -> None:
+    def __init__(self, machine: int, byte_order: ByteOrder, code: Buffer, eh_frame: bytes = b"") -> None:
         table_at = -(-len(code) // TABLE_ALIGNMENT) * TABLE_ALIGNMENT
-        self.path, self.data = "", memoryview(code.ljust(table_at, b"\0") + eh_frame)
+        self.path = ""
+        self.data = memoryview(bytes(code).ljust(table_at, b"\0") + eh_frame if eh_frame else code)
         self.arch = for_elf(machine, 8, byte_order) or for_elf(machine, 4, byte_order)
         self.word_size, self.byte_order = self.arch.word_size if self.arch else 8, byte_order
         self.type = self.entry = self.flags = 0

@@ -183,7 +183,8 @@ class JitDump(Listing):
         # V8 and CPython put the time of day into the header, and load their first function at once.
         begun = self._created if 0 <= first - self._created < LONGEST_IDLE_START else first
         elapsed = times - self._mapped_at
-        latest = begun + elapsed + elapsed.clip(0) // DRIFT + LONGEST_OPENING // 10
+        # A header may be written just before the file is mapped; a function is loaded only after.
+        latest = min(begun + LONGEST_OPENING, first) + elapsed + elapsed.clip(0) // DRIFT
         earliest = begun + elapsed - elapsed.clip(0) // DRIFT - LONGEST_OPENING
         for index, rows in self.ranges.holding(pcs):
             is_alone = np.bincount(index).take(index) == 1

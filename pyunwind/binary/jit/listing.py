@@ -38,10 +38,18 @@ class Listing:
         self.attempts: list[Attempt] = []
         self.ranges = Ranges()
         self.layers: list[Layer] = []
+        self._searches: dict[str, tuple[int, bool]] = {}
         self._layer_of: dict[tuple[int, ...], int] = {}
 
     def name(self, row: int) -> str:
         raise NotImplementedError
+
+    def has(self, name: str) -> bool:
+        """Whether some function has that name, which may tell the runtime."""
+        checked, found = self._searches.get(name, (0, False))
+        found = found or name in map(self.name, range(checked, len(self.ranges)))
+        self._searches[name] = len(self.ranges), found
+        return found
 
     def symbol(self, row: int) -> Symbol:
         return Symbol(self.name(row), self.ranges.starts.item(row), self.ranges.ends.item(row))

@@ -80,7 +80,7 @@ class JitModule(Module):
     @cached_property
     def has_times(self) -> bool:
         """Whether it is known when its functions came. A plain map is not read to find that out."""
-        return self.pid >= 0 and bool(self.jitdump or self._sources.lengths())
+        return self.pid >= 0 and bool(self.jitdump or self._sources.has_lengths())
 
     def moments(self, times: Ints, pcs: Ints) -> Ints | None:
         """Return for each sample a number that says which of its functions there were."""

@@ -1,1 +1,194 @@
-"""Finding and reading the files in which a runtime lists its code."""
+"""Finding and reading the files in which a process's runtime lists its code."""
+
+from __future__ import annotations
+
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from pyunwind.binary.finding import live
+from pyunwind.binary.finding.files import map_file, open_regular, read_file
+from pyunwind.binary.finding.locations import Location, explain
+from pyunwind.binary.finding.search import USED
+from pyunwind.binary.finding.wanted import DELETED
+from pyunwind.binary.module import Attempt
+from pyunwind.errors import FormatError, RecordingWarning
+
+if TYPE_CHECKING:
+    from pyunwind.binary.finding.search import Search
+    from pyunwind.binary.jit.listing import Listing
+    from pyunwind.binary.jit.perf_map import PerfMap
+    from pyunwind.binary.jit.process import JitModule
+
+MAX_MAP_BYTES = 1 << 30
+TIMES_HEADER = b"pyunwind-times 1"
+"""The first line of perf-PID.times. Each further one has a time, and the map's length at that time."""
+CLOCK_SLACK = 2.0
+"""In seconds. Some file systems keep times no finer."""
+OVERLAP_BYTES = 256
+"""So much of a followed map is read again, to notice that it has been written anew."""
+
+
+class _Source(NamedTuple):
+    location: Location
+    is_saved: bool = False
+    """Whether it was copied while the process ran, and so is known to be its own."""
+
+
+class Sources:
+    """A jitdump says more than a map, so the map is read only where there is none."""
+
+    def __init__(self, process: JitModule, search: Search) -> None:
+        self._pid, self._path, self._started = process.pid, process.path, process.started
+        self._jitdump, self._attempts = process.jitdump, process.attempts
+        self._candidates, self._evidence = search.candidates, search.evidence
+        self._followed: _Followed | None = None
+        self._followed_places: list[_Source] | None = None
+
+    def read(self) -> Listing | None:
+        self._attempts.clear()
+        listing = None
+        if self._jitdump:
+            path = self._jitdump[0].removesuffix(DELETED)
+            sources = self._places(f"jit-{self._pid}.dump", path, lambda _: path)
+            listing = self._first(sources, self._read_jitdump)
+            if listing and not len(listing.ranges):  # Its runtime is still filling a buffer.
+                listing = None
+        listing = listing or self._first(self._map_places(), self._read_map)
+        if listing:
+            listing.attempts = self._attempts
+        return listing
+
+    def _map_places(self) -> Iterator[_Source]:
+        return self._places(f"perf-{self._pid}.map", self._path, "/tmp/perf-{}.map".format)
+
+    def _places(self, saved_name: str, path: str, inner_path: Callable[[int], str]) -> Iterator[_Source]:
+        """`inner_path` gives the path that the process itself used, from the pid that it knows."""
+        candidates, evidence = self._candidates, self._evidence
+        yield from (_Source(location, is_saved=True) for location in candidates.saved(saved_name))
+        yield from map(_Source, candidates.in_symfs(path))
+        is_local = evidence.is_here() if candidates.symfs else not evidence.is_elsewhere()
+        if is_local and (root := self._own_root()) and (pid := live.inner_pid(self._pid)):
+            yield from map(_Source, candidates.in_symfs(inner_path(pid)) if pid != self._pid else ())
+            with suppress(OSError):
+                if pid != self._pid or not os.path.samefile(f"{root.root}/tmp", "/tmp"):
+                    yield _Source(Location(inner_path(pid), root.root))
+        if is_local:
+            yield _Source(Location(path))
+        yield from map(_Source, candidates.trees.by_name(path))
+
+    def _own_root(self) -> Location | None:
+        """Return the process's "/" if it still runs, and no other has taken its number."""
+        ended, started = self._evidence.ended, live.started(self._pid)
+        return live.root_of(self._pid) if started and (ended is None or started <= ended) else None
+
+    def _first(self, sources: Iterator[_Source], read: Callable[[_Source], Listing]) -> Listing | None:
+        for source in sources:
+            try:
+                if not source.is_saved and self._predates_process(source.location):
+                    raise FormatError(f"it is older than process {self._pid}, and so another's")
+                listing = read(source)
+            except (OSError, FormatError) as error:
+                self._attempts.append(Attempt(str(source.location), explain(error)))
+                if not isinstance(error, FileNotFoundError | NotADirectoryError):
+                    message = f"{source.location} is not used: {explain(error)}"
+                    warnings.warn(message, RecordingWarning, stacklevel=2)
+            else:
+                self._attempts.append(Attempt(str(source.location), USED))
+                return listing
+        return None
+
+    def _predates_process(self, location: Location) -> bool:
+        """Nobody removes these files, and pids come round again."""
+        written = os.stat(location.resolve()).st_mtime
+        if self._started:
+            started = self._evidence.wall_time(self._started)
+        else:
+            started = live.started(self._pid) if self._evidence.is_here() and self._own_root() else None
+        return started is not None and written < started - CLOCK_SLACK
+
+    def _read_jitdump(self, source: _Source) -> Listing:
+        from pyunwind.binary.jit.jitdump import JitDump
+
+        assert self._jitdump
+        path, mapped_at = self._jitdump
+        shares_clock = self._evidence.clock.clockid == getattr(time, "CLOCK_MONOTONIC", None)
+        return JitDump(path, map_file(source.location.resolve()), None if shares_clock else mapped_at)
+
+    def _read_map(self, source: _Source) -> Listing:
+        from pyunwind.binary.jit.perf_map import PerfMap
+
+        text, listing = read_file(source.location.resolve(), MAX_MAP_BYTES), PerfMap(self._path)
+        listing.add(text, self._lengths() if source.is_saved else None)
+        if text.strip() and not len(listing.ranges):
+            raise FormatError('it has no line of the form "START SIZE name"')
+        return listing
+
+    def has_lengths(self) -> bool:
+        """Whether the map was watched as it grew."""
+        return any(os.path.isfile(str(one)) for one in self._candidates.saved(f"perf-{self._pid}.times"))
+
+    def _lengths(self) -> list[tuple[int, int]] | None:
+        for location in self._candidates.saved(f"perf-{self._pid}.times"):
+            with suppress(FileNotFoundError):
+                header, *lines = read_file(location.resolve(), MAX_MAP_BYTES).splitlines(keepends=True) or [
+                    b""
+                ]
+                try:
+                    if header.strip() != TIMES_HEADER:
+                        raise ValueError
+                    pairs = [line.split() for line in lines if line.strip() and line.endswith(b"\n")]
+                    lengths = sorted((int(seen) % (1 << 63), int(size) % (1 << 63)) for seen, size in pairs)
+                except ValueError:
+                    warnings.warn(f"{location} is not used: unknown format", RecordingWarning, stacklevel=2)
+                    return None
+                self._attempts.append(Attempt(str(location), USED))
+                return lengths
+        return None
+
+    def follow(self) -> Listing | None:
+        """Return the map with all the whole lines that it has now."""
+        if self._followed is None:
+            self._followed_places = self._followed_places or list(self._map_places())
+            there = (one for one in self._followed_places if os.path.isfile(str(one.location)))
+            # A stale map is passed over in silence, until its runtime writes it anew.
+            with suppress(OSError):
+                if source := next((one for one in there if not self._predates_process(one.location)), None):
+                    self._followed = _Followed(source.location.resolve(), self._path)
+                    self._attempts[:] = [Attempt(str(source.location), USED)]
+        return self._followed.catch_up() if self._followed else None
+
+
+class _Followed:
+    """A map that is still being written."""
+
+    def __init__(self, file: str, path: str) -> None:
+        self._file, self._path = file, path
+        self._listing: PerfMap | None = None
+        self._seen: tuple[int, int] | None = None
+        self._length, self._last_bytes = 0, b""
+        """Of the lines that have been read."""
+
+    def catch_up(self) -> PerfMap | None:
+        with suppress(OSError):  # What was read stays true of a map that is gone.
+            status = os.stat(self._file)
+            if self._seen != (status.st_size, status.st_mtime_ns) and status.st_size <= MAX_MAP_BYTES:
+                self._seen = status.st_size, status.st_mtime_ns
+                self._read_on()
+        return self._listing
+
+    def _read_on(self) -> None:
+        from pyunwind.binary.jit.perf_map import PerfMap
+
+        with open(open_regular(self._file), "rb") as file:
+            file.seek(self._length - len(self._last_bytes))
+            if self._listing is None or file.read(len(self._last_bytes)) != self._last_bytes:
+                self._listing, self._length, self._last_bytes = PerfMap(self._path), file.seek(0), b""
+            text = file.read()
+        text = text[: max(text.rfind(b"\n"), text.rfind(b"\r")) + 1]
+        self._listing.add(text)
+        self._length += len(text)
+        self._last_bytes = (self._last_bytes + text[-OVERLAP_BYTES:])[-OVERLAP_BYTES:]
