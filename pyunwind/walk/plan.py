@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pyunwind.binary.module import Kind, Module
+from pyunwind.binary.module import Module
 from pyunwind.errors import FormatError
 from pyunwind.rule import TABLE_METHODS, Method, Rule, StackEnds, Stop
 from pyunwind.tables.cfi import CfiEntry, CfiTable, Interpreters
@@ -17,8 +17,8 @@ from pyunwind.tables.search import Tables
 from pyunwind.walk import handlers, starts
 from pyunwind.walk.arrival import Arrival
 from pyunwind.walk.inference import tableless
-from pyunwind.walk.runtimes.jit import jit_rule
-from pyunwind.walk.runtimes.phases import Chooser
+from pyunwind.walk.runtimes.choosing import Chooser
+from pyunwind.walk.runtimes.jit import is_generated, jit_rule
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
@@ -96,9 +96,9 @@ class Planner:
         mode, back = offset & arch.mode_bits, arrival.step_back(arch, offset)
         if module.path == PROBE_PAGE:
             return Plan(0, Stop.RETURN_PROBE)
+        if is_generated(module):
+            return Plan(back, jit_rule(arch, module, offset, exact) or Stop.NO_UNWIND_INFO)
         if elf is None:
-            if module.kind is Kind.JIT:
-                return Plan(back, jit_rule(arch, module, offset, exact) or Stop.NO_UNWIND_INFO)
             return Plan(back, module.problem)
         address = elf.code_address(offset - back)
         if address is None and (first := elf.code_address(offset)) is not None:
@@ -151,7 +151,7 @@ class Planner:
     def deciding_rows(self, module: Module, offsets: Ints, arrival: Arrival) -> tuple[Ints, list[Row]]:
         """Return the indices where `plan` goes by a CFI row alone (signal frames aside), and those rows."""
         arch, exact, elf = self.arch, arrival == Arrival.EXACT, module.elf
-        if elf is None or elf.arch is not arch or arrival == Arrival.GUESSED:
+        if elf is None or elf.arch is not arch or arrival == Arrival.GUESSED or is_generated(module):
             return offsets[:0], []
         doubts = tableless.doubts(arch, module, exact)
         if (module, doubts) not in self._row_finders:

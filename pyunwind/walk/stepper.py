@@ -32,7 +32,6 @@ from pyunwind.walk.plan import (
     refusal,
 )
 from pyunwind.walk.regions import locate
-from pyunwind.walk.runtimes.phases import Leaf
 from pyunwind.walk.sites import Sites
 
 if TYPE_CHECKING:
@@ -166,7 +165,7 @@ class Stepper:
             raise StackEnds(way)
         if entry is None or not isinstance(way, Rule):
             return self._without_table(
-                way if isinstance(way, Rule) else way(Leaf(frame, mappings)), visit, mappings
+                way if isinstance(way, Rule) else way.rule_for(pc, frame, mappings), visit, mappings
             )
         if way.return_address is None:
             raise StackEnds(Stop.COMPLETE)

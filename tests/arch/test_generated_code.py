@@ -1,4 +1,4 @@
-"""Stacks through code that has no DWARF: CPython's trampolines, V8's and Go's."""
+"""Stacks through code that has no DWARF: that of CPython, V8, HotSpot, a small runtime, and Go."""
 
 import os
 import re
@@ -47,11 +47,16 @@ def test_every_instruction_of_a_python_trampoline(version):
         address += size
 
 
-def recorded_chains(directory, command, name_of, own):
+def recorded_chains(directory, command, name_of, own, *, injected=False):
     """Count the samples by the program's own frames, and by whether the stack is complete."""
     data = directory / "perf.data"
     options = ["-q", "-N", "-e", "cpu-clock:u", "-F", "2000", "--call-graph", "dwarf,16384", "-o", data]
-    run("perf", "record", *options, "--", *command, cwd=directory)
+    run("perf", "record", *options, *["-k1"] * injected, "--", *command, cwd=directory)
+    if injected:
+        environment = {**os.environ, "HOME": str(directory)}
+        run("perf", "inject", "--jit", "-i", data, "-o", data := directory / "injected.data", env=environment)
+        for dump in directory.glob("jit-*.dump"):
+            dump.unlink()
     chains, pids = Counter(), set()
     with pyunwind.open(data) as recording:
         for sample in recording:
@@ -71,18 +76,63 @@ def check(chains, callers, least_whole):
     assert whole > least_whole * chains.total() > 50
 
 
-@pytest.mark.parametrize("tiers", ["", "--no-opt", "--no-opt --no-sparkplug"])
-def test_node(tiers, tmp_path):
+@pytest.mark.parametrize(
+    ("flags", "injected"),
+    [
+        ("--perf-basic-prof", False),
+        ("--perf-basic-prof --no-opt", False),
+        ("--perf-basic-prof --no-opt --no-sparkplug", False),
+        ("--perf-prof", False),
+        ("--perf-prof", True),
+    ],
+)
+def test_node(flags, injected, tmp_path):
     callers = {"top": ()}
     for shape in ("loop", "tiny", "extra", "map", "regex"):
         callers |= {f"top_{shape}": ("top",), f"top_{shape}_leaf": (f"top_{shape}", "top")}
     # Interpreted functions have no frames of their own unless they are asked for.
-    flags = ["--perf-basic-prof", "--no-turbo-inlining", "--interpreted-frames-native-stack", *tiers.split()]
+    flags = ["--no-turbo-inlining", "--interpreted-frames-native-stack", *flags.split()]
     if "--maglev-inlining" in run("node", "--v8-options").stdout:
         flags.append("--no-maglev-inlining")
     command = ["node", *flags, PROGRAMS / "shapes.js"]
-    chains = recorded_chains(tmp_path, command, lambda name: re.sub(r"^\w+:\W*| .*", "", name), callers)
+    chains = recorded_chains(tmp_path, command, without_marks, callers, injected=injected)
     check(chains, callers, 0.97)
+
+
+def without_marks(name):
+    return re.sub(r"^\w+:o?\W+| .*", "", name)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "injected", "stack"),
+    [
+        ("map framed", False, (("spin", "inner", "middle", "outer", "main"), True)),
+        ("map", False, (("spin", "inner"), False)),
+        ("jitdump", False, (("spin", "inner", "middle", "outer", "main"), True)),
+        ("jitdump", True, (("spin", "inner", "middle", "outer", "main"), True)),
+    ],
+)
+def test_code_that_leaves_the_frame_pointer_alone_loses_no_caller(arguments, injected, stack, tmp_path):
+    run("gcc", "-O1", "-o", tmp_path / "generator", PROGRAMS / "generator.c")
+    own, command = ("spin", "inner", "middle", "outer", "main"), ["./generator", *arguments.split()]
+    chains = recorded_chains(tmp_path, command, str, own, injected=injected)
+    assert {chain for chain in chains if "spin" in chain[0]} == {stack}
+
+
+@pytest.mark.parametrize("keeps_frame_pointer", [True, False])
+def test_java(keeps_frame_pointer, tmp_path):
+    callers = {"top": (), "top_middle": ("top",), "top_middle_leaf": ("top_middle", "top")}
+    run("javac", "-J-XX:TieredStopAtLevel=1", "-d", tmp_path, PROGRAMS / "Shapes.java")
+    flags = ["+UnlockDiagnosticVMOptions", "+DumpPerfMapAtExit", "-MethodFlushing", "-Inline"]
+    # A method is compiled before its first call, as interpreted ones have no names. main is not.
+    flags += ["CompileCommand=compileonly,Shapes::top*", "-+"[keeps_frame_pointer] + "PreserveFramePointer"]
+    command = ["java", "-Xcomp", *(f"-XX:{flag}" for flag in flags), "Shapes"]
+    chains = recorded_chains(tmp_path, command, lambda name: re.sub(r".*\.|\(.*", "", name), callers)
+    if keeps_frame_pointer:
+        check(chains, callers, 0.97)
+    else:
+        assert chains.total() > 50
+        assert all(names == (names[0], *callers[names[0]]) for names, is_complete in chains if is_complete)
 
 
 @pytest.mark.parametrize("link_flags", ["", "-s -w"])

@@ -9,9 +9,9 @@ from pyunwind.arch import named
 from pyunwind.arch.x86.abi import RBP, RCX, RDI, RSP
 from pyunwind.backends.base import FrameState
 from pyunwind.backends.python import apply
+from pyunwind.binary.mappings import Mapping, Mappings
 from pyunwind.rule import Rule
 from pyunwind.walk.runtimes.jit import jit_rule
-from pyunwind.walk.runtimes.phases import Leaf
 from support.code import Generated
 
 ARCH, R10, START = named("x86_64"), 10, 0x7000
@@ -30,13 +30,6 @@ class Moment(NamedTuple):
     stack: list
     registers: dict = {}  # noqa: RUF012
     sp: int = SP
-
-
-class CodeRanges:
-    end = 1 << 47
-
-    def locate(self, address):
-        return True if 0x4000 <= address < 0x8000 else None
 
 
 DECIDED = {
@@ -73,8 +66,9 @@ def caller_at(moment):
     registers = dict.fromkeys(range(16), 0) | {RSP: moment.sp, RBP: CALLERS_FRAME} | moment.registers
     frame = FrameState(ARCH, registers, dump, moment.sp)
     module = Generated(name=moment.name, start=START, size=moment.size)
+    mappings = Mappings(module).after([Mapping(0x4000, 0x8000, 0, None)])
     way = jit_rule(ARCH, module, START + moment.offset, True)
-    rule = way if isinstance(way, Rule) else way(Leaf(frame, CodeRanges()))
+    rule = way if isinstance(way, Rule) else way.rule_for(START + moment.offset, frame, mappings)
     return rule and apply(rule, frame)
 
 

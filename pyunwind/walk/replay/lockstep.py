@@ -20,7 +20,7 @@ from pyunwind.walk.node import (
 )
 from pyunwind.walk.plan import LARGEST_SIGNAL_FRAME
 from pyunwind.walk.replay.rulebook import CHOSEN, COMPUTED, IN_LINK, LOST, ON_REGISTER, UNDECIDED, WALK_AGAIN
-from pyunwind.walk.runtimes.phases import Leaf
+from pyunwind.walk.runtimes.clues import Clues
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Flags, Ints
@@ -75,9 +75,9 @@ class Lockstep:
 
         pc = snapshots.pcs()
         node = self._locator.lookup(state[CONTEXT], pc)
-        self._choose_rules(node)
         endings = []
         while len(node):
+            self._choose_rules(state, node, pc)
             sample = state[SAMPLE].copy()
             self.levels.append(
                 Level(sample, node, pc, state[SP] - self.shift.take(sample) if keeps_sps else None)
@@ -165,11 +165,18 @@ class Lockstep:
         sound &= (rise >= least_rise) & (rise <= STACK_REACH) & (rise & self.arch.word_size - 1 == 0)
         return np.where(sound, top, sp), _or_lost(return_at, sound)
 
-    def _choose_rules(self, node: Ints) -> None:
-        rule = rule_of(node)
-        for sample in (self._rulebook.columns().kind.take(rule) == CHOSEN).nonzero()[0].tolist():
-            mappings, _, frame = self.snapshots.unpack(sample)
-            node[sample] = self._rulebook.settle(node.item(sample), Leaf(frame, mappings))
+    def _choose_rules(self, state: Ints, node: Ints, pc: Ints) -> None:
+        if not self._rulebook.has_choosers:
+            return
+        shapes, rule, is_leaf = self._rulebook.columns(), rule_of(node), not self.levels
+        frame_at = state[REGISTERS + self.followed.index(self.arch.jit_frame_pointer or 0)]
+        # A frame that a signal interrupted is judged by all its registers, which only the stepper has.
+        can_tell = (frame_at <= state[LAST_WORD]) & (is_leaf | (shapes.least_rise.take(rule) > 0))
+        if len(chosen := ((shapes.kind.take(rule) == CHOSEN) & can_tell).nonzero()[0]):
+            sample = state[SAMPLE].take(chosen)
+            sp, fp = state[SP].take(chosen) - self.shift.take(sample), self.words[frame_at.take(chosen)]
+            clues = Clues.of_batch(self.snapshots, self.words, self.shift, sample, pc.take(chosen), sp, fp)
+            node[chosen] = self._rulebook.settle(node.take(chosen), clues, exact=is_leaf)
 
     def _explain(self, endings: list[tuple[int, list[Ints]]]) -> None:
         sample, sp, last, overrun, pc, node = map(np.concatenate, zip(*(e[1] for e in endings), strict=True))

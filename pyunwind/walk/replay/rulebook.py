@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from itertools import repeat
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
 from pyunwind.backends.base import STACK_REACH, Backend
+from pyunwind.columnar.arrays import pick
 from pyunwind.rule import CFA, STOPS, TABLE_METHODS, Place, Rule, Stop, Value
 from pyunwind.tables.expression import is_straight
 from pyunwind.walk.arrival import ARRIVALS, Arrival
@@ -23,13 +24,16 @@ from pyunwind.walk.node import (
     with_site,
 )
 from pyunwind.walk.plan import Plan, Planner, arrival_after, least_rise, refusal
+from pyunwind.walk.runtimes.choosing import choose
+from pyunwind.walk.runtimes.phases import phases_of
 from pyunwind.walk.sites import Sites
 
 if TYPE_CHECKING:
     from pyunwind.binary.module import Module
     from pyunwind.columnar.arrays import Ints
     from pyunwind.tables.cfi_program import Row
-    from pyunwind.walk.runtimes.phases import Chooser, Leaf
+    from pyunwind.walk.runtimes.choosing import Chooser
+    from pyunwind.walk.runtimes.clues import Clues
 
 # The kinds of shape. `top` is the caller's sp.
 ON_SP = 0  # top = sp + offset, return address at top + offset
@@ -91,6 +95,7 @@ class Rulebook:
         self._sites = sites
         self.ways: list[Rule | Chooser | Stop] = []
         self.shapes: list[Shape] = []
+        self.has_choosers = False
         self._bits: dict[tuple[Rule | Chooser | Stop, bool], int] = {}
         self._told: dict[Rule | Chooser | Stop, Rule | Chooser | Stop] = {}
         self._row_bits: list[dict[Row, int]] = [{} for _ in range(ARRIVALS)]
@@ -161,12 +166,14 @@ class Rulebook:
             self.ways.append(way)
         return bits
 
-    def settle(self, node: int, leaf: Leaf) -> int:
-        """Replace a leaf's rule of the kind CHOSEN by the one that its stack calls for."""
-        chooser = self.ways[rule_of(node)]
-        assert callable(chooser)
-        bits = self.bits(chooser(leaf) or Stop.NO_UNWIND_INFO, exact=True)
-        return with_back(with_site(bits, site_of(node)), back_of(node))
+    def settle(self, nodes: Ints, clues: Clues, exact: bool) -> Ints:
+        """Replace rules of the kind CHOSEN by those that the frames' stacks call for."""
+        rules, chooser = np.unique(rule_of(nodes), return_inverse=True)
+        phase = choose(cast("list[Chooser]", pick(self.ways, rules)), chooser, clues)
+        phases, bits = phases_of(self._arch), np.bincount(phase)
+        for number in bits.nonzero()[0].tolist():
+            bits[number] = self.bits(phases[number] or Stop.NO_UNWIND_INFO, exact)
+        return with_back(with_site(bits.take(phase), site_of(nodes)), back_of(nodes))
 
     def columns(self) -> Columns:
         count = len(self.shapes)
@@ -189,7 +196,8 @@ class Rulebook:
         if isinstance(way, Stop):
             return self._ending._replace(stop=STOPS.index(way))
         if not isinstance(way, Rule):
-            return self._again()._replace(kind=CHOSEN)
+            self.has_choosers = True
+            return self._again()._replace(kind=CHOSEN, least_rise=int(not exact))
         if way.return_address is None:
             return self._shape(Stop.COMPLETE, exact)
         arch, cfa, saved = self._arch, way.cfa, dict(way.saved)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import struct
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from pyunwind.backends.base import STACK_REACH, FrameState
 from pyunwind.backends.python import apply
 from pyunwind.columnar.arrays import STRUCT_ORDER
@@ -16,7 +18,7 @@ from pyunwind.walk.node import (
 )
 from pyunwind.walk.plan import LARGEST_SIGNAL_FRAME
 from pyunwind.walk.replay.rulebook import CHOSEN, LOST, ON_REGISTER, ON_SP, UNCHANGED, UNDECIDED, WALK_AGAIN
-from pyunwind.walk.runtimes.phases import Leaf
+from pyunwind.walk.runtimes.clues import Clues
 from pyunwind.walk.stepper import Trace
 
 if TYPE_CHECKING:
@@ -60,11 +62,14 @@ class SingleReplay:
         interrupted: dict[int, int] | None = leaf.registers if arrival == Arrival.EXACT else None
 
         node = known[arrival].get(pc) or self._learn(mappings, pc, arrival)
-        if shapes[rule_of(node)].kind == CHOSEN:
-            node = rulebook.settle(node, Leaf(leaf, mappings))
         pcs, nodes, room = [pc], [node], self._max_depth - depth
         while True:
-            rule = rule_of(node)
+            if shapes[rule := rule_of(node)].kind == CHOSEN:
+                clues = Clues.of_frame(
+                    pc, leaf.with_registers(interrupted or registers | {arch.sp: sp + start}), mappings
+                )
+                nodes[-1] = rulebook.settle(np.array([node]), clues, exact=interrupted is not None).item()
+                rule = rule_of(nodes[-1])
             kind, base, top, return_at, least_rise, arrival, stop, if_zero, if_refused, slots = shapes[rule]
             if stop != UNDECIDED:
                 break

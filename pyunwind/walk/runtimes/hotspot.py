@@ -1,58 +1,106 @@
-"""Whether a compiled Java method has its frame, on x86-64 under -XX:+PreserveFramePointer.
+"""Whether a compiled Java method has its frame, under -XX:+PreserveFramePointer.
 
-sp is a multiple of 16 except while the return address is on top. The entry, which may follow constants and
-a check of the receiver's class, is aligned too. From there most methods touch the stack (7 bytes) and push
-the frame pointer. One that makes no calls lowers sp (7 bytes), stores the frame pointer (5), copies sp
-to it (3), and then raises it to the record.
+On x86-64, sp is a multiple of 16 except while the return address is on top. The entry, which may follow
+constants and a check of the receiver's class, is aligned too. From there most methods touch the stack
+(7 bytes) and push the frame pointer. One that makes no calls lowers sp (7 bytes), stores the frame pointer
+(5), copies sp to it (3), and then raises it to the record.
+
+Without that flag a method saves the frame pointer and does not set it, which `in_caller` looks out for.
 """
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING
 
-from pyunwind.rule import Place, Rule
+import numpy as np
+
+from pyunwind.walk.runtimes import frame_pointer
+from pyunwind.walk.runtimes.choosing import Judge, first_that_holds
+from pyunwind.walk.runtimes.phases import BODY, ENTERED, PADDED, PUSHED, UNDECIDED, phases_of
 
 if TYPE_CHECKING:
-    from pyunwind.binary.module import Symbol
-    from pyunwind.walk.runtimes.phases import Chooser, Leaf, Phases
+    from pyunwind.arch import Arch
+    from pyunwind.columnar.arrays import Flags, Ints
+    from pyunwind.walk.runtimes.clues import Clues
 
+INTERPRETER = "Interpreter"
+"""Every map of HotSpot's has code of this name."""
 ALIGNMENT = 16
-LOWERED, PUSHED, STORED, COPIED = 7, 8, 12, 15
+AFTER_LOWERING, AFTER_PUSH, AFTER_STORE, AFTER_COPY = 7, 8, 12, 15
 """Offsets from the entry."""
 LATEST_ENTRY = 128
 SMALL_METHOD = 160
 """In bytes. So little code has the smallest frame, in which no old return address can lie."""
 RETURN_SLOTS = range(3, 16, 2)
 """In words from sp: where a method that makes no calls may have its return address."""
+FIXED_FRAME_WORDS = 9
+"""An interpreted frame has at least so many (interpreter_frame_initial_sp_offset in frame_x86.hpp)."""
+SENDER_SP, FURTHEST_SENDER = -1, 1 << 16
+"""The word at which such a frame, or that of the stub that calls Java, points a little up the stack."""
 
 
-def is_method(symbol: Symbol) -> bool:
+def is_method(name: str) -> bool:
     """The JVM names a method as in "int java.lang.String.hashCode()"."""
-    return symbol.name.endswith(")") and "." in symbol.name.partition("(")[0].partition(" ")[2]
+    result, _, method = name.partition("(")[0].partition(" ")
+    # .NET's names have the same form, but for the assembly in brackets and a "::".
+    return name.endswith(")") and "." in method and "::" not in method and ":" not in result + method
 
 
-def rule(phases: Phases, symbol: Symbol, pc: int) -> Chooser:
-    """Return how to find the rule at a pc."""
-    offset = pc - symbol.start
-    step = pc % ALIGNMENT if offset < LATEST_ENTRY + ALIGNMENT else None
-    return partial(_choose, phases, step, offset < ALIGNMENT or symbol.end - symbol.start <= SMALL_METHOD)
+def judge(arch: Arch, name: str, exact: bool) -> Judge | int:
+    """The interpreter and the stubs keep a frame pointer whatever the flags."""
+    if not is_method(name):
+        return frame_pointer.in_framed_leaf if exact else BODY
+    if not exact:
+        return in_caller
+    return _in_leaf if arch.has_hotspot_prologues else _in_other_leaf
 
 
-def _choose(phases: Phases, step: int | None, is_sure: bool, leaf: Leaf) -> Rule | None:
-    """`step` is the offset from the entry, if the pc is in the prologue."""
-    if leaf.sp % ALIGNMENT:
-        return phases.entered if leaf.is_code(leaf.stack_word(0)) else phases.body
-    if step == PUSHED and leaf.has_record_on_top():
-        return phases.pushed
-    below = leaf.words_below_frame()
-    if step not in (LOWERED, STORED, COPIED) or (step == COPIED and below):
-        return phases.body
+def in_caller(clues: Clues) -> Ints:
+    """The frame pointer is not the method's if it belongs to an interpreted frame that has made a call.
+
+    The callee has then saved it beside its return address, below the fixed part of that frame.
+    """
+    phases = np.full(len(clues), BODY)
+    below = clues.words_below_frame() - FIXED_FRAME_WORDS
+    if len(large := (below > 0).nonzero()[0]):
+        sender = clues.take(large).frame_word(SENDER_SP) - clues.frame_pointer.take(large)
+        large = large[(sender > 0) & (sender < FURTHEST_SENDER)]
+    if len(large):
+        clues = clues.take(large)
+        frame, index, words = clues.slots(below.take(large).clip(0, 16 * frame_pointer.MOST_FRAME_WORDS))
+        is_saved = words == clues.frame_pointer.take(frame)
+        frame, savers = frame[is_saved], clues.take(frame[is_saved])
+        phases[large.take(frame[savers.is_code(savers.stack_word(index[is_saved] + 1))])] = UNDECIDED
+    return phases
+
+
+def _in_other_leaf(clues: Clues) -> Ints:
+    phases = frame_pointer.in_framed_leaf(clues)
+    return np.where(phases == BODY, in_caller(clues), phases)
+
+
+def _in_leaf(clues: Clues) -> Ints:
+    offset, below = clues.pc - clues.start, clues.words_below_frame()
+    step = np.where(offset < LATEST_ENTRY + ALIGNMENT, clues.pc % ALIGNMENT, 0)
+    phases, is_unaligned = in_caller(clues), clues.sp % ALIGNMENT != 0
+    is_lowering = (step == AFTER_LOWERING) | (step == AFTER_STORE) | ((step == AFTER_COPY) & (below == 0))
+    if len(rows := (is_lowering & ~is_unaligned).nonzero()[0]):
+        is_sure = (offset < ALIGNMENT) | (clues.end - clues.start <= SMALL_METHOD)
+        phases[rows] = _lowering(clues.take(rows), step.take(rows), is_sure.take(rows), phases.take(rows))
+    return first_that_holds(
+        (is_unaligned & clues.is_code(clues.stack_word(0)), ENTERED),
+        (~is_unaligned & (step == AFTER_PUSH) & clues.has_record_on_top(), PUSHED),
+        otherwise=phases,
+    )
+
+
+def _lowering(clues: Clues, step: Ints, is_sure: Flags, in_body: Ints) -> Ints:
+    """In the prologue of a method that makes no calls, the return address is the first above sp."""
+    deeper, below = phases_of(clues.arch).deeper, clues.words_below_frame()
+    cases = []
     for slot in RETURN_SLOTS:
-        if step != COPIED and slot >= below:
-            break
-        is_stored = step != STORED or leaf.stack_word(slot - 1) == leaf.frame_pointer
-        if is_stored and leaf.is_code(leaf.stack_word(slot)):
-            found = phases.padded if step == LOWERED else phases.pushed
-            return found._replace(cfa=Place(phases.sp, phases.word * (slot + 1))) if is_sure else None
-    return phases.body
+        is_stored = (step != AFTER_STORE) | (clues.stack_word(slot - 1) == clues.frame_pointer)
+        fits = ((step == AFTER_COPY) | (slot < below)) & is_stored & clues.is_code(clues.stack_word(slot))
+        phase = np.where(step == AFTER_LOWERING, deeper(PADDED, slot), deeper(PUSHED, slot))
+        cases.append((fits, np.where(is_sure, phase, UNDECIDED)))
+    return first_that_holds(*cases, otherwise=in_body)
