@@ -35,9 +35,9 @@ def parse(argv: list[str]) -> argparse.Namespace:
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     arguments = argparse.Namespace(command=name, run=command.run)
     if hasattr(command, "parse"):  # It passes words on to another program.
-        arguments = command.parse(parser, argv, arguments)
-        vars(arguments).setdefault("files", [])
-        return arguments
+        parsed: argparse.Namespace = command.parse(parser, argv, arguments)
+        vars(parsed).setdefault("files", [])
+        return parsed
     return with_files(parser, arguments, parse_flags(parser, argv, arguments))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from pyunwind import arch as architectures
 from pyunwind import backends
 from pyunwind.engine.chains import ChainReader, LinkRegisters
+from pyunwind.engine.trial import Trial
 from pyunwind.errors import RecordingWarning
 from pyunwind.perfdata.constants import Abi, Misc
 from pyunwind.perfdata.event import SOFTWARE
@@ -54,6 +55,7 @@ class Pipeline:
             admit_backend(backends.name_of(backend))  # Before there are workers, which must agree on it.
         self._vector_length = vector_length
         self.sites = Sites()
+        self._trial = Trial(self.sites)
         self.joins = join_stacks
         """Whether stacks are joined, for which one process must see them all."""
         self._header = header
@@ -94,6 +96,12 @@ class Pipeline:
         return joined(pairs, self._max_depth)
 
     def stacks(self, batch: Batch) -> Stacks:
+        """Unwind a batch, and again if its stacks show that a file is not the one that ran."""
+        while self._trial.refutes(batch, stacks := self._unwind(batch)):
+            pass
+        return stacks
+
+    def _unwind(self, batch: Batch) -> Stacks:
         dumped = self._dumps.take(batch.writer)
         stop = np.where(dumped, STOPS.index(Stop.NO_USER_REGISTERS), STOPS.index(Stop.RECORDED))
         unwound = np.zeros(len(stop), np.bool_)
