@@ -40,9 +40,9 @@ def _drained(path: str, inode: int) -> bytes:
 class KernelSymbols:
     """The one kallsyms text that names the recorded kernel and all its modules."""
 
-    def __init__(self, search: Search, named: str | None) -> None:
+    def __init__(self, search: Search, named: str, vmlinux: str) -> None:
         self.search = search
-        self.named = named
+        self.named, self.vmlinux = named, vmlinux
         self.attempts: list[Attempt] = []
         try:  # Before any worker is forked.
             is_pipe = named and not os.path.isfile(named)

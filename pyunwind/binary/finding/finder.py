@@ -45,10 +45,13 @@ class FileFinder:
         binaries: PathName | Iterable[PathName] = (),
         kallsyms: PathName | None = None,
         trust_changed: bool = False,
+        vmlinux: PathName | None = None,
     ) -> None:
         candidates = Candidates(_several(symfs), buildid_dir, _several(binaries))
         self._search = Search(candidates, trust_changed=trust_changed)
-        self._kernel_symbols = KernelSymbols(self._search, os.fspath(kallsyms) if kallsyms else None)
+        self._kernel_symbols = KernelSymbols(
+            self._search, os.fspath(kallsyms or ""), os.fspath(vmlinux or "")
+        )
         self._files: dict[object, FileModule] = {}
         self._kernel: dict[object, Module] = {}
         self._generated: WeakValueDictionary[object, Module] = WeakValueDictionary()
