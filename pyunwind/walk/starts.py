@@ -41,6 +41,7 @@ _CLONE_TO_BRANCH = 12
 """From the first system call to the branch that parts the new thread from the old."""
 _STAGE2_REACH = 128
 """From musl's __libc_start_main to the function beside it that calls main."""
+_START_THREAD_SIZE = 2048
 
 # In instructions.
 _FEW = 4
@@ -72,20 +73,27 @@ def is_outermost(arch: Arch, module: Module, address: int, exact: bool) -> bool:
 
 
 def is_start_thread(arch: Arch, module: Module, address: int) -> bool:
-    """Whether this is the last byte of the call by which glibc runs a thread's function.
+    """Whether this is in the function by which glibc runs a thread's function.
 
     Only clone is above it. But it never returns, so without a table there may be no way to that frame.
     """
     reader = reader_of(arch, module)
-    if reader is None:
+    offset = module.offset_of("pthread_create") if reader else None
+    if reader is None or offset is None:
         return False
     code = reader.code
-    if _name(code, address) == "start_thread" and module.offset_of("pthread_create") is not None:
-        return True
+    if name := _name(code, address):
+        return name == "start_thread"
+    calls = [call for call in _calls_ending_at(code, address) if call.callee is None]
     # The next thing that it does is to destroy the thread's C++ objects.
-    after = (_onward(code, call.next) for call in _calls_ending_at(code, address) if call.callee is None)
-    callees = (step.callee for steps in after for _, step in islice(steps, _TRAMPOLINE) if step.callee)
-    return any(_name(code, callee) in ("__call_tls_dtors", "__call_tls_dtors@plt") for callee in callees)
+    callees = (step.callee for call in calls for _, step in islice(_onward(code, call.next), _TRAMPOLINE))
+    if any(
+        callee and _name(code, callee) in ("__call_tls_dtors", "__call_tls_dtors@plt") for callee in callees
+    ):
+        return True
+    # Where that call goes through a register, as on MIPS, its place must do: just before pthread_create.
+    end = code.elf.code_address(offset) or 0
+    return 0 < end - address < _START_THREAD_SIZE and any(_never_returns(code, c.next, end) for c in calls)
 
 
 def is_fiber_start(arch: Arch, module: Module, address: int) -> bool:
@@ -140,6 +148,19 @@ def _onward(code: Code, start: int, *, into_calls: bool = False) -> Iterator[tup
                 if target is not None and target not in seen:
                     seen.add(target)
                     waiting.append(target)
+
+
+def _never_returns(code: Code, start: int, end: int) -> bool:
+    """Whether the code from `start` goes only round in circles, or on to `end`."""
+    waiting, seen = [start], {start}
+    for address in waiting:
+        for step in code.decoder.decode(address):
+            if step.flow not in (GO, CALL):
+                return False
+            if end - _START_THREAD_SIZE < step.next < end and step.next not in seen:
+                seen.add(step.next)
+                waiting.append(step.next)
+    return True
 
 
 def _next_call(code: Code, address: int, most: int) -> Step | None:
