@@ -9,9 +9,11 @@ import subprocess
 import time
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
-from support.tools import need
+from support.captured import TOOLS
+from support.tools import ROOT, need, run
 
 SIGHUP, SIGINT = 1, 2
 STACK_ABOVE_TRACED = 2048
@@ -60,6 +62,8 @@ class Stop(NamedTuple):
     stack: bytes
     chain: tuple
     """The pc, then each caller's return address or, above a signal, the pc that was interrupted."""
+    follows: bool
+    """Whether exactly one instruction lies between the stop before and this one."""
 
 
 class Trace(NamedTuple):
@@ -161,22 +165,44 @@ def trace(*, arch, emulator, arguments, directory):
         return Trace(mappings, *_step(debugger, interrupted, signals, last, mode))
 
 
+def compile_and_trace(arch, flags, directory, compiler="gcc"):
+    """Return the trace of tests/instructions/program.c, with this machine's paths in its mappings."""
+    triplet, emulator = TOOLS[arch]
+    gcc = need(f"{triplet}-gcc")  # clang links with its tools too.
+    command = [
+        *([gcc] if compiler == "gcc" else ["clang", f"--target={triplet}"]),
+        *flags.split(),
+        "-Wl,-z,lazy",
+    ]
+    sources, library, program = ROOT / "tests/instructions", directory / "library.so", directory / "program"
+    run(*command, sources / "library.c", "-fPIC", "-shared", "-o", library)
+    run(*command, sources / "program.c", library, "-o", program)
+    libc = Path(run(gcc, "-print-file-name=libc.so.6").stdout.strip()).resolve()
+    root = Path("/") if triplet in libc.parent.name else libc.parents[1]
+    arguments = ["-L", root, "-E", f"LD_LIBRARY_PATH={libc.parent}", program]
+    traced = trace(arch=arch, emulator=emulator, arguments=arguments, directory=directory)
+    # qemu looks for a file under the root first.
+    rooted = {path: root / path.lstrip("/") for *_, path in traced.mappings}
+    mappings = [(*place, rooted[path] if rooted[path].exists() else path) for *place, path in traced.mappings]
+    return traced._replace(mappings=mappings)
+
+
 def _step(debugger, interrupted, signals, last, mode):
     cpu, now = debugger.cpu, debugger.registers()
     top = now[cpu.sp] + STACK_ABOVE_TRACED
     shadow = [debugger.return_address(now)]
     delays = [0, 2][: len(signals)]
-    stops, trampolines, calls, countdown, resumes = {}, {}, set(), -1, None
+    stops, trampolines, calls, countdown, resumes, follows = {}, {}, set(), -1, None, False
     for _ in range(MAX_STEPS):
         pc, sp = now[cpu.pc], now[cpu.sp]
         if pc == last:
             assert not signals
             return trampolines, list(stops.values())
         chain = (pc, *reversed(shadow))
-        if (chain, sp) not in stops:
-            stops[chain, sp] = Stop(now | debugger.floats(), debugger.read(sp, top), chain)
+        if is_unseen := (chain, sp) not in stops:
+            stops[chain, sp] = Stop(now | debugger.floats(), debugger.read(sp, top), chain, follows)
             countdown = delays.pop(0) if pc == interrupted and delays else countdown - 1
-        before = now
+        before, follows = now, is_unseen and countdown != 0
         if countdown == 0:
             countdown = -1
             (signal, handler), resumes = signals.pop(0), now
@@ -189,6 +215,7 @@ def _step(debugger, interrupted, signals, last, mode):
         if resumes and shadow[-1] == resumes[cpu.pc] and not 0 < now[cpu.pc] - pc < 16:
             # qemu runs sigreturn and the interrupted instruction in one step.
             before, pc, sp, resumes = resumes, shadow.pop(), resumes[cpu.sp], None
+            follows = False
         if now[cpu.pc] == shadow[-1] & ~mode:
             shadow.pop()
         elif cpu.link is not None or now[cpu.sp] < sp:
