@@ -12,15 +12,9 @@ import numpy as np
 
 from pyunwind.binary.module import UNKNOWN_NAME, Module
 from pyunwind.columnar.arrays import ADDRESS_MASK, Column, Numbering, pick
-from pyunwind.walk import node
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Flags, Ints, Unsigned
-
-# Moving to walk.node.
-SITE_SHIFT, HOW_SHIFT, HOW_MASK, BACK_MASK = 32, 2, 1023, 3
-HOWS, NOWHERE = node.HOWS, node.NOWHERE
-HOW = {pair: index for index, pair in enumerate(HOWS)}
 
 UNKNOWN = Module(UNKNOWN_NAME)
 """The module of the site NOWHERE."""

@@ -6,6 +6,7 @@ import struct
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
+from pyunwind.arch import named
 from pyunwind.backends.base import FrameState
 from pyunwind.columnar.arrays import STRUCT_ORDER, WordArray
 
@@ -27,6 +28,8 @@ class RegisterLayout(NamedTuple):
     pc: int | None
     slots: dict[int, int]
     """DWARF number to index."""
+    can_walk: bool
+    """Whether it has the pc and sp."""
 
 
 @cache
@@ -36,7 +39,13 @@ def register_layout(arch: Arch, mask: int) -> RegisterLayout:
     pc = arch.perf_pc_in(mask)
     word = "Q" if arch.word_size == SLOT_SIZE else "4xI" if arch.byte_order == "big" else "I4x"
     fields = struct.Struct(STRUCT_ORDER[arch.byte_order] + word * len(indices))
-    return RegisterLayout(len(indices), fields, indices.index(pc) if pc in indices else None, slots)
+    pc_slot = indices.index(pc) if pc in indices else None
+    return RegisterLayout(len(indices), fields, pc_slot, slots, pc in indices and arch.sp in slots)
+
+
+def is_narrow_mask(arch: Arch, mask: int) -> bool:
+    """Whether this is what perf asks for when it was built for the 32-bit relative of `arch`."""
+    return arch.compat is not None and register_layout(named(arch.compat), mask).can_walk
 
 
 class Snapshots(NamedTuple):

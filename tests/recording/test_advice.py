@@ -1,0 +1,242 @@
+"""Each test breaks stacks, does what `doctor` says, and sees them mend."""
+
+import ctypes
+import os
+import re
+import shutil
+import struct
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+import pyunwind
+from pyunwind import Stop
+from pyunwind.doctor import advice
+from pyunwind.doctor.findings import Findings
+from pyunwind.rule import NOT_FOUND, UNFINISHED
+from support.perfwriter import DWARF_FIELDS, USER, Attr, PerfWriter
+from support.roots import PROGRAMS, build, in_leaf, names, read, record
+from support.tools import run
+
+PERF_EVENT_OPEN = 298
+"""On x86-64."""
+pytestmark = pytest.mark.filterwarnings("ignore::pyunwind.errors.RecordingWarning")
+
+
+def told(path, stop, **options):
+    """Return all the advice for a reason, as one text."""
+    with pyunwind.open(path, **options) as recording:
+        [entry] = [entry for entry in recording.diagnose()["stops"] if entry["reason"] == stop]
+    return " ".join([*entry["advice"], *(file["advice"] or "" for file in entry["files"])])
+
+
+def stops(path, **options):
+    return {sample.stop for sample in in_leaf(path, **options)}
+
+
+@contextmanager
+def return_probe(program, function):
+    """Attach a uretprobe to a function of our own program."""
+    source = Path("/sys/bus/event_source/devices/uprobe/type")
+    address = re.search(rf"(\w+) T {function}\n", run("nm", program).stdout)[1]
+    path = ctypes.create_string_buffer(bytes(program))
+    # struct perf_event_attr: type, size, config (bit 0 asks for a return probe), path and offset.
+    fields = int(source.read_text()), 72, 1, ctypes.addressof(path), int(address, 16)
+    attr = ctypes.create_string_buffer(struct.pack("IIQ40xQQ", *fields))
+    descriptor = ctypes.CDLL(None, use_errno=True).syscall(PERF_EVENT_OPEN, attr, -1, 0, -1, 0)
+    if descriptor < 0:
+        pytest.skip(f"uprobes cannot be attached here: {os.strerror(ctypes.get_errno())}")
+    try:
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def test_every_reason_has_advice_or_blames_a_file():
+    for stop in UNFINISHED - NOT_FOUND - {Stop.NO_UNWIND_INFO, Stop.BAD_UNWIND_INFO, Stop.DUMP_EXHAUSTED}:
+        assert advice.for_reason(stop, Findings(), 8192, advice.DumpSize()), stop
+
+
+def test_a_larger_dump(tmp_path):
+    path = record(program := build(tmp_path), "deep")
+    assert stops(path) == {Stop.DUMP_EXHAUSTED}
+    graph = re.search(r"--call-graph (dwarf,\d+)", told(path, Stop.DUMP_EXHAUSTED))[1]
+    assert stops(record(program, "deep", graph=graph)) == {Stop.COMPLETE}
+
+
+def test_frame_pointers_past_the_largest_dump(tmp_path):
+    path = record(build(tmp_path), "deep", 80, graph="dwarf,65528")
+    assert "-fno-omit-frame-pointer and record with --call-graph fp" in told(path, Stop.DUMP_EXHAUSTED)
+    path = record(build(tmp_path, "-fno-omit-frame-pointer"), "deep", 80, graph="fp")
+    assert all(names(sample).count("deep") == 81 and "main" in names(sample) for sample in in_leaf(path))
+
+
+def test_a_higher_limit(tmp_path):
+    path = record(build(tmp_path), "main")
+    assert "Raise --max-stack" in told(path, Stop.DEPTH_LIMIT, max_stack=2)
+    assert stops(path, max_stack=20) == {Stop.COMPLETE}
+
+
+def test_a_dump_for_a_recorded_chain(tmp_path):
+    assert "--call-graph dwarf" in told(record(program := build(tmp_path), "main", graph="fp"), Stop.RECORDED)
+    assert stops(record(program, "main")) == {Stop.COMPLETE}
+
+
+@pytest.mark.parametrize("stop", sorted(NOT_FOUND))
+def test_fetching_the_file(stop, tmp_path):
+    path = record(program := build(tmp_path), "main")
+    (kept := tmp_path / "kept").mkdir()
+    shutil.move(program, kept)
+    if stop is Stop.BINARY_CHANGED:
+        build(tmp_path, "-O0")
+    assert "--binaries" in told(path, stop)
+    assert stops(path, binaries=[kept]) == {Stop.COMPLETE}
+
+
+def test_rebuilding_with_tables(tmp_path):
+    source = tmp_path / "lost.c"
+    # The code never returns, and its frame has no fixed size.
+    source.write_text("""
+        #include <stdlib.h>
+        #include <time.h>
+        __attribute__((noipa)) void leaf(volatile char *room) { for (int i = 0; i < 99999; i++) *room = i; }
+        __attribute__((noipa)) void lost(int size) {
+            char room[size];
+            while (clock() < CLOCKS_PER_SEC / 20) leaf(room);
+            exit(0);
+        }
+        int main(int count, char **arguments) { lost(count); }""")
+    bare = [
+        "-fno-asynchronous-unwind-tables",
+        "-fno-unwind-tables",
+        "-rdynamic",
+        "-s",
+        "-Wl,--version-script",
+    ]
+    (script := tmp_path / "exported").write_text("{ global: leaf; local: *; };")
+    path = record(build(tmp_path, *bare, script, source=source))
+    assert stops(path) == {Stop.NO_UNWIND_INFO}
+    flags = re.findall(r"-f[a-z-]+tables", told(path, Stop.NO_UNWIND_INFO))
+    assert stops(record(build(tmp_path, *bare, script, *flags, source=source))) == {Stop.COMPLETE}
+
+
+@pytest.mark.parametrize("replay", [True, False])
+def test_a_handler_on_the_usual_stack(replay, tmp_path):
+    path = record(program := build(tmp_path), "alternate signal")
+    assert stops(path, replay=replay) == {Stop.SIGNAL_STACK}
+    assert "without SA_ONSTACK" in told(path, Stop.SIGNAL_STACK)
+    assert stops(record(program, "signal"), replay=replay) == {Stop.COMPLETE}
+
+
+def test_frame_pointers_across_the_switches_of_go(tmp_path):
+    program = tmp_path / "program"
+    run("go", "build", "-o", program, PROGRAMS / "switches.go", env=os.environ | {"CGO_ENABLED": "0"})
+    path = record(program)
+    switched = [sample for sample in read(path) if "systemstack" in (names(sample)[-1] or "")]
+    assert {sample.stop for sample in switched} == {Stop.STACK_SWITCH}
+    assert "--call-graph fp" in (text := told(path, Stop.STACK_SWITCH)) and "rebuild" not in text
+    chains = map(names, read(record(program, graph="fp")))
+    assert any(
+        "main.main" in chain and any("systemstack" in (name or "") for name in chain) for chain in chains
+    )
+
+
+def test_removing_a_return_probe(tmp_path):
+    program = build(tmp_path)
+    with return_probe(program, "spin"):
+        path = record(program, "main")
+    assert stops(path) == {Stop.RETURN_PROBE}
+    assert "no such probe" in told(path, Stop.RETURN_PROBE)
+    assert stops(record(program, "main")) == {Stop.COMPLETE}
+
+
+def test_all_user_registers(tmp_path):
+    perf = PerfWriter(events=[Attr(registers_mask=1, stack_request=64)])
+    perf.sample(ip=0x1000, registers=[0], stack=bytes(64))
+    text = told(perf.write(tmp_path / "made.data"), Stop.NO_USER_REGISTERS)
+    assert "without --user-regs" in text and "kernel threads" not in text
+
+
+@pytest.mark.parametrize(
+    ("machine", "mask", "stop", "cure"),
+    [
+        ("aarch64", 0xFFFF, Stop.PERF_TOO_NARROW, "64-bit perf"),
+        ("sparc64", 0xFFFF, Stop.UNSUPPORTED_ARCHITECTURE, "--call-graph fp"),
+    ],
+)
+def test_registers_that_cannot_be_used_blame_no_file(machine, mask, stop, cure, tmp_path):
+    perf = PerfWriter(events=[Attr(registers_mask=mask, stack_request=64)], machine=machine)
+    perf.mmap(start=0x1000, size=0x1000, path="/app")
+    perf.sample(ip=0x1000, registers=[0x1000] * 16, stack=bytes(64))
+    text = told(perf.write(tmp_path / "made.data"), stop)
+    assert cure in text and not re.search("rebuild|Fetch|kernel threads", text)
+
+
+def test_frame_pointer_chains_are_read_for_any_architecture(tmp_path):
+    perf = PerfWriter(events=[Attr(fields=DWARF_FIELDS - {"registers", "stack"})], machine="sparc64")
+    perf.sample(ip=0x1000, callchain=[USER, 0x1000, 0x2000, 0x3000])
+    [sample] = read(perf.write(tmp_path / "made.data"))
+    assert [frame.address for frame in sample.frames] == [0x1000, 0x2000, 0x3000]
+
+
+def aarch64_program(folder, text):
+    """Return the path of a program, and the addresses of its labels."""
+    (source := folder / "program.s").write_text(text)
+    run("aarch64-linux-gnu-gcc", "-nostdlib", "-static", source, "-o", program := folder / "program")
+    listed = re.findall(r"(\w+) \w (\w+)", run("aarch64-linux-gnu-nm", program).stdout)
+    return str(program), {name: int(address, 16) for address, name in listed}
+
+
+AARCH64 = """
+    .macro function name
+    .globl \\name; .type \\name, %function; \\name: .cfi_startproc
+    .endm
+    .macro end name
+    .cfi_endproc; .size \\name, . - \\name
+    .endm
+    function _start; .cfi_undefined x30; bl outer; in_start: nop; end _start
+    function outer
+        stp x29, x30, [sp, -16]!; .cfi_def_cfa_offset 16; .cfi_offset x29, -16; .cfi_offset x30, -8
+        mov x29, sp; bl leaf; in_outer: ldp x29, x30, [sp], 16; ret
+    end outer
+    function leaf; nop; ret; end leaf
+    function scalable
+        .arch armv8-a+sve; addvl sp, sp, -1
+        // The CFA is sp + 8 * VG: DW_CFA_def_cfa_expression of breg31 0, bregx 46 0, lit8, mul, plus.
+        .cfi_escape 0x0f, 8, 0x8f, 0, 0x92, 46, 0, 0x38, 0x1e, 0x22
+        in_scalable: addvl sp, sp, 1; ret
+    end scalable
+"""
+LINK, SP, PC = (1 << number for number in (30, 31, 32))
+
+
+def test_giving_the_vector_length(tmp_path):
+    program, at = aarch64_program(tmp_path, AARCH64)
+    perf = PerfWriter(events=[Attr(registers_mask=LINK | SP | PC, stack_request=64)], machine="aarch64")
+    perf.mmap(start=0x400000, size=0x1000, path=program)
+    stack = bytes(32) + struct.pack("<2Q", 0, at["in_start"])
+    perf.sample(ip=at["in_scalable"], registers=[at["in_outer"], 0x7000, at["in_scalable"]], stack=stack)
+    path = perf.write(tmp_path / "made.data")
+    assert "--vector-length BITS" in told(path, Stop.VECTOR_LENGTH_UNKNOWN, symfs="/")
+    [sample] = read(path, symfs="/", vector_length=256)
+    assert (names(sample), sample.stop) == (["scalable", "outer", "_start"], Stop.COMPLETE)
+
+
+def test_a_frame_pointer_chain_gains_the_caller_in_the_link_register(tmp_path):
+    program, at = aarch64_program(tmp_path, AARCH64)
+    event = Attr(fields=DWARF_FIELDS - {"stack"}, registers_mask=LINK, stack_request=0)
+    perf = PerfWriter(events=[event], machine="aarch64")
+    perf.mmap(start=0x400000, size=0x1000, path=program)
+    signature = 0x2A << 48
+    for pc, link, callers in [
+        (at["leaf"], at["in_outer"] | signature, [at["in_start"]]),
+        (at["leaf"], at["in_outer"], [at["in_outer"], at["in_start"]]),
+        (at["in_outer"], at["in_outer"], [at["in_start"]]),  # The register is left over from the call.
+        (at["leaf"], 0, [at["in_start"]]),
+    ]:
+        perf.sample(ip=pc, registers=[link], callchain=[USER, pc, *callers])
+    samples = read(perf.write(tmp_path / "made.data"), symfs="/")
+    whole = ["leaf", "outer", "_start"]
+    assert list(map(names, samples)) == [whole, whole, whole[1:], ["leaf", "_start"]]
+    assert [frame.method for frame in samples[0].frames] == ["recorded", "link register", "recorded"]
