@@ -18,6 +18,8 @@ from ci.toolchain import ROOT, compiler, run
 PATCHES = sorted((ROOT / "ci/patches").glob("*.patch"))
 LICENSE_NAME = "LICENSE.libunwind"
 
+MIPS_FLAGS = "-D_ABIO32=1 -D_ABIN32=2 -D_ABI64=3 -D_GNU_SOURCE -include link.h"
+"""The sources ask the compiler for the ABI, as <sgidefs.h> numbers it, and use ElfW without its header."""
 TARGETS = {
     "x86": ["--target=i686-linux-gnu"],
     "x86_64": ["--target=x86_64-linux-gnu"],
@@ -26,6 +28,8 @@ TARGETS = {
     # For any "powerpc*" target, configure asks the host's compiler for the width. These names bypass that.
     "ppc32": ["--target=powerpc-linux-gnu", "ac_cv_target=ppc32-unknown-linux-gnu"],
     "ppc64": ["--target=powerpc64-linux-gnu", "ac_cv_target=ppc64-unknown-linux-gnu"],
+    "mips": ["--target=mips-linux-gnu", f"CPPFLAGS={MIPS_FLAGS} -D_MIPS_SIM=_ABIO32"],
+    "mips64": ["--target=mips-linux-gnu", f"CPPFLAGS={MIPS_FLAGS} -D_MIPS_SIM=_ABI64"],
 }
 OPTIONS = [
     # A host that is no target makes every library remote-only, so none needs libunwind.so.8.
@@ -96,5 +100,6 @@ def _build(source: Path, target: str) -> Path:
     directory = source / f"build-{target}"
     directory.mkdir()
     run("../configure", *OPTIONS, *TARGETS[target], f"CC={compiler()}", cwd=directory)
-    run("make", "-C", "src", f"libunwind-{target}.la", cwd=directory)
-    return directory / f"src/.libs/libunwind-{target}.so"
+    built = "libunwind-mips" if target == "mips64" else f"libunwind-{target}"
+    run("make", "-C", "src", f"{built}.la", cwd=directory)
+    return Path(shutil.copy(directory / f"src/.libs/{built}.so", directory / f"libunwind-{target}.so"))

@@ -13,7 +13,7 @@ OUTER = ["with_alloca", "recurse", "recurse", "recurse", "realigned", "_start"]
 DIRECT = ["pyunwind_capture", "take_sample", *OUTER]
 IN_HANDLER = ["pyunwind_capture", "take_sample", "on_signal"]
 
-WITHOUT_LIBUNWIND = ("s390x", "riscv64", "mips", "mipsel", "mips64", "mips64el")
+WITHOUT_LIBUNWIND = ("s390x", "riscv64")
 READERS = {"cfi": ("libdw", "libunwind"), "exidx": ("libunwind",), "sframe": ()}
 """The libraries that can read each kind of table. The Python unwinder stands in for the others."""
 
