@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 Stubs = Iterator[tuple[int, int, int]]
 
+ENOSYS = 38
+"""Some kernels put its negative in the result's register before they serve a system call."""
 INTERRUPTED_PC = -2
 """Stands for the pc in `Arch.signal_context`."""
 
@@ -44,6 +46,8 @@ class SignalTrampoline(NamedTuple):
     """In hexadecimal, in memory order, with a space between instructions."""
     context: int
     """From sp at the first instruction to the first word of `Arch.signal_context`."""
+    pending: tuple[int, int] | None = None
+    """A register, and the value that it has while the kernel serves the system call."""
     popped: int = 0
     """What the first instruction adds to sp."""
 
@@ -111,6 +115,10 @@ class Arch:
     """Where a function or a system call leaves its result."""
     system_calls: tuple[str, ...]
     """The instructions that make one, in hexadecimal and in memory order."""
+    perf_event_open: int | None = None
+    """__NR_perf_event_open, from <asm/unistd.h>."""
+    unsaved_in_system_calls: frozenset[int] = frozenset()
+    """The registers that the kernel does not store on such an entry, so that a sample has old values."""
     frame_registers: tuple[int, ...]
     """What frames hang on, besides sp. Replay follows only these."""
     cfa_bias: int = 0

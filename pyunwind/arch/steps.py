@@ -26,6 +26,8 @@ SCRATCH = -4
 POPPED = -5
 """A register that a RETURN step sets if it also takes arguments off the stack."""
 
+RESYNCHRONIZATION = 24
+
 MOVE, LOAD, STORE, ADD, SUBTRACT, LOSE = range(6)
 Effect = tuple[int, int, int, int]
 """(operation, register, base, operand), as built by the functions below."""
@@ -74,6 +76,10 @@ Steps = tuple[Step, ...]
 """Every way through an instruction: two for a conditional one, none for one that traps or is unknown."""
 
 
+def writes(step: Step, register: int) -> bool:
+    return any(effect[1] == register and effect[0] != STORE for effect in step.effects)
+
+
 def go(address: int, *effects: Effect) -> Steps:
     return (Step(effects, GO, address),)
 
@@ -87,6 +93,17 @@ def return_to(register: int, *effects: Effect) -> Steps:
 
 
 COMPUTED_JUMP = (Step((), COMPUTED),)
+
+
+Patterns = Sequence[tuple[int, int]]
+"""(mask, value) for the four bytes at an instruction, read as one number."""
+
+
+class Prologue(NamedTuple):
+    """The instructions by which the start of a function is known in stripped code."""
+
+    lowers_sp: Patterns
+    saves_link: Patterns
 
 
 class Sequels(NamedTuple):
@@ -140,6 +157,17 @@ class Decoder(ABC):
         """Return an instruction's length."""
         return 4
 
+    def last_before(self, address: int) -> range:
+        """Return the bytes of the instruction before `address`. Reading from further back falls into step."""
+        at = address - RESYNCHRONIZATION
+        while (following := at + self.size(at)) < address:
+            at = following
+        return range(at, following)
+
+    def is_in_step(self, address: int) -> bool:
+        """Whether `address` is not in the middle of an instruction."""
+        return self.last_before(address).stop == address
+
     def resume(self, address: int) -> Steps:
         """Decode an instruction at which a thread was interrupted, whatever state it was in."""
         return self.decode(address)
@@ -148,6 +176,10 @@ class Decoder(ABC):
         """Whether an instruction itself takes its target off the stack, unlike a tail call."""
         return False
 
+    def kept_by(self, call: Step) -> Sequence[int]:
+        """Return the registers that a call keeps, sp aside."""
+        return self.preserved
+
     def with_mode(self, pc: int) -> int | None:
         """Add the mode bits to a pc outside any symbol, if the code shows them."""
         return pc
@@ -155,6 +187,14 @@ class Decoder(ABC):
     def is_data(self, address: int) -> bool:
         """Whether constants lie among the code here, as they may after a call that never returns."""
         return False
+
+    def prologue(self, address: int) -> Prologue | None:
+        """Return what starts a function in the instruction set of `address`, if anything tells."""
+        return None
+
+    def alignment(self, address: int) -> int:
+        """Return what the addresses of instructions like that at `address` are multiples of."""
+        return min(self.sizes)
 
     def call_sites(self, start: int, size: int) -> CallSites | None:
         """Survey the calls in some code. With a link register there is no need: see `to_return`."""

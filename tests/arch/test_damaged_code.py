@@ -21,7 +21,6 @@ def test_random_bytes(arch):
         rules = [tableless.rule_without_table(arch, module, address, exact) for exact in (True, False)]
         rules += [tableless.correct_exidx(arch, module, address, body)]
         assert all(rule is None or rule.return_address is not None for rule in rules)
-        assert not tableless.is_outermost(arch, module, address)
 
 
 @pytest.mark.parametrize(

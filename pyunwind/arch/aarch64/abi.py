@@ -13,6 +13,7 @@ from pyunwind.arch.base import (
 
 FP, LR, SP, PC = 29, 30, 31, 32
 VG = 46
+RT_SIGRETURN = 139
 
 
 class Aarch64(Arch):
@@ -31,6 +32,7 @@ class Aarch64(Arch):
     pc = PC
     link = LR
     result_register = 0
+    perf_event_open = 241
     system_calls = ("010000d4",)  # svc 0
     frame_registers = (FP,)
     address_widths = (39, 42, 47, 48, 52)  # CONFIG_ARM64_VA_BITS
@@ -38,7 +40,7 @@ class Aarch64(Arch):
     libunwind = LibunwindTarget("aarch64", {n: n for n in range(33)}, PC, LR)
     marker_symbols = (b"$",)
     # mov x8, __NR_rt_sigreturn; svc 0. offsetof(struct rt_sigframe, uc.uc_mcontext.regs)
-    signal_trampolines = (SignalTrampoline("681180d2 010000d4", context=312),)
+    signal_trampolines = (SignalTrampoline("681180d2 010000d4", context=312, pending=(8, RT_SIGRETURN)),)
     signal_context = (*range(PC), INTERRUPTED_PC)
     jit_frame_pointer = FP
     python_trampolines = {

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from pyunwind.arch.aarch64.abi import LR, SP
 from pyunwind.arch.bits import signed
 from pyunwind.arch.steps import (
@@ -10,6 +12,8 @@ from pyunwind.arch.steps import (
     ZERO,
     Decoder,
     Effect,
+    Prologue,
+    Step,
     Steps,
     add,
     call,
@@ -21,8 +25,20 @@ from pyunwind.arch.steps import (
     store,
 )
 
+MOV_X30 = 0xAA0003FE
 BR_X16 = 0xD61F0200
 ADD_X16_X16 = 0x91000210
+PROLOGUE = Prologue(
+    # stp x, x, [sp, #-n]!; str x, [sp, #-n]!; sub sp, sp, #n or x
+    lowers_sp=(
+        (0xFFE003E0, 0xA9A003E0),
+        (0xFFF00FE0, 0xF8100FE0),
+        (0xFF8003FF, 0xD10003FF),
+        (0xFFE0FFFF, 0xCB2063FF),
+    ),
+    # stp with x30 second or first, and str x30, each at sp + n or with writeback
+    saves_link=((0xFF407FE0, 0xA9007BE0), (0xFF4003FF, 0xA90003FE), (0xFEC003FF, 0xF80003FE)),
+)
 
 
 def _data(number: int) -> int:
@@ -33,6 +49,14 @@ def _data(number: int) -> int:
 class Aarch64Decoder(Decoder):
     preserved = range(19, 30)
     resolver_arguments = (move(SP, SP, 16),)
+
+    def prologue(self, address: int) -> Prologue:
+        return PROLOGUE
+
+    def kept_by(self, call: Step) -> Sequence[int]:
+        """setjmp has its return address in a scratch register while it calls a routine that keeps that."""
+        after = self.number(call.next)
+        return (*self.preserved, (after >> 16) & 31) if after & 0xFFE0FFFF == MOV_X30 else self.preserved
 
     def decode(self, address: int) -> Steps:
         word = self.number(address)

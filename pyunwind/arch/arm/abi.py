@@ -4,6 +4,7 @@ from pyunwind.arch.arm import plt
 from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline, numbered
 
 THUMB_FP, FP, IP, SP, LR, PC = 7, 11, 12, 13, 14, 15
+SIGRETURN, RT_SIGRETURN = 119, 173
 AARCH64_PERF_PC = 32  # PERF_REG_ARM64_PC
 
 
@@ -22,6 +23,7 @@ class Arm(Arch):
     pc = PC
     link = LR
     result_register = 0
+    perf_event_open = 364
     system_calls = ("000000ef", "00df")  # svc 0, in A32 and in Thumb
     frame_registers = (THUMB_FP, FP)
     mode_bits = 1
@@ -30,9 +32,9 @@ class Arm(Arch):
     # mov r7, NR; svc. In A32 with the number also in the svc, as the old ABI has it; in Thumb wide or narrow.
     # __NR_sigreturn has offsetof(struct sigframe, uc.uc_mcontext.arm_r0); __NR_rt_sigreturn a siginfo more.
     signal_trampolines = tuple(
-        SignalTrampoline(code.replace("NR", number), context)
+        SignalTrampoline(code.replace("NR", f"{number:02x}"), context, pending=(7, number))
         for code in ("NR70a0e3 000000ef", "NR70a0e3 NR0090ef", "4ff0NR07 00df", "NR27 00df")
-        for number, context in (("77", 32), ("ad", 160))
+        for number, context in ((SIGRETURN, 32), (RT_SIGRETURN, 160))
     )
     signal_context = (*range(PC), INTERRUPTED_PC)
     instruction_set = "arm"

@@ -11,7 +11,7 @@ import numpy as np
 
 from pyunwind.arch.arm import arm_mode, thumb_mode
 from pyunwind.arch.arm.abi import LR, SP
-from pyunwind.arch.steps import GO, Decoder, Effect, Steps, go, load, move
+from pyunwind.arch.steps import GO, Decoder, Effect, Prologue, Steps, go, load, move
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
@@ -29,6 +29,17 @@ CACHED_PAGES = 256
 THUMB_PADDING = (0xBF00, 0x46C0, 0)
 ARM_PADDING = (0xE320F000, 0xE1A00000, 0x8000F3AF)
 """The last is Thumb's wide nop."""
+ARM_PROLOGUE = Prologue(
+    # push {...}; str r, [sp, #-4]!; sub sp, sp, #n
+    lowers_sp=((0xFFFF0000, 0xE92D0000), (0xFFFF0FFF, 0xE52D0004), (0xFFFFF000, 0xE24DD000)),
+    # push {..., lr}; str lr, [sp, #-4]!
+    saves_link=((0xFFFF4000, 0xE92D4000), (0xFFFFFFFF, 0xE52DE004)),
+)
+THUMB_PROLOGUE = Prologue(
+    # The same, narrow and wide. The first halfword is the low one.
+    lowers_sp=((0xFE00, 0xB400), (0xA000FFFF, 0xE92D), (0x0FFFFFFF, 0x0D04F84D), (0xFF80, 0xB080)),
+    saves_link=((0xFF00, 0xB500), (0xE000FFFF, 0x4000E92D), (0xFFFFFFFF, 0xED04F84D)),
+)
 
 
 def _it_block(half: int) -> list[bool]:
@@ -83,6 +94,12 @@ class ArmDecoder(Decoder):
     def size(self, address: int) -> int:
         return thumb_mode.size(self.number(address - 1, 2)) if address & 1 else 4
 
+    def alignment(self, address: int) -> int:
+        return 2 if address & 1 else 4
+
+    def prologue(self, address: int) -> Prologue:
+        return THUMB_PROLOGUE if address & 1 else ARM_PROLOGUE
+
     def resume(self, address: int) -> Steps:
         """perf does not sample the CPSR, so an IT block is looked for in the code before."""
         for start in range(address - 2, address - 16, -2) if address & 1 else ():
@@ -103,18 +120,25 @@ class ArmDecoder(Decoder):
 
     def is_data(self, address: int) -> bool:
         """A literal pool is known by the loads that refer to it."""
+        return any(self._is_real(load | (address & 1)) for load in self._loads_of(address))
+
+    def _is_real(self, load: int) -> bool:
+        """Half of a wide instruction, or of another literal, may look like a load."""
+        others = (other | (load & 1) for other in self._loads_of(load & ~2))
+        return self.is_in_step(load) and not any(map(self.is_in_step, others))
+
+    def _loads_of(self, address: int) -> list[int]:
         if address & 2 and self.number(address - 1, 2) not in THUMB_PADDING:
-            return False
+            return []
         word, thumb = address + 1 & ~3, address & 1
         page = word & -LITERAL_REACH
         # A pool that starts with a double may follow a word of padding.
         words = {word, word + 4} if self.number(word) in ARM_PADDING else {word}
-        return any(
-            not words.isdisjoint(self._literals(start, thumb)) for start in (page, page - LITERAL_REACH)
-        )
+        pages = (self._literals(start, thumb) for start in (page, page - LITERAL_REACH))
+        return [load for literals in pages for word in words for load in literals.get(word, ())]
 
-    def _find_literals(self, page: int, thumb: int) -> frozenset[int]:
-        """Return the addresses that the code in a page loads from, relative to the pc."""
+    def _find_literals(self, page: int, thumb: int) -> dict[int, list[int]]:
+        """Return the loads in a page that are relative to the pc, by the address that they load from."""
         data = self.read(page, LITERAL_REACH + 4)
         halves = np.frombuffer(data, "<u2", len(data) // 4 * 2).astype(np.int64)
         first, second, at = halves[:-1], halves[1:], page + 2 * np.arange(len(halves) - 1)
@@ -122,13 +146,17 @@ class ArmDecoder(Decoder):
         is_whole = np.True_ if thumb else at % 4 == 0
         is_ldr = high == 0xF8DF if thumb else high & 0xFFF == 0x59F
         found = [
-            (pc + (low & 0xFFF))[is_whole & is_ldr],
-            (pc + 4 * (low & 255))[is_whole & (high & 0xFBF == 0xD9F)],
+            (pc + (low & 0xFFF), is_whole & is_ldr),
+            (pc + 4 * (low & 255), is_whole & (high & 0xFBF == 0xD9F)),
         ]
         if thumb:  # The narrow ldr and adr.
             is_narrow = (first >> 11 == 0x09) | (first >> 11 == 0x14)
-            found.append((pc + 4 * (first & 255))[is_narrow])
-        return frozenset(np.concatenate(found).tolist())
+            found.append((pc + 4 * (first & 255), is_narrow))
+        loads: dict[int, list[int]] = {}
+        for targets, is_load in found:
+            for target, load_at in zip(targets[is_load].tolist(), at[is_load].tolist(), strict=True):
+                loads.setdefault(target, []).append(load_at)
+        return loads
 
     def with_mode(self, pc: int) -> int | None:
         """Most A32 instructions start with the condition "always", and few pairs of Thumb halfwords do."""

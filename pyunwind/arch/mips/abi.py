@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from pyunwind.arch.base import INTERRUPTED_PC, Arch, SignalTrampoline
+from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline
 from pyunwind.arch.mips import plt
 
 if TYPE_CHECKING:
@@ -27,7 +27,8 @@ O32_SIGRETURN, O32_RT_SIGRETURN, N64_RT_SIGRETURN = 4119, 4193, 5211
 
 
 def _trampoline(number: int, context: int, order: ByteOrder) -> SignalTrampoline:
-    return SignalTrampoline(" ".join(w.to_bytes(4, order).hex() for w in (LI_V0 | number, SYSCALL)), context)
+    code = " ".join(word.to_bytes(4, order).hex() for word in (LI_V0 | number, SYSCALL))
+    return SignalTrampoline(code, context, pending=(V0, number))
 
 
 def _o32_trampolines(order: ByteOrder) -> tuple[SignalTrampoline, ...]:
@@ -61,6 +62,8 @@ class MipsFamily(Arch):
     link = RA
     result_register = V0
     system_calls = (SYSCALL.to_bytes(4, "big").hex(),)
+    # arch/mips/kernel/scall*.S has SAVE_SOME, without SAVE_STATIC's s0 to s8 or SAVE_TEMP.
+    unsaved_in_system_calls = frozenset({*range(10, 25), FP})
     frame_registers = (FP,)
     # The linker's names for where .text and .plt begin.
     marker_symbols = (b"_ftext", b"_PROCEDURE_LINKAGE_TABLE_")
@@ -71,6 +74,8 @@ class Mips(MipsFamily):
     name = "mips"
     machines = "mips"
     word_size = 4
+    perf_event_open = 4333
+    libunwind = LibunwindTarget("mips", REGISTERS, sampled_pc=UNW_MIPS_PC, cursor_pc=RA)
     plt_stubs = staticmethod(plt.mips)
     signal_trampolines = _o32_trampolines("big")
     # sc_pc and sc_regs, each of which has 64 bits even here.
@@ -89,6 +94,8 @@ class Mips64(MipsFamily):
     name = "mips64"
     machines = "mips64"
     word_size = 8
+    perf_event_open = 5292
+    libunwind = LibunwindTarget("mips64", REGISTERS, sampled_pc=UNW_MIPS_PC, cursor_pc=RA)
     compat = "mips"
     signal_trampolines = _n64_trampolines("big")
     # sc_regs, 32 of sc_fpregs, eight words from sc_mdhi to sc_lo3, and sc_pc.

@@ -22,6 +22,7 @@ from pyunwind.arch.steps import (
     ZERO,
     Decoder,
     Effect,
+    Prologue,
     Step,
     Steps,
     add,
@@ -35,6 +36,9 @@ from pyunwind.arch.steps import (
 LOOK_BACK = 16
 """How many instructions are searched for the one that set a register."""
 JUMP_REGION = 1 << 28
+# addiu sp, sp, -n and sw ra, n(sp); daddiu and sd.
+O32_PROLOGUE = Prologue(lowers_sp=((0xFFFF8000, 0x27BD8000),), saves_link=((0xFFFF0000, 0xAFBF0000),))
+N64_PROLOGUE = Prologue(lowers_sp=((0xFFFF8000, 0x67BD8000),), saves_link=((0xFFFF0000, 0xFFBF0000),))
 
 
 class Instruction(NamedTuple):
@@ -113,6 +117,9 @@ class MipsDecoder(Decoder):
 
     def size(self, address: int) -> int:
         return 8 if self._at(address).is_branch else 4
+
+    def prologue(self, address: int) -> Prologue:
+        return N64_PROLOGUE if self.arch.word_size == 8 else O32_PROLOGUE
 
     def decode(self, address: int) -> Steps:
         instruction = self._at(address)

@@ -10,6 +10,7 @@ from pyunwind.arch.powerpc import plt
 
 SP, FP, LR = 1, 31, 65
 PERF_NIP, PERF_LINK = 32, 36
+SIGRETURN, RT_SIGRETURN = 119, 172
 REGISTERS = {n: n for n in (*range(32), LR)}
 
 
@@ -21,6 +22,7 @@ class PowerPc(Arch):
     link = LR
     chain_has_link_slot = True
     result_register = 3
+    perf_event_open = 319
     system_calls: tuple[str, ...] = ("44000002", "44000001")  # sc, scv 0
     frame_registers = (FP,)
     saves_below_sp = True
@@ -44,9 +46,9 @@ class Ppc32(PowerPc):
     libunwind = LibunwindTarget("ppc32", REGISTERS, sampled_pc=36, cursor_pc=36)  # UNW_PPC32_LR
     signal_trampolines = (
         # li r0, __NR_sigreturn; sc. __SIGNAL_FRAMESIZE + offsetof(struct sigframe, mctx.mc_gregs)
-        SignalTrampoline("38000077 44000002", context=96),
+        SignalTrampoline("38000077 44000002", context=96, pending=(0, SIGRETURN)),
         # __NR_rt_sigreturn. __SIGNAL_FRAMESIZE + 16 + offsetof(struct rt_sigframe, uc.uc_mcontext.mc_gregs)
-        SignalTrampoline("380000ac 44000002", context=400),
+        SignalTrampoline("380000ac 44000002", context=400, pending=(0, RT_SIGRETURN)),
     )
 
 
@@ -62,7 +64,9 @@ class Ppc64le(PowerPc):
     system_calls: tuple[str, ...] = ("02000044", "01000044")
     # addi r1, r1, __SIGNAL_FRAMESIZE; li r0, __NR_rt_sigreturn; sc
     # __SIGNAL_FRAMESIZE + offsetof(struct rt_sigframe, uc.uc_mcontext.gp_regs)
-    signal_trampolines = (SignalTrampoline("80002138 ac000038 02000044", context=360, popped=128),)
+    signal_trampolines = (
+        SignalTrampoline("80002138 ac000038 02000044", context=360, pending=(0, RT_SIGRETURN), popped=128),
+    )
 
 
 class Ppc64(Ppc64le):
@@ -73,7 +77,9 @@ class Ppc64(Ppc64le):
     compat = "ppc32"
     system_calls = PowerPc.system_calls
     descriptor_section = ".opd"
-    signal_trampolines = (SignalTrampoline("38210080 380000ac 44000002", context=360, popped=128),)
+    signal_trampolines = (
+        SignalTrampoline("38210080 380000ac 44000002", context=360, pending=(0, RT_SIGRETURN), popped=128),
+    )
 
 
 ARCHITECTURES = (Ppc32(), Ppc64(), Ppc64le())

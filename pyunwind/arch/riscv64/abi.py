@@ -3,7 +3,8 @@
 from pyunwind.arch.base import INTERRUPTED_PC, Arch, SignalTrampoline, VectorLength
 from pyunwind.arch.riscv64 import plt
 
-RA, SP, FP = 1, 2, 8
+RA, SP, FP, A0, A7 = 1, 2, 8, 10, 17
+RT_SIGRETURN = 139
 VLENB = 4096 + 0xC22
 """DWARF numbers the CSRs from 4096. perf never records this one."""
 
@@ -23,13 +24,14 @@ class Riscv64(Arch):
     perf_pc = 0
     sp = SP
     link = RA
-    result_register = 10  # a0
+    result_register = A0
+    perf_event_open = 241
     system_calls = ("73000000",)  # ecall
     frame_registers = (FP,)
     vector_length = VectorLength(VLENB, unit=8)
     marker_symbols = (b"$",)
     # li a7, __NR_rt_sigreturn; ecall. offsetof(struct rt_sigframe, uc.uc_mcontext.sc_regs)
-    signal_trampolines = (SignalTrampoline("9308b008 73000000", context=304),)
+    signal_trampolines = (SignalTrampoline("9308b008 73000000", context=304, pending=(A7, RT_SIGRETURN)),)
     signal_context = (INTERRUPTED_PC, *range(1, 32))
     instruction_set = "riscv64"
 

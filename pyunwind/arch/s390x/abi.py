@@ -1,6 +1,6 @@
 """IBM Z. ELF ABI supplement: https://github.com/IBM/s390x-abi"""
 
-from pyunwind.arch.base import INTERRUPTED_PC, Arch, SignalTrampoline, numbered
+from pyunwind.arch.base import ENOSYS, INTERRUPTED_PC, Arch, SignalTrampoline, numbered
 from pyunwind.arch.s390x import plt
 
 FP, LINK, SP = 11, 14, 15
@@ -23,6 +23,7 @@ class S390x(Arch):
     sp = SP
     link = LINK
     result_register = 2
+    perf_event_open = 331
     # svc has the number in it, or 0 if that is in r1. Only these begin or end a thread: clone and exit.
     system_calls = ("0a00", "0a78", "0a01")
     frame_registers = (FP,)
@@ -30,9 +31,9 @@ class S390x(Arch):
     cfa_bias = 160
     signal_trampolines = (
         # svc __NR_sigreturn. offsetof(struct sigframe, sregs.regs.psw.addr)
-        SignalTrampoline("0a77", context=184),
+        SignalTrampoline("0a77", context=184, pending=(2, -ENOSYS)),
         # svc __NR_rt_sigreturn. offsetof(struct rt_sigframe, uc.uc_mcontext.regs.psw.addr)
-        SignalTrampoline("0aad", context=344),
+        SignalTrampoline("0aad", context=344, pending=(2, -ENOSYS)),
     )
     # _sigregs: psw.addr, gprs, eight words of acrs and one of fpc, fprs
     signal_context = (INTERRUPTED_PC, *range(16), *[None] * 9, *FLOATS)

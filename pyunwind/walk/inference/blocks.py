@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from pyunwind.arch.steps import CALL, Steps
+from pyunwind.arch.steps import CALL, Step, Steps
 
 if TYPE_CHECKING:
     from pyunwind.walk.inference.code import Code
@@ -21,7 +22,9 @@ class Block(NamedTuple):
     successors: list[int]
 
 
-def blocks_of(code: Code, entry: int, end: int, most_instructions: int) -> dict[int, Block]:
+def blocks_of(
+    code: Code, entry: int, end: int, most_instructions: int, goes_on: Callable[[Step], bool]
+) -> dict[int, Block]:
     """Return by address the blocks that `entry` leads to below `end`, or none if there is too much code.
 
     Loops aside, each comes after all that lead to it.
@@ -32,7 +35,7 @@ def blocks_of(code: Code, entry: int, end: int, most_instructions: int) -> dict[
         steps, successors = code.steps(address := waiting.pop()), []
         is_full = (len(found) + 1) % LONGEST_BLOCK == 0
         for step in steps:
-            if code.goes_on(step) and entry <= (following := step.next) < end:
+            if entry <= (following := step.next) < end and goes_on(step):
                 successors.append(following)
                 if following in seen or len(steps) > 1 or step.flow == CALL or is_full:
                     tops.add(following)

@@ -22,7 +22,6 @@ LONGEST_PROBE_LOOP = 32
 """In bytes. -fstack-clash-protection lowers sp in a loop, a page at a time."""
 LONGEST_PLT_HEADER = 32
 LONGEST_INSTRUCTION = 15
-RESYNCHRONIZATION = 24
 MAX_CACHED_INSTRUCTIONS = 50_000
 
 
@@ -75,11 +74,14 @@ class Code:
         fitting = [length for length in self.decoder.sizes if size(address - length) == length]
         if len(fitting) < 2:
             return fitting[0] if fitting else None
-        # Reading from further back falls into step with the instructions.
-        at = address - RESYNCHRONIZATION
-        while (following := at + size(at)) < address:
-            at = following
-        return address - at if following == address else None
+        last = self.decoder.last_before(address)
+        return len(last) if last.stop == address else None
+
+    def is_instruction(self, address: int) -> bool:
+        """Whether one starts here, as far as the code before shows: not a constant, nor half of another."""
+        decoder = self.decoder
+        is_aligned = decoder.alignment(address) == 4 or decoder.is_in_step(address)
+        return not decoder.is_data(address) and (is_aligned or decoder.is_data(address - 4))
 
     def run_from(self, address: int) -> Iterator[tuple[int, Step]]:
         """Go on through the instructions from `address`, as far as a branch."""
@@ -136,7 +138,7 @@ class Code:
 
     def return_from(self, call: Step, state: State) -> None:
         """Forget what a call may have changed."""
-        state.keep(self.decoder.preserved)
+        state.keep(self.decoder.kept_by(call))
 
     def ends_function(self, address: int) -> bool:
         """Whether a symbol ends just before `address`."""

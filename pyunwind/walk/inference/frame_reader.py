@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from pyunwind.arch.steps import CALL, COMPUTED_JUMP, GO, RETURN, STORE, Step
+from pyunwind.arch.steps import CALL, COMPUTED_JUMP, GO, RETURN, STORE, TARGET, writes
 from pyunwind.rule import Method, Place, Rule
 from pyunwind.walk.inference.from_entry import FunctionFrames
+from pyunwind.walk.inference.prologues import Prologues
+from pyunwind.walk.inference.to_join import JoinFinder
 from pyunwind.walk.inference.to_return import ReturnFinder
 
 if TYPE_CHECKING:
@@ -26,10 +28,6 @@ MAX_STARTUP_INSTRUCTIONS = 100
 ET_EXEC, PT_INTERP = 2, 3
 
 
-def _writes(step: Step, register: int) -> bool:
-    return any(effect[1] == register and effect[0] != STORE for effect in step.effects)
-
-
 class FrameReader:
     """Addresses are the file's own. A pc may lack its mode bits."""
 
@@ -41,13 +39,19 @@ class FrameReader:
         self._returns = self.return_finder(code)
         self._functions: dict[tuple[int, int], FunctionFrames] = {}
         self._kept_instructions = 0
+        self._prologues = Prologues(code, cache(lambda callee: self._returns.from_pc(callee) is not None))
 
     def at_pc(self, pc: int) -> Rule | None:
         """Find the rule of a frame that was interrupted at `pc`."""
         address = self.code.with_mode(pc)
         if address is None:
-            return None
-        rule = self._find(address, address, lambda: self._returns.from_pc(address), FunctionFrames.at_pc)
+            # Code in one instruction set hardly ever leads to a return when it is read in the other.
+            rules = {self._at_instruction(pc | mode) for mode in (0, self.arch.mode_bits)} - {None}
+            return rules.pop() if len(rules) == 1 else None
+        return self._at_instruction(address)
+
+    def _at_instruction(self, address: int) -> Rule | None:
+        rule = self._find(address, address, lambda way: way.from_pc(address), FunctionFrames.at_pc)
         return rule._replace(method=Method.STUB) if rule and self.code.in_plt(address) else rule
 
     def at_return_address(self, address: int) -> Rule | None:
@@ -56,9 +60,7 @@ class FrameReader:
         if call is None:
             return None
         inside = address - self.arch.mode_bits - 1
-        rule = self._find(
-            address, inside, lambda: self._returns.from_call(call), FunctionFrames.at_return_address
-        )
+        rule = self._find(address, inside, lambda way: way.from_call(call), FunctionFrames.at_return_address)
         promised = self.code.decoder.suspended
         # The ABI's rule needs nothing but sp, whereas a leaf may have hidden the frame pointer below it.
         return rule if rule and (promised is None or rule.method is Method.INSTRUCTIONS) else promised
@@ -71,7 +73,7 @@ class FrameReader:
             for at, step in islice(run, LONGEST_PROLOGUE):
                 if not entry.start <= at < step.next < entry.end:
                     break
-                if _writes(step, rule.cfa.base):
+                if writes(step, rule.cfa.base):
                     before, after = (entry.rule(place & ~self.arch.mode_bits) for place in (at, step.next))
                     if before.cfa == after.cfa == rule.cfa:
                         return True
@@ -80,7 +82,7 @@ class FrameReader:
         # A path that needs no frame may be laid out after the prologue, and then has the body's rule.
         returns = (step for step in self.code.steps(address) if step.flow == RETURN)
         has_frame = rule.cfa != Place(self.arch.sp, self.arch.cfa_bias)
-        return has_frame and any(not _writes(step, self.arch.sp) for step in returns)
+        return has_frame and any(not writes(step, self.arch.sp) for step in returns)
 
     def ends_in_tail_call(self, end: int) -> bool:
         """Whether the function that ends there jumps to a computed address after its epilogue."""
@@ -91,17 +93,53 @@ class FrameReader:
         self,
         address: int,
         inside: int,
-        to_return: Callable[[], Caller | None],
+        to_return: Callable[[ReturnFinder], Caller | None],
         from_entry: Callable[[FunctionFrames, int], Caller | None],
     ) -> Rule | None:
-        symbol = None if self.code.in_plt(inside) else self.code.symbol(inside)
-        ways = [to_return]
+        callers = filter(None, self._answers(address, inside, to_return, from_entry))
+        if (first := next(callers, None)) is None:
+            return None
+        return (first if self._is_enough(first) else next(filter(self._is_enough, callers), first)).rule(
+            self.arch
+        )
+
+    def _is_enough(self, caller: Caller) -> bool:
+        """Whether it needs no register that samples may lack, and loses none that its own caller may need."""
+        arch, known = self.arch, caller.registers
+        return known[arch.sp][0] not in arch.unsaved_in_system_calls and known.keys() >= {
+            *arch.frame_registers
+        }
+
+    def _answers(
+        self,
+        address: int,
+        inside: int,
+        to_return: Callable[[ReturnFinder], Caller | None],
+        from_entry: Callable[[FunctionFrames, int], Caller | None],
+    ) -> Iterator[Caller | None]:
+        """Try each way in turn, the cheapest first."""
+        is_stub, mode = self.code.in_plt(inside), address & self.arch.mode_bits
+        symbol = None if is_stub else self.code.symbol(inside)
         if symbol and ".cold" not in symbol.name:
-            entry, end = symbol.start | address & self.arch.mode_bits, symbol.end
-            goes_first = self._reads_from_entry_first(entry, end)
-            ways.insert(not goes_first, lambda: from_entry(self._function(entry, end), address))
-        caller = next(filter(None, (way() for way in ways)), None)
-        return caller.rule(self.arch) if caller else None
+            entry, end = symbol.start | mode, symbol.end
+            if self._reads_from_entry_first(entry, end):
+                yield from_entry(self._function(entry, end), address)
+            yield to_return(self._returns)
+            yield from_entry(frames := self._function(entry, end), address)
+            if self.code.decoder.prologue(address):
+                yield to_return(JoinFinder(self.code, frames, is_bounded=True))
+            return
+        yield to_return(self._returns)
+        if symbol is None and not is_stub:
+            readings = self._prologues.readings(inside | mode)
+            callers = [
+                from_entry(frames, address) or to_return(JoinFinder(self.code, frames, is_bounded=False))
+                for frames in readings
+            ]
+            # A reading that starts too late in a prologue has not seen where the return address went.
+            found = [caller for caller in callers if caller]
+            if found and found.count(found[0]) == len(found) and len(found[0].registers[TARGET]) > 2:
+                yield found[0]
 
     def _reads_from_entry_first(self, entry: int, end: int) -> bool:
         """A long function is cheaper read once from its entry, than to a return from each address."""

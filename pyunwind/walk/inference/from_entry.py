@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING
 
-from pyunwind.arch.steps import CALL, RETURN, TARGET
+from pyunwind.arch.steps import CALL, COMPUTED, RETURN, TARGET, Step
 from pyunwind.tables.terms import Term, distance
 from pyunwind.walk.inference.blocks import Block, blocks_of
 from pyunwind.walk.inference.state import Caller, State
@@ -38,14 +39,38 @@ class FunctionFrames:
         """For each instruction, the address of its block."""
         self.calls: dict[int, tuple[State, int | None]] = {}
         """By return address: the state in which it returns, and the callee."""
-        blocks = blocks_of(code, entry, end, MAX_VISITS)
+        self.extent = range(entry, end)
+        self._dispatches: dict[int, State] = {}
+        """By address, the state at each computed jump."""
+        blocks = blocks_of(code, entry, end, MAX_VISITS, self._goes_on)
         if blocks and self._read(blocks) and self._is_function(blocks):
             self._tops = {at: top for top, block in blocks.items() for at, _ in block.instructions}
         else:
-            self._states, self.calls = {}, {}
+            self._states, self.calls, self._dispatches = {}, {}, {}
 
     def __len__(self) -> int:
         return len(self._tops)
+
+    @property
+    def _is_whole(self) -> bool:
+        """Whether all code that may move sp has been read. Where calls push, a frame pointer has a record."""
+        return self.arch.pushes_return_address or not self._dispatches
+
+    def _goes_on(self, step: Step) -> bool:
+        return self.code.goes_on(step)
+
+    def reaches(self, address: int) -> bool:
+        return address in self._tops
+
+    def at_join(self, address: int) -> Caller | None:
+        """Like `at_pc`, but only at the top of a block, where it costs little."""
+        return self._caller(self._states[address]) if address in self._states else None
+
+    @cached_property
+    def at_dispatch(self) -> Caller | None:
+        """The frame at all of the function's computed jumps, if it is built: they are no tail calls."""
+        caller = Caller.agreed(self.arch, [self._caller(state) for state in self._dispatches.values()])
+        return caller if caller and len(caller.registers[TARGET]) > 2 else None
 
     def _is_function(self, blocks: dict[int, Block]) -> bool:
         """A symbol may name a piece of one (f.cold), which is entered with the frame already built."""
@@ -77,11 +102,13 @@ class FunctionFrames:
                 state.apply(step.effects, last)
                 if step.flow == RETURN and not self._can_return(state):
                     return False
+                if step.flow == COMPUTED:
+                    self._dispatches[last] = state
                 if step.flow == CALL:
                     state.keep(self.preserved)
                     self.calls[step.next] = state.copy(), step.callee
                     self.code.return_from(step, state)
-                if step.next in successors and self.code.goes_on(step):
+                if step.next in successors and self._goes_on(step):
                     known = self._states.setdefault(step.next, state)
                     if (known is state or known.merge(state, step.next)) and step.next not in queued:
                         queued.add(step.next)
@@ -145,7 +172,9 @@ class FunctionFrames:
         # The frame pointer goes first: some callees pop their arguments, which leaves sp in doubt.
         base = self._record(state)
         if base is None:
-            bases = (r for r in self.arch.frame_registers if state.registers[state.sp][0] < 0)
+            # Code that was not read may call alloca. A register that still points into the frame is safe.
+            is_sp_in_doubt = state.registers[state.sp][0] < 0 or not self._is_whole
+            bases = (r for r in self.arch.frame_registers if is_sp_in_doubt)
             base = next((r for r in bases if distance(self.callers_sp, state.registers.get(r))), state.sp)
         size = distance(self.callers_sp, state.registers.get(base))
         registers: dict[int, Term] = {} if size is None else {state.sp: (base, size)}

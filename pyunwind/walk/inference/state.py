@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.arch.steps import ADD, LOAD, LOSE, MOVE, SCRATCH, STORE, TARGET, ZERO, Effect
@@ -81,6 +81,15 @@ class Caller(NamedTuple):
     """The caller's registers, with its pc under TARGET, in terms of the registers at some address."""
 
     registers: Mapping[int, Term]
+
+    @classmethod
+    def agreed(cls, arch: Arch, callers: Sequence[Caller | None]) -> Caller | None:
+        """Keep what all of them say, if that is enough."""
+        known = [caller.registers for caller in callers if caller]
+        if not known or len(known) < len(callers):
+            return None
+        shared = {r: term for r, term in known[0].items() if all(other.get(r) == term for other in known)}
+        return cls(shared) if arch.sp in shared and TARGET in shared else None
 
     def rule(self, arch: Arch) -> Rule:
         cfa = shifted(self.registers[arch.sp], arch.cfa_bias)

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, proxy
 
 from pyunwind.arch.base import INTERRUPTED_PC
-from pyunwind.rule import Method, Place, Rule
+from pyunwind.rule import Method, Place, Rule, Stop
 from pyunwind.tables.cfi import CfiEntry
+from pyunwind.walk.inference.system_calls import without_stale_registers
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -24,15 +25,7 @@ if TYPE_CHECKING:
     from pyunwind.tables.entry import Entry
     from pyunwind.walk.inference.frame_reader import FrameReader
 
-STARTS = frozenset(
-    {"_start", "_start_c", "_dl_start_user", "__libc_start_main", "__libc_start_main_impl", "__libc_init"}
-    | {"libc_start_main_stage2", "__start_thread", "runtime.goexit", "runtime.rt0_go", "runtime.mstart"}
-    | {"runtime.mcall"}
-)
-"""Functions above which there is nothing of the program's."""
 LOADERS = ("ld-", "ld.so", "ld64.so")
-CLONES = frozenset({"clone", "__clone", "clone3", "__clone3", "__GI___clone", "__GI___clone3"})
-"""These return in the parent, and make a call only in the new thread."""
 
 _readers: WeakKeyDictionary[Module, FrameReader | None] = WeakKeyDictionary()
 """Each goes with its module, to which it therefore has only a proxy."""
@@ -53,6 +46,17 @@ def reader_of(arch: Arch, module: Module) -> FrameReader | None:
     return _readers[module]
 
 
+def _signal_rule(arch: Arch, context: int) -> Rule:
+    places = {
+        register: Place(arch.sp, context + arch.word_size * index, load=True)
+        for index, register in enumerate(arch.signal_context)
+        if register is not None
+    }
+    pc = places.pop(INTERRUPTED_PC)
+    saved = tuple(sorted(places.items()))
+    return Rule(Place(arch.sp), pc, saved, Method.SIGNAL_TRAMPOLINE, signal=True, keeps_others=False)
+
+
 @cache
 def _trampoline_positions(arch: Arch) -> list[tuple[bytes, int, Rule]]:
     """List each instruction of each trampoline: the whole code, the offset in it, and the rule there."""
@@ -60,15 +64,7 @@ def _trampoline_positions(arch: Arch) -> list[tuple[bytes, int, Rule]]:
     for trampoline in arch.signal_trampolines:
         sizes = [len(instruction) // 2 for instruction in trampoline.code.split()]
         for offset in accumulate(sizes[:-1], initial=0):
-            context = trampoline.context - trampoline.popped * (offset > 0)
-            places = {
-                register: Place(arch.sp, context + arch.word_size * index, load=True)
-                for index, register in enumerate(arch.signal_context)
-                if register is not None
-            }
-            pc = places.pop(INTERRUPTED_PC)
-            saved = tuple(sorted(places.items()))
-            rule = Rule(Place(arch.sp), pc, saved, Method.SIGNAL_TRAMPOLINE, signal=True, keeps_others=False)
+            rule = _signal_rule(arch, trampoline.context - trampoline.popped * (offset > 0))
             positions.append((bytes.fromhex(trampoline.code), offset, rule))
     return positions
 
@@ -87,7 +83,10 @@ def rule_without_table(arch: Arch, module: Module, address: int, exact: bool) ->
     reader = reader_of(arch, module)
     if reader is None:
         return None
-    return reader.at_pc(address) if exact else reader.at_return_address(address)
+    if not exact:
+        return reader.at_return_address(address)
+    rule = reader.at_pc(address)
+    return rule and without_stale_registers(arch, reader.code.elf, address, rule)
 
 
 def correct_exidx(arch: Arch, module: Module, address: int, body_rule: Rule) -> Rule | None:
@@ -118,12 +117,16 @@ def _any_function(_: Rows) -> bool:
 
 def doubts(arch: Arch, module: Module, exact: bool) -> Callable[[Rows], bool] | None:
     """Return a test for the module's functions whose rules `correct_cfi` may change, if there can be any."""
+    if exact and arch.unsaved_in_system_calls:
+        return _any_function
     if not arch.has_false_cfi:
         return None
     return _any_function if _is_loader(module) else _omits_epilogues if exact else None
 
 
-def correct_cfi(arch: Arch, module: Module, address: int, exact: bool, entry: Entry, rule: Rule) -> Rule:
+def correct_cfi(
+    arch: Arch, module: Module, address: int, exact: bool, entry: Entry, rule: Rule
+) -> Rule | Stop:
     """Return `rule` itself, unless this is a kind of place where real CFI is false and the code shows so.
 
     clang up to 14 describes a prologue too late or too early, and no epilogue; gcc leaves out part of a large
@@ -131,6 +134,10 @@ def correct_cfi(arch: Arch, module: Module, address: int, exact: bool, entry: En
     """
     if not doubts(arch, module, exact):
         return rule
+    if exact and module.elf:
+        sound = without_stale_registers(arch, module.elf, address, rule)
+        if sound is not rule:
+            return sound or rule_without_table(arch, module, address, exact) or Stop.NO_UNWIND_INFO
     in_loader = _is_loader(module)
     is_doubtful = exact and isinstance(entry, CfiEntry) and _omits_epilogues(entry.rows())
     if not (in_loader or is_doubtful) or (reader := reader_of(arch, module)) is None:
@@ -147,15 +154,3 @@ def follows_call(arch: Arch, module: Module, address: int) -> bool:
     """Whether `address` can be a return address."""
     reader = reader_of(arch, module)
     return reader is None or reader.code.call_before(address) is not None
-
-
-def is_outermost(arch: Arch, module: Module, address: int) -> bool:
-    """Whether a process or thread starts here. `address` is a pc, or the last byte of a call."""
-    reader = reader_of(arch, module)
-    if reader is None:
-        return False
-    symbol = reader.code.symbol(address)
-    name = symbol.name.removesuffix(".abi0") if symbol else None
-    if name in CLONES:
-        return any(reader.code.call_before(address + 1 | mode) for mode in {0, arch.mode_bits})
-    return name in STARTS or any(address in part for part in reader.startup)

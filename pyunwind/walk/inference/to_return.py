@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import deque
 from typing import TYPE_CHECKING, NamedTuple
 
-from pyunwind.arch.steps import CALL, GO, RETURN, STORE, TARGET, Step
+from pyunwind.arch.steps import CALL, GO, RETURN, STORE, TARGET, Step, Steps
 from pyunwind.tables.terms import Term, distance
 from pyunwind.walk.inference.state import Caller, State
 
@@ -37,16 +37,22 @@ class ReturnFinder:
         self.preserved = code.decoder.preserved
         self._at_branches: dict[int, Caller | None] = {}
 
+    def _steps(self, address: int) -> Steps:
+        return self.code.steps(address)
+
+    def _first_steps(self, pc: int) -> Steps:
+        return self.code.resume(pc)
+
     def from_pc(self, pc: int) -> Caller | None:
         """Find the caller of a frame that was interrupted at `pc`."""
-        start, steps = self._interrupted(pc), self.code.resume(pc)
+        start, steps = self._interrupted(pc), self._first_steps(pc)
         if caller := self._as_at_next_branch(pc, steps):
             return caller
         if not any(step.effects for step in steps) or len(steps) == 1:
             return self._search(start, steps)
         # Whether a conditional instruction will run is unknown, and an earlier one may have run with it.
         callers = [self._search(start._replace(state=start.state.copy()), (s,)) for s in steps]
-        return self._agreed(callers)
+        return Caller.agreed(self.arch, callers)
 
     def _interrupted(self, pc: int) -> Path:
         return Path(pc, State.initial(self.arch.sp, self.arch.perf_registers.values()), ())
@@ -61,7 +67,7 @@ class ReturnFinder:
                 if operation == STORE or register == self.arch.sp:
                     return None
                 written.add(register)
-            steps = self.code.steps(address := steps[0].next)
+            steps = self._steps(address := steps[0].next)
         if len(steps) != 2 or any(step.effects or step.flow != GO for step in steps):
             return None
         if address not in self._at_branches:
@@ -70,15 +76,6 @@ class ReturnFinder:
         return (
             caller if caller and written.isdisjoint(term[0] for term in caller.registers.values()) else None
         )
-
-    def _agreed(self, callers: list[Caller | None]) -> Caller | None:
-        first = callers[0]
-        if first is None or None in callers:
-            return None
-        shared = {
-            r: t for r, t in first.registers.items() if all(c and c.registers.get(r) == t for c in callers)
-        }
-        return Caller(shared) if self.arch.sp in shared and TARGET in shared else None
 
     def from_call(self, call: Step) -> Caller | None:
         """Find the caller of a frame that waits for `call` to return."""
@@ -107,14 +104,14 @@ class ReturnFinder:
                 break
             address, state, calls = paths.popleft()
             seen.add(address)
-            steps = self.code.steps(address)
+            steps = self._steps(address)
             # Most instructions lead to just one other, which need not queue.
             while len(steps) == 1 and (step := steps[0]).flow == GO and step.next not in seen:
                 state.apply(step.effects, address)
                 seen.add(address := step.next)
                 if len(seen) >= MAX_INSTRUCTIONS:
                     return None
-                steps = self.code.steps(address)
+                steps = self._steps(address)
         return None
 
     def _callers_sp(self, state: State, address: int) -> Term:
