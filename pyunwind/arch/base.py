@@ -46,7 +46,7 @@ class SignalTrampoline(NamedTuple):
     """In hexadecimal, in memory order, with a space between instructions."""
     context: int
     """From sp at the first instruction to the first word of `Arch.signal_context`."""
-    pending: tuple[int, int] | None = None
+    pending: tuple[int, int]
     """A register, and the value that it has while the kernel serves the system call."""
     popped: int = 0
     """What the first instruction adds to sp."""

@@ -4,6 +4,7 @@ System V psABIs: https://gitlab.com/x86-psABIs/i386-ABI and https://gitlab.com/x
 """
 
 from pyunwind.arch.base import (
+    ENOSYS,
     INTERRUPTED_PC,
     Arch,
     LibunwindTarget,
@@ -33,6 +34,7 @@ class X86(Arch):
     pc = EIP
     pushes_return_address = True
     result_register = EAX
+    perf_event_open = 336
     system_calls = ("cd80",)  # int 0x80
     frame_registers = (EBP,)
     libunwind = LibunwindTarget(
@@ -44,9 +46,9 @@ class X86(Arch):
     has_false_cfi = False
     signal_trampolines = (
         # pop eax; mov eax, __NR_sigreturn; int 0x80. offsetof(struct sigframe, sc.di), less pretcode
-        SignalTrampoline("58 b877000000 cd80", context=20, popped=4),
+        SignalTrampoline("58 b877000000 cd80", context=20, pending=(EAX, -ENOSYS), popped=4),
         # mov eax, __NR_rt_sigreturn; int 0x80. offsetof(struct rt_sigframe, uc.uc_mcontext.di), likewise
-        SignalTrampoline("b8ad000000 cd80", context=176),
+        SignalTrampoline("b8ad000000 cd80", context=176, pending=(EAX, -ENOSYS)),
     )
     signal_context = (EDI, ESI, EBP, ESP, EBX, EDX, ECX, EAX, None, None, INTERRUPTED_PC)
     jit_frame_pointer = EBP
@@ -71,6 +73,7 @@ class X86_64(Arch):
     pc = RIP
     pushes_return_address = True
     result_register = RAX
+    perf_event_open = 298
     system_calls = ("0f05",)  # syscall
     # The loader's lazy-binding trampoline hangs on rbx.
     frame_registers = (RBP, RBX)
@@ -78,8 +81,8 @@ class X86_64(Arch):
     has_false_cfi = False
     signal_trampolines = (
         # mov rax or eax, __NR_rt_sigreturn; syscall. offsetof(struct ucontext, uc_mcontext.r8)
-        SignalTrampoline("48c7c00f000000 0f05", context=40),
-        SignalTrampoline("b80f000000 0f05", context=40),
+        SignalTrampoline("48c7c00f000000 0f05", context=40, pending=(RAX, -ENOSYS)),
+        SignalTrampoline("b80f000000 0f05", context=40, pending=(RAX, -ENOSYS)),
     )
     signal_context = (*range(8, 16), RDI, RSI, RBP, RBX, RDX, RAX, RCX, RSP, INTERRUPTED_PC)
     jit_frame_pointer = RBP
