@@ -122,7 +122,7 @@ class Profile(WeightedStacks):
 def profile_of(passes: Passes, *, lines: bool, threads: bool, weight: str | None, advice: bool) -> Profile:
     """Make the profile in one pass, as a pipe allows no second. That is `Recording.profile`."""
     events = passes.header.events
-    scale = scale_for(weight, events, passes.selection.events)
+    scale = scale_for(weight, passes.header, passes.selection.events)
 
     def aggregate(worker: Worker) -> tuple[dict[int, WeightedStacks], Scale, Any]:
         aggregator = Aggregator(passes.names, events, lines=lines, threads=threads)
@@ -161,7 +161,7 @@ def _examined(unwound: Iterator[tuple[Batch, Stacks]], passes: Passes) -> Any:
 
 
 def _account(findings: list[Any], passes: Passes) -> str:
-    from pyunwind.doctor.findings import account
+    from pyunwind.doctor.account import account
     from pyunwind.doctor.text import account_text
 
     return account_text(account(findings, passes.data))

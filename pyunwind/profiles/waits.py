@@ -6,6 +6,8 @@ leaves its `Edges`, from which the others are settled at the end.
 
 from __future__ import annotations
 
+import re
+from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -20,7 +22,9 @@ if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Flags, Ints
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.event import Event
+    from pyunwind.perfdata.header import Header
 
+_SWITCH_EVENTS = re.compile(r"(?:sched:sched_switch|context-switches|cs)(?:[:/]|$)")
 _MISC_AT = 4
 """offsetof(struct perf_event_header, misc)."""
 _TID_AT = 4
@@ -63,62 +67,91 @@ class Edges(NamedTuple):
     exited: Ints
 
 
-def has_switch_records(events: list[Event]) -> bool:
-    return any(event.has(Flag.CONTEXT_SWITCH) for event in events)
+class Evidence(Enum):
+    """What tells that a thread runs again."""
+
+    SWITCH_RECORDS = auto()
+    NEXT_PID = auto()
+    """A `sched_switch` of the thread that gives up the CPU. Only with `-a` are all of those recorded."""
+    NEXT_SAMPLE = auto()
+    """The thread's own, of any event. That is all that an old `simpleperf --trace-offcpu` has."""
 
 
-def batch_waits(batch: Batch, samples: Ints, event: int, events: list[Event]) -> tuple[Waits, Flags, Edges]:
-    """Return the waits that some samples of an event begin, and which of them last beyond the batch."""
-    records, words = batch.records, Words(batch.data, events[event].byte_order)
-    leaving = ((records.kind == Record.SAMPLE) & (records.event == event)).nonzero()[0]
-    leavers, returning, returners = _threads_switched(batch, leaving, events[event], events)
-    # A new thread's first run ends no wait of an earlier one that had its number.
-    forks, exits = ((records.kind == kind).nonzero()[0] for kind in (Record.FORK, Record.EXIT))
-    rows = np.concatenate([leaving, forks, returning])
-    threads = np.concatenate([leavers, words(records.at.take(forks) + _TASK_TID_AT, "i4"), returners])
-    order = np.lexsort((rows, threads))
-    switches = Switches(
-        threads.take(order), records.time.take(rows.take(order)), order >= len(leaving) + len(forks)
+def evidence_for(event: Event, header: Header) -> Evidence | None:
+    """Return None unless the event is of threads that leave the CPU, and their return can be told."""
+    is_switch = _SWITCH_EVENTS.match(event.name) or (
+        event.tracepoint and event.tracepoint.name == "sched_switch"
     )
-
-    by_position = records.at.take(leaving).argsort()
-    among_leaving = by_position.take(
-        records.at.take(leaving).searchsorted(batch.record_at.take(samples), sorter=by_position)
-    )
-    own = order.argsort().take(among_leaving)
-    is_first = differs_from_previous(switches.thread)
-    is_unended = np.append(is_first[1:], True).take(own)
-    following = switches.take(np.minimum(own + 1, len(order) - 1))
-    edges = Edges(
-        int(records.time[records.kind != Record.FINISHED_ROUND].max(initial=0)),
-        switches.take(is_first.nonzero()[0]),
-        switches.take(own[is_unended]),
-        batch.tid.take(samples[is_unended]),
-        words(records.at.take(exits) + _TASK_TID_AT, "i4"),
-    )
-    return Waits((following.time - switches.time.take(own)).clip(0), following.returns), is_unended, edges
+    if not (is_switch and event.sample_type & Sample.TID and event.sample_type & Sample.TIME):
+        return None
+    if any(each.has(Flag.CONTEXT_SWITCH) for each in header.events):
+        return Evidence.SWITCH_RECORDS
+    if header.meta_info.get("trace_offcpu") == "true":
+        return Evidence.NEXT_SAMPLE
+    return Evidence.NEXT_PID if {"prev_pid", "next_pid"} <= own_fields(event).keys() else None
 
 
-def _threads_switched(
-    batch: Batch, leaving: Ints, event: Event, events: list[Event]
-) -> tuple[Ints, Ints, Ints]:
-    """Return the thread of each record in `leaving`, the records that tell of a return, and their threads."""
-    records, words = batch.records, Words(batch.data, event.byte_order)
-    at = records.at.take(leaving)
-    if not has_switch_records(events):
-        # The tracepoint's numbers are those outside any pid namespace, so they are not mixed with a sample's.
-        fields = own_fields(event)
-        before, after = (
-            field_numbers(event, fields[name], batch.data, at) for name in ("prev_pid", "next_pid")
+class WaitFinder:
+    """Finds the waits that the samples of one event begin."""
+
+    def __init__(self, events: list[Event], event: int, evidence: Evidence) -> None:
+        self.event, self.evidence = event, evidence
+        self._events = events
+        self._tid_offsets = np.array([fixed_offsets(each, Sample.TID) for each in events]).T
+
+    def waits(self, batch: Batch, samples: Ints) -> tuple[Waits, Flags, Edges]:
+        """Return the waits of some of its samples, and which of those last beyond the batch."""
+        records, words = batch.records, Words(batch.data, self._events[0].byte_order)
+        leaving = np.flatnonzero((records.kind == Record.SAMPLE) & (records.event == self.event))
+        leavers, returning, returners = self._threads_switched(batch, words, leaving)
+        # A fork ends the wait of an earlier thread with that number, lest the new one's first run does.
+        forks, exits = (np.flatnonzero(records.kind == kind) for kind in (Record.FORK, Record.EXIT))
+        born, exited = (words(records.at.take(rows) + _TASK_TID_AT, "i4") for rows in (forks, exits))
+        rows, threads = (
+            np.concatenate([returning, forks, leaving]),
+            np.concatenate([returners, born, leavers]),
         )
-        return before, leaving, after
-    rows = np.isin(records.kind, (Record.SWITCH, Record.SWITCH_CPU_WIDE)).nonzero()[0]
-    rows = rows[(words(records.at.take(rows) + _MISC_AT, "u2") & Misc.SWITCH_OUT) == 0]
-    from_end = np.array([fixed_offsets(each, Sample.TID)[1] for each in events]).take(
-        records.event.take(rows)
-    )
-    returners = words((records.at + records.size).take(rows) - from_end + _TID_AT, "i4")
-    return words(at + fixed_offsets(event, Sample.TID)[0] + _TID_AT, "i4"), rows, returners
+        order = np.lexsort((rows, threads))
+        switches = Switches(threads, records.time.take(rows), np.arange(len(rows)) < len(returning)).take(
+            order
+        )
+
+        leaving_at, places = records.at.take(leaving), order.argsort()[len(rows) - len(leaving) :]
+        by_position = leaving_at.argsort()
+        own = places.take(by_position).take(
+            leaving_at.take(by_position).searchsorted(batch.record_at.take(samples))
+        )
+        is_first = differs_from_previous(switches.thread)
+        is_unended = np.append(is_first[1:], True).take(own)
+        following = switches.take(np.minimum(own + 1, len(order) - 1))
+        firsts, unended = switches.take(np.flatnonzero(is_first)), switches.take(own[is_unended])
+        edges = Edges(
+            int(records.time.max(initial=0)), firsts, unended, batch.tid.take(samples[is_unended]), exited
+        )
+        return Waits((following.time - switches.time.take(own)).clip(0), following.returns), is_unended, edges
+
+    def _threads_switched(self, batch: Batch, words: Words, leaving: Ints) -> tuple[Ints, Ints, Ints]:
+        """Return the thread of each record in `leaving`; the records that tell of a return, and theirs."""
+        records = batch.records
+        if self.evidence is Evidence.NEXT_PID:
+            # These numbers are from outside any pid namespace, so they are not mixed with a sample's own.
+            event, at = self._events[self.event], records.at.take(leaving)
+            fields = own_fields(event)
+            before, after = (
+                field_numbers(event, fields[name], batch.data, at) for name in ("prev_pid", "next_pid")
+            )
+            return before, leaving, after
+        is_sample = records.kind == Record.SAMPLE
+        from_start, from_end = self._tid_offsets[:, records.event]
+        tids = words(records.at + np.where(is_sample, from_start, records.size - from_end) + _TID_AT, "i4")
+        if self.evidence is Evidence.NEXT_SAMPLE:
+            returning = np.flatnonzero(is_sample)
+        else:
+            is_switch = np.isin(records.kind, (Record.SWITCH, Record.SWITCH_CPU_WIDE))
+            returning = np.flatnonzero(
+                is_switch & ((words(records.at + _MISC_AT, "u2") & Misc.SWITCH_OUT) == 0)
+            )
+        return tids.take(leaving), returning, tids.take(returning)
 
 
 def later_waits(edges: list[Edges]) -> tuple[Waits, Flags]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import warnings
 from collections.abc import Collection
 from typing import TYPE_CHECKING
@@ -11,20 +10,20 @@ import numpy as np
 
 from pyunwind.engine.sample_fields import field_numbers, is_number, own_fields, written_by
 from pyunwind.errors import Error, RecordingWarning
-from pyunwind.perfdata.constants import Sample
 from pyunwind.profiles.tallies import Tallies
-from pyunwind.profiles.waits import batch_waits, has_switch_records, later_waits
+from pyunwind.profiles.waits import Evidence, WaitFinder, evidence_for, later_waits
 from pyunwind.rule import NOTEWORTHY_SHARE
 
 if TYPE_CHECKING:
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.event import Event
+    from pyunwind.perfdata.header import Header
     from pyunwind.profiles.aggregate import Aggregator
     from pyunwind.profiles.waits import Edges, Waits
     from pyunwind.profiles.weighted import WeightedStacks
 
 OFF_CPU = "off-cpu"
-_SWITCH_EVENTS = re.compile(r"(?:sched:sched_switch|context-switches|cs)(?:[:/]|$)")
+_MOST_UNKNOWN = 0.1
 _RECORD_WAITS = "record with `pyunwind record --off-cpu`, or perf's `-e sched:sched_switch --switch-events`"
 
 
@@ -89,9 +88,9 @@ class _ByField(Scale):
 class _ByWait(Scale):
     unit = "nanoseconds"
 
-    def __init__(self, events: list[Event], event: int) -> None:
-        super().__init__(events, [event])
-        self._event = event
+    def __init__(self, events: list[Event], finder: WaitFinder) -> None:
+        super().__init__(events, [finder.event])
+        self._finder = finder
         self._edges: list[Edges] = []
         self._held_rows: list[Tallies] = []
         self._held: list[WeightedStacks] = []
@@ -99,9 +98,9 @@ class _ByWait(Scale):
         self._known_time = self._unknown_time = self._unknown_count = 0
 
     def weigh(self, batch: Batch, rows: Tallies) -> Tallies:
-        own = written_by(batch, self._event)
+        own = written_by(batch, self._finder.event)
         own = own[batch.tid.take(own) > 0]  # An idle CPU waits for nothing, nor does a thread that has gone.
-        waits, is_unended, edges = batch_waits(batch, own, self._event, self.events)
+        waits, is_unended, edges = self._finder.waits(batch, own)
         self._edges.append(edges)
         self._held_rows.append(rows.take(own[is_unended]))
         ended = waits._replace(time=waits.time[~is_unended], is_known=waits.is_known[~is_unended])
@@ -126,31 +125,28 @@ class _ByWait(Scale):
             waits, outlasts = later_waits([edges for scale in own for edges in scale._edges])
             rest = held[0].concatenate(held)
             rest.tallies, open_time = self._timed(rest.tallies, waits), int(waits.time[outlasts].sum())
-            settled.append((self._event, rest.compact()))
+            settled.append((self._finder.event, rest.compact()))
         known = sum(scale._known_time for scale in own) - open_time
         unknown = sum(scale._unknown_time for scale in own)
-        is_doubtful = unknown > NOTEWORTHY_SHARE * known
-        # Without switch records, a return is seen only if the thread that gave up the CPU was recorded too.
-        if (
-            settled
-            and not has_switch_records(self.events)
-            and (not known or (unknown > known / 10 and not lost))
-        ):
+        # Without `-a`, a few waits have ends by chance, and would pass for the whole answer.
+        lacks_ends = (settled and not known) or (unknown > known * _MOST_UNKNOWN and not lost)
+        if lacks_ends and self._finder.evidence is Evidence.NEXT_PID:
             raise Error(f"this recording does not tell when its threads ran again; {_RECORD_WAITS}")
-        if is_doubtful:
+        if unknown > known * NOTEWORTHY_SHARE:
             count = sum(scale._unknown_count for scale in own)
             text = f"{count} waits of up to {unknown / 1e9:.3f} s in all weigh nothing: no end was recorded"
             warnings.warn(text, RecordingWarning, stacklevel=2)
         return settled
 
 
-def scale_for(weight: str | None, events: list[Event], chosen: Collection[int] | None) -> Scale:
+def scale_for(weight: str | None, header: Header, chosen: Collection[int] | None) -> Scale:
     """Return the scale that weighs so, for those of the `chosen` events that can be."""
+    events = header.events
     candidates = {index: event for index, event in enumerate(events) if chosen is None or index in chosen}
     if weight in (None, "period", "samples"):
         return (_Counting if weight == "samples" else Scale)(events, range(len(events)))
     if weight == OFF_CPU:
-        return _off_cpu_scale(events, candidates)
+        return _off_cpu_scale(header, candidates)
     numbers = {
         index: [name for name, field in own_fields(event).items() if is_number(field)]
         for index, event in candidates.items()
@@ -161,15 +157,10 @@ def scale_for(weight: str | None, events: list[Event], chosen: Collection[int] |
     raise Error(f"cannot weigh by {weight!r}; there is {', '.join(choices)}")
 
 
-def _off_cpu_scale(events: list[Event], candidates: dict[int, Event]) -> Scale:
+def _off_cpu_scale(header: Header, candidates: dict[int, Event]) -> Scale:
     for index, event in candidates.items():
         if event.is_off_cpu:  # Its periods are the waits.
-            return Scale(events, [index])
-        if not (event.sample_type & Sample.TID and event.sample_type & Sample.TIME):
-            continue
-        is_switch = _SWITCH_EVENTS.match(event.name) or (
-            event.tracepoint and event.tracepoint.name == "sched_switch"
-        )
-        if is_switch and (has_switch_records(events) or {"prev_pid", "next_pid"} <= own_fields(event).keys()):
-            return _ByWait(events, index)
+            return Scale(header.events, [index])
+        if evidence := evidence_for(event, header):
+            return _ByWait(header.events, WaitFinder(header.events, index, evidence))
     raise Error(f"this recording does not tell when threads were off the CPU; {_RECORD_WAITS}")
