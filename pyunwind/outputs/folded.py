@@ -4,27 +4,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from pyunwind.binary.module import UNKNOWN_NAME
-from pyunwind.columnar.arrays import differs_from_previous, row_bounds, runs
+from pyunwind.columnar.arrays import row_bounds, runs
 from pyunwind.columnar.portions import portions
 from pyunwind.columnar.ranking import Coded, rank_columns
 from pyunwind.outputs.text import all_printable
-from pyunwind.profiles.tallies import FRAMES_AT_ONCE, REASON_FRAMES, Tree
+from pyunwind.profiles.tallies import REASON_FRAMES
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Ints
     from pyunwind.profiles.weighted import WeightedStacks
 
 Weight = Literal["samples", "period"]
 
-_PIECES_PER_CHUNK = 2048
-"""Few enough that a chunk's text stays in the CPU's cache."""
-_LINES_PER_STEM = 16
+_PIECES_PER_CHUNK = 16384
+"""So that the text of one stays small."""
 
 
 def _frame_texts(names: Coded[str]) -> Coded[bytes]:
@@ -53,47 +50,18 @@ def folded_chunks(profile: WeightedStacks, weight: Weight | None) -> Iterator[by
     weights = tree.periods if weight == "period" else tree.samples
     examples, weight_ranks = rank_columns(weights)
     endings = [b" %d\n" % value for value in weights.take(examples).tolist()]
-    pieces = _Pieces(tree, [*names.values, *heads, *endings])
+    texts = np.array([*names.values, *heads, *endings], object)
     first, last = len(names.values) + tree.heads, len(names.values) + len(heads) + weight_ranks
-    columns = (first, tree.starts + tree.lengths, tree.lengths, tree.shared, last)
-    for lines, _ in portions(tree.lengths, FRAMES_AT_ONCE):
-        yield from pieces.lines(*(column[lines] for column in columns))
-
-
-class _Pieces:
-    """Joins texts that are given by number. A line is its first piece, its frames, and its last piece."""
-
-    def __init__(self, tree: Tree, texts: list[bytes]) -> None:
-        self._frames = np.append(tree.frames, tree.frames.dtype.type(0))
-        """With a spare: `_choose` reads one too many on either side, to make room for the other pieces."""
-        self._first_stem = len(texts)
-        self._texts = np.array([*texts, *[b""] * (len(tree.heads) + 1)], object)
-        """With room for stems, and an empty one at the end."""
-
-    def lines(self, first: Ints, roots: Ints, lengths: Ints, shared: Ints, last: Ints) -> Iterator[bytes]:
-        """Neighbours mostly begin alike, so that stem is joined once for several, and then is one piece.
-
-        A line's frames end just before its index in `roots`.
-        """
-        is_new = differs_from_previous(first)
-        is_new[::_LINES_PER_STEM] = True
-        leaders, stem = is_new.nonzero()[0], is_new.cumsum() - 1
-        common = np.minimum.reduceat(np.where(is_new, lengths, shared), leaders)
-        texts, bounds = self._choose(first.take(leaders), roots.take(leaders), common, -1)
-        stems = [b"".join(texts[start:end]) for start, end in pairwise(bounds.tolist())]
-        self._texts[self._first_stem :][: len(stems)] = np.array(stems, object)
-
-        common = common.take(stem)
-        texts, bounds = self._choose(self._first_stem + stem, roots - common, lengths - common, last)
-        for _, pieces in portions(np.diff(bounds), _PIECES_PER_CHUNK):
-            yield b"".join(texts[pieces])
-
-    def _choose(self, first: Ints, roots: Ints, counts: Ints, last: Ints | int) -> tuple[list[bytes], Ints]:
-        """Return the pieces of lines that have the `counts` frames below `roots`, and their bounds."""
-        bounds = row_bounds(counts + 2)
-        chosen = self._frames.take(runs(roots, counts + 2, -1)).astype(np.intp)
-        chosen[bounds[:-1]], chosen[bounds[1:] - 1] = first, last
-        return self._texts.take(chosen).tolist(), bounds
+    # A line is its first piece, its frames from the root, and its last piece.
+    roots, counts = tree.starts + tree.lengths, tree.lengths + 2
+    frames = np.append(
+        tree.frames, tree.frames.dtype.type(0)
+    )  # A place is read on either side of each line's.
+    for lines, _ in portions(counts, _PIECES_PER_CHUNK):
+        bounds = row_bounds(counts[lines])
+        pieces = frames.take(runs(roots[lines], counts[lines], -1)).astype(np.intp)
+        pieces[bounds[:-1]], pieces[bounds[1:] - 1] = first[lines], last[lines]
+        yield b"".join(texts.take(pieces).tolist())
 
 
 def folded_stacks(profile: WeightedStacks, weight: Weight | None) -> dict[str, int]:

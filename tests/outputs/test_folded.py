@@ -41,7 +41,7 @@ def test_lines_are_whole_across_chunks():
 
 
 def test_many_lines_that_begin_alike_come_out_whole_and_in_order(monkeypatch):
-    monkeypatch.setattr(folded, "FRAMES_AT_ONCE", 500)
+    monkeypatch.setattr(folded, "_PIECES_PER_CHUNK", 500)
     rng = random.Random(1)
     stacks = Counter(
         (rng.choice(["app", "worker"]), *rng.choices("abc", [20, 2, 1], k=rng.randrange(12)))
