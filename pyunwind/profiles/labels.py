@@ -68,6 +68,7 @@ def module_names(module: Module, offsets: Unsigned) -> Coded[ModuleName]:
     """Name the module once for each of its executable segments, and tell which one each offset is in."""
     elf = module.elf
     build_id = module.build_id or (elf.build_id if elf else "")
-    segments = sorted({0, *(segment.offset for segment in (elf.code_segments if elf else ()))})
-    named = [ModuleName(module.path, module.kind, build_id, segment) for segment in segments]
-    return Coded(named, np.array(segments, np.uint64).searchsorted(offsets, "right") - 1)
+    addresses = {0: 0} | {segment.offset: segment.address for segment in (elf.code_segments if elf else ())}
+    starts = sorted(addresses)
+    named = [ModuleName(module.path, module.kind, build_id, start, addresses[start]) for start in starts]
+    return Coded(named, np.array(starts, np.uint64).searchsorted(offsets, "right") - 1)

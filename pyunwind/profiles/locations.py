@@ -29,6 +29,8 @@ class ModuleName(NamedTuple):
     build_id: str
     segment: int = 0
     """The file offset of the executable segment that is meant. 0 in a profile made without lines."""
+    segment_address: int = 0
+    """Where the file itself says that the segment lies."""
 
     @property
     def place(self) -> str:

@@ -11,7 +11,7 @@ import pytest
 from pyunwind.binary.module import Kind
 from pyunwind.rule import Stop
 from support.profiles import location, profile, row
-from support.tools import run
+from support.tools import ROOT, cli, run
 
 MAIN = location("main", offset=0x1100, build_id="ab12", file="app.c", line=30)
 HOST = location("work", offset=0x1200, build_id="ab12", file="app.c", line=20)
@@ -92,3 +92,24 @@ def test_an_exit_handler_can_write_one(tmp_path):
     assert run(sys.executable, "-c", script).stderr == ""
     traces = run("go", "tool", "pprof", "-symbolize=none", "-traces", tmp_path / "out").stdout
     assert re.search(r"3ms +add<int> \(inline\)\n +work\n +main\n", traces)
+
+
+@pytest.mark.parametrize("flags", [["-pie", "-fPIE"], ["-no-pie"]])
+def test_pprof_finds_the_sampled_instructions_in_the_binary(flags, tmp_path):
+    run("gcc", "-g", *flags, "-o", tmp_path / "steps", ROOT / "docs/demo/steps.c")
+    run(
+        "perf",
+        "record",
+        "-qN",
+        "-o",
+        "perf.data",
+        "-e",
+        "cpu-clock",
+        "--call-graph",
+        "dwarf",
+        "./steps",
+        cwd=tmp_path,
+    )
+    cli("pprof", "-o", "out.pb.gz", cwd=tmp_path)
+    listing = run("go", "tool", "pprof", "-disasm=parse", "steps", "out.pb.gz", cwd=tmp_path).stdout
+    assert re.search(r"(?m)^ +[\d.]+ms +[\d.]+ms +[\da-f]+: \w+", listing), listing

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from pyunwind.profiles.weighted import WeightedStacks
 
 _FILE_SPACING = 1 << 40
-"""A profile spans many processes, so each file is placed at a made-up multiple of this."""
+"""A profile spans many processes, so each library is placed at a made-up multiple of this."""
 _PAGE_SIZE = 4096
 """What pprof's elfexec.ProgramHeadersForMapping assumes."""
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
@@ -110,18 +110,23 @@ class _Encoder:
 
         mappings, addresses = np.empty(len(locations.offsets), np.int64), locations.offsets.copy()
         for number, index in enumerate(sorted(members, key=rank), 1):
-            path, kind, build_id, segment = modules[index]
+            path, kind, build_id, segment, segment_address = modules[index]
             offsets = addresses.take(members[index])
             least, most = int(offsets.min()), int(offsets.max())
             # The offsets of kernel, JIT and unmapped code are addresses already.
-            shift = number * _FILE_SPACING if kind == Kind.USER and most < _FILE_SPACING else 0
+            is_file = kind == Kind.USER and most < _FILE_SPACING
+            shift = number * _FILE_SPACING * is_file
+            if is_file and number == 1 and segment <= segment_address < _FILE_SPACING:
+                shift = (
+                    segment_address - segment
+                )  # Go 1.19's pprof disassembles only at a file's own addresses.
             # pprof finds a file's own addresses from the segment that it takes the mapping to be of.
             start = segment - segment % _PAGE_SIZE
             mappings[members[index]], addresses[members[index]] = number, offsets + np.uint64(shift)
             self._message.mapping.add(
                 id=number,
-                memory_start=shift + start if shift else least,
-                file_offset=start if shift else 0,
+                memory_start=shift + start if is_file else least,
+                file_offset=start if is_file else 0,
                 memory_limit=min(shift + most + 1, ADDRESS_MASK),
                 filename=self._strings[path],
                 build_id=self._strings[build_id],
