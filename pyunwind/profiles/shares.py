@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from posixpath import normpath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -147,7 +148,9 @@ def _source_lines(locations: Locations) -> Coded[str]:
     examples, ranks = rank_columns(locations.lines, texts)
     files, names = (column.take(examples).items() for column in (locations.files, locations.names))
     described = zip(files, locations.lines.take(examples).tolist(), names, strict=True)
-    return Coded([f"{file}:{line}" if line else f"{name} (no line)" for file, line, name in described], ranks)
+    return Coded(
+        [f"{normpath(file)}:{line}" if line else f"{name} (no line)" for file, line, name in described], ranks
+    )
 
 
 def _function_named(names: Coded[str], wanted: str) -> str:

@@ -21,7 +21,8 @@ int main() {
     pthread_t thread;
     pthread_create(&thread, 0, other, 0);
     work::spin(9000000);
-    table[40000] = 1;
+    volatile char deep[60000];
+    deep[0] = table[40000] = 1;
     usleep(1000);
     pthread_join(thread, 0);
 }

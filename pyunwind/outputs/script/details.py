@@ -62,11 +62,12 @@ class Details:
         """As in perf, a thread's line is shown only when it is another than its last."""
         self._names.update()
         files, numbers = self._names.lines(self._names.first_scope.take(leaves))
-        for tid, *line in zip(tids.tolist(), pick(self._names.files, files), numbers.tolist(), strict=True):
-            text = None if self._last_lines.get(tid) == tuple(line) else source_text(*line)
+        lines = zip(pick(self._names.files, files), numbers.tolist(), strict=True)
+        for tid, line in zip(tids.tolist(), lines, strict=True):
+            text = None if self._last_lines.get(tid) == line else source_text(*line)
             if text is None:
                 yield b""
             else:
-                self._last_lines[tid] = line[0], line[1]
+                self._last_lines[tid] = line
                 code = "\t".join(map(printable, text.split("\t")))
                 yield f"\n|{line[1]:<8} {code}".encode()
