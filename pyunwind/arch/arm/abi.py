@@ -24,7 +24,8 @@ class Arm(Arch):
     link = LR
     result_register = 0
     perf_event_open = 364
-    system_calls = ("000000ef", "00df")  # svc 0, in A32 and in Thumb
+    system_calls = ("000000ef", "00df", "770090ef", "ad0090ef")
+    """svc 0, in A32 and in Thumb, and the kernel's own trampolines, which also suit the old ABI."""
     frame_registers = (THUMB_FP, FP)
     mode_bits = 1
     libunwind = LibunwindTarget("arm", {n: n for n in range(16)}, PC, PC)

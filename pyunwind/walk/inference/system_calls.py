@@ -2,18 +2,48 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from pyunwind.rule import Place, Rule
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
+    from pyunwind.backends.base import FrameState
     from pyunwind.binary.elf.file import Elf
+    from pyunwind.binary.mappings import Mappings
+    from pyunwind.columnar.arrays import Flags, Ints
+
+
+class AfterTrampoline(NamedTuple):
+    """The way out of the address after a signal trampoline, where other code may begin."""
+
+    pending: tuple[int, int]
+    """See `SignalTrampoline`. The kernel replaces that register before it replaces sp."""
+    in_sigreturn: Rule
+    otherwise: Rule | None
+
+    def rule_for(self, pc: int, frame: FrameState, mappings: Mappings) -> Rule | None:
+        register, value = self.pending
+        if register not in frame.registers:
+            return None
+        is_pending = frame.registers[register] == value & frame.arch.word_mask
+        return self.in_sigreturn if is_pending else self.otherwise
 
 
 def follows_system_call(arch: Arch, elf: Elf, pc: int) -> bool:
     codes = map(bytes.fromhex, arch.system_calls)
     return any(elf.read(pc - len(code), len(code)) == code for code in codes)
+
+
+def follow_system_calls(arch: Arch, elf: Elf, offsets: Ints) -> Flags:
+    """Like `follows_system_call`, for many offsets in the file."""
+    data, found = np.frombuffer(elf.data, np.uint8), np.zeros(len(offsets), np.bool_)
+    for code in map(bytes.fromhex, arch.system_calls):
+        before = data.take(offsets[:, None] + np.arange(-len(code), 0), mode="clip")
+        found |= (before == list(code)).all(axis=1)
+    return found
 
 
 def without_stale_registers(arch: Arch, elf: Elf, pc: int, rule: Rule) -> Rule | None:

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary, proxy
 from pyunwind.arch.base import INTERRUPTED_PC
 from pyunwind.rule import Method, Place, Rule, Stop
 from pyunwind.tables.cfi import CfiEntry
-from pyunwind.walk.inference.system_calls import without_stale_registers
+from pyunwind.walk.inference.system_calls import AfterTrampoline, follows_system_call, without_stale_registers
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -76,6 +76,28 @@ def signal_trampoline(arch: Arch, module: Module, address: int) -> Rule | None:
             if elf.read((address & ~arch.mode_bits) - offset, len(code)) == code:
                 return rule
     return None
+
+
+def after_trampoline(arch: Arch, module: Module, pc: int) -> AfterTrampoline | None:
+    """If `pc` is just past a trampoline, a sample there is in sigreturn or at the start of other code."""
+    elf = module.elf
+    if elf is None or not follows_system_call(arch, elf, pc):
+        return None
+    for trampoline in arch.signal_trampolines:
+        code = bytes.fromhex(trampoline.code)
+        if elf.read(pc - len(code), len(code)) == code:
+            in_sigreturn = _signal_rule(arch, trampoline.context - trampoline.popped)
+            return AfterTrampoline(trampoline.pending, in_sigreturn, _rule_at_start(arch, module, pc))
+    return None
+
+
+def _rule_at_start(arch: Arch, module: Module, pc: int) -> Rule | None:
+    """Return the rule of a function or trampoline that starts at `pc`. Padding must not pass for one."""
+    reader = reader_of(arch, module)
+    symbol = reader.code.symbol(pc) if reader else None
+    is_start = symbol is not None and symbol.start == pc
+    trampoline = signal_trampoline(arch, module, pc)
+    return trampoline or (rule_without_table(arch, module, pc, exact=True) if is_start else None)
 
 
 def rule_without_table(arch: Arch, module: Module, address: int, exact: bool) -> Rule | None:
