@@ -10,25 +10,37 @@ if TYPE_CHECKING:
     from pyunwind.errors import BackendError, Error, FormatError, RecordingWarning
     from pyunwind.frames import Frame, Sample, Stack
     from pyunwind.live import capture
+    from pyunwind.profiles.comparison import Change
+    from pyunwind.profiles.entries import ProfileEntry, ProfileFrame
+    from pyunwind.profiles.shares import Share
     from pyunwind.profiling import Profile
     from pyunwind.recording import Recording, open, profile
+    from pyunwind.remote.raw import RawSample
+    from pyunwind.remote.registers import Registers
+    from pyunwind.remote.space import AddressSpace, MappedCode
     from pyunwind.rule import Method, Stop
-    from pyunwind.unwinder import AddressSpace, Registers, Unwinder
+    from pyunwind.unwinder import Unwinder
 
 __version__ = "0.1.0"
 __all__ = [
     "AddressSpace",
     "BackendError",
+    "Change",
     "Error",
     "FormatError",
     "Frame",
     "Kind",
+    "MappedCode",
     "Method",
     "Profile",
+    "ProfileEntry",
+    "ProfileFrame",
+    "RawSample",
     "Recording",
     "RecordingWarning",
     "Registers",
     "Sample",
+    "Share",
     "Stack",
     "Stop",
     "Unwinder",
@@ -42,10 +54,16 @@ _HOMES = {
     "errors": ["BackendError", "Error", "FormatError", "RecordingWarning"],
     "frames": ["Frame", "Sample", "Stack"],
     "live": ["capture"],
+    "profiles.comparison": ["Change"],
+    "profiles.entries": ["ProfileEntry", "ProfileFrame"],
+    "profiles.shares": ["Share"],
     "profiling": ["Profile"],
     "recording": ["Recording", "open", "profile"],
+    "remote.raw": ["RawSample"],
+    "remote.registers": ["Registers"],
+    "remote.space": ["AddressSpace", "MappedCode"],
     "rule": ["Method", "Stop"],
-    "unwinder": ["AddressSpace", "Registers", "Unwinder"],
+    "unwinder": ["Unwinder"],
 }
 
 if not TYPE_CHECKING:

@@ -12,7 +12,9 @@ from pyunwind.binary.elf.file import Elf
 from pyunwind.errors import Error
 from pyunwind.native.loading import bundled
 from pyunwind.remote.procfs import read_maps
-from pyunwind.unwinder import AddressSpace, Registers, Unwinder
+from pyunwind.remote.registers import Registers
+from pyunwind.remote.space import AddressSpace
+from pyunwind.unwinder import Unwinder
 
 if TYPE_CHECKING:
     from pyunwind.frames import Stack

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from pyunwind.engine.columns import Columns
     from pyunwind.perfdata.batch import Batch
     from pyunwind.profiling import Profile
+    from pyunwind.remote.raw import RawSample
     from pyunwind.walk.stacks import Stacks
 
     StrPath = str | os.PathLike[str]
@@ -42,7 +43,7 @@ class Recording:
     - `source`: a perf.data, a pack, a `--threads` directory, or a binary stream such as `sys.stdin.buffer`.
     - `symfs`: folders or tars that stand for the recorded `/`. `buildid_dir`: perf's build-id cache.
       `binaries`: folders to search by build id. `kallsyms`: the recorded kernel's symbols.
-      `trust_changed`: whether to use files that may have changed since they ran.
+      `vmlinux`: its ELF file. `trust_changed`: whether to use files that may have changed since they ran.
     - `backend`: "auto", "libdw", "libunwind", "python", or a `pyunwind.backends.Backend`. With `replay`
       it confirms each distinct rule once; without, it steps every frame.
     - `inline`: whether inlined functions get frames. `max_stack`: the most machine frames to unwind.
@@ -61,6 +62,7 @@ class Recording:
         buildid_dir: StrPath | None = None,
         binaries: Iterable[StrPath] = (),
         kallsyms: StrPath | None = None,
+        vmlinux: StrPath | None = None,
         trust_changed: bool = False,
         backend: backends.Choice = "auto",
         replay: bool = True,
@@ -84,9 +86,15 @@ class Recording:
         max_depth = depth_limit(max_stack)
         with ExitStack() as resources:
             unpacked, roots, folders = packs.opened(source, resources)
-            files = FileFinder(
-                [*roots, *_paths(symfs)], buildid_dir, [*folders, *_paths(binaries)], kallsyms, trust_changed
+            files = self._files = FileFinder(
+                [*roots, *_paths(symfs)],
+                buildid_dir,
+                [*folders, *_paths(binaries)],
+                kallsyms,
+                trust_changed,
+                vmlinux,
             )
+            resources.callback(files.close)
             self._data = resources.enter_context(closing(PerfData(unpacked, files)))
             if unpacked is not source and isinstance(source, str | os.PathLike):
                 self._data.name = os.fspath(source)
@@ -101,7 +109,7 @@ class Recording:
             )
             selection.check(header)
             self._resources = resources.pop_all()
-        pipeline = Pipeline(
+        pipeline = self._pipeline = Pipeline(
             header,
             backend=backend,
             replay=replay,
@@ -144,10 +152,13 @@ class Recording:
         }
 
     def __iter__(self) -> Iterator[Sample]:
-        frames = FrameMemo(partial(make_frames, self._names))
-        return chain.from_iterable(
-            self._samples(batch, stacks, frames) for batch, stacks in self._passes.unwound()
-        )
+        return chain.from_iterable(samples for _, samples in self._batches())
+
+    def raw_samples(self) -> Iterator[RawSample]:
+        """Yield each sample with the registers, stack bytes and address space that it was unwound from."""
+        from pyunwind.remote.raw import raw_samples
+
+        return raw_samples(self._batches(), self._pipeline.by_registers, self._files)
 
     def profile(
         self, *, lines: bool = True, threads: bool = True, weight: str | None = None, advice: bool = True
@@ -200,6 +211,10 @@ class Recording:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _batches(self) -> Iterator[tuple[Batch, Iterator[Sample]]]:
+        frames = FrameMemo(partial(make_frames, self._names))
+        return ((batch, self._samples(batch, stacks, frames)) for batch, stacks in self._passes.unwound())
 
     def _samples(self, batch: Batch, stacks: Stacks, memo: FrameMemo) -> Iterator[Sample]:
         scopes = self._names.expand(stacks.sites, stacks.bounds)

@@ -20,6 +20,7 @@ PROGRAM = """
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 volatile int ready, *volatile nowhere;
 static char other_stack[1 << 16];
@@ -36,6 +37,7 @@ void *worker(void *unused) {
 void crash(int depth) { if (depth) crash(depth - 1); else *nowhere = 1; ready++; }
 int main(int count, char **words) {
     if (count == 2) crash(2);
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
     struct sigaction action = {.sa_handler = handler, .sa_flags = SA_ONSTACK};
     sigaction(SIGUSR1, &action, 0);
     pthread_t thread;
