@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
@@ -119,6 +120,7 @@ class Recording:
         )
         self._names = Names(pipeline.sites, inline=inline)
         self._passes = Passes(self._data, selection, pipeline, self._names, jobs)
+        self._has_given_frames = False
 
     @property
     def progress(self) -> Callable[[int, int | None], object] | None:
@@ -204,6 +206,8 @@ class Recording:
     def close(self) -> None:
         """Close the input and free the backends. Samples and profiles stay usable."""
         self._passes.close()
+        if self._has_given_frames:  # They read their lines on demand, perhaps from files that were unpacked.
+            weakref.finalize(self._names, self._resources.pop_all().close)
         self._resources.close()
 
     def __enter__(self) -> Recording:
@@ -213,6 +217,7 @@ class Recording:
         self.close()
 
     def _batches(self) -> Iterator[tuple[Batch, Iterator[Sample]]]:
+        self._has_given_frames = True
         frames = FrameMemo(partial(make_frames, self._names))
         return ((batch, self._samples(batch, stacks, frames)) for batch, stacks in self._passes.unwound())
 

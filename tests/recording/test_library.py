@@ -16,7 +16,7 @@ import pyunwind
 from pyunwind import Stop
 from support.known import DEMO, DEMO_SYSROOT
 from support.perfwriter import Attr, PerfWriter
-from support.tools import PYUNWIND, run
+from support.tools import PYUNWIND, cli, run
 
 
 def demo(source=DEMO, **options):
@@ -46,6 +46,27 @@ def test_a_file_can_be_read_again_and_its_samples_pickled():
     assert [(f.file, f.line) for f in copy[-1].frames] == [(f.file, f.line) for f in first[-1].frames]
     with pytest.raises(pyunwind.Error, match="closed"):
         list(recording)
+
+
+@pytest.mark.parametrize("archive", ["pack", "tar"])
+def test_unpacked_files_last_for_as_long_as_a_frame_may_need_them(archive, tmp_path, monkeypatch):
+    if archive == "pack":
+        cli("pack", DEMO, "--symfs", DEMO_SYSROOT, "-o", tmp_path / "pack")
+        options = {"source": tmp_path / "pack"}
+    else:
+        options = {"source": DEMO, "symfs": shutil.make_archive(tmp_path / "root", "tar", DEMO_SYSROOT)}
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(scratch))
+    with pyunwind.open(**options) as recording:
+        recording.profile()
+    assert not any(scratch.iterdir())
+    with pyunwind.open(**options) as recording:
+        frame = next(frame for sample in recording for frame in sample.frames if frame.name == "main")
+    del recording
+    assert frame.file.endswith("wordcount.c")
+    del frame
+    gc.collect()
+    assert not any(scratch.iterdir())
 
 
 def test_a_stream_gives_what_its_file_gives():
