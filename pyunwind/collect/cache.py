@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from pyunwind.arch import for_machine
 from pyunwind.binary.finding.candidates import SAVED
+from pyunwind.binary.finding.contents import other_build
+from pyunwind.binary.finding.locations import Location
+from pyunwind.errors import FormatError
 from pyunwind.outputs.files import open_output
 
 if TYPE_CHECKING:
@@ -41,18 +45,18 @@ class Cache:
         self.folder = folder or os.environ.get("PERF_BUILDID_DIR") or os.path.expanduser("~/.debug")
         self._saved = os.path.join(self.folder, SAVED, saved)
 
-    def has(self, build_id: str, name: str, size: int = 1) -> bool:
-        """Tell whether a build has this file, with at least this size: a smaller one was stripped."""
-        try:
-            return os.stat(os.path.join(self.folder, link_of(build_id), name)).st_size >= size
-        except OSError:
-            return False
+    def has(self, build_id: str, name: str) -> bool:
+        return os.path.isfile(os.path.join(self.folder, link_of(build_id), name))
 
     def add(self, path: str, build_id: str, name: str, data: Buffer) -> None:
-        """Store a copy. perf makes a hard link, which changes when the file is overwritten."""
-        if self.has(build_id, name, len(data)):
-            return
+        """Store a copy. What perf stored is a hard link, which changes when the original is overwritten."""
         link = os.path.join(self.folder, link_of(build_id))
+        with suppress(OSError, FormatError):
+            earlier = Location(os.path.join(link, name)).open()
+            if not other_build(build_id, earlier) and len(earlier.data) >= len(data):  # Else it is stripped.
+                if os.stat(earlier.path).st_nlink == 1:
+                    return
+                data = earlier.data
         if not os.path.isdir(link):
             os.makedirs(os.path.join(self.folder, entry_of(path, build_id)), exist_ok=True)
             os.makedirs(os.path.dirname(link), exist_ok=True)

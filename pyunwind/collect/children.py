@@ -7,6 +7,7 @@ the command, and hold it back until perf has attached to it.
 from __future__ import annotations
 
 import ctypes
+import errno
 import os
 import re
 import shutil
@@ -77,7 +78,13 @@ def _run(words: list[str], gate: int) -> NoReturn:
                 entry.split(b"=", 1) for entry in file.read().split(b"\0") if entry.find(b"=") > 0
             )
         if os.read(gate, 1):
-            os.execvpe(words[0], words, environment)
+            try:
+                os.execvpe(words[0], words, environment)
+            except OSError as error:
+                if error.errno != errno.ENOEXEC:
+                    raise
+                # A script with no #! line, which C's execvp gives to the shell.
+                os.execve("/bin/sh", ["sh", shutil.which(words[0]) or words[0], *words[1:]], environment)
     except OSError as error:
         os.write(2, os.fsencode(f"pyunwind: {words[0]}: {error.strerror}\n"))
     finally:

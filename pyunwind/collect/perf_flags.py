@@ -17,12 +17,14 @@ RING_BYTES, ALL_RINGS_BYTES = 16 << 20, 256 << 20
 """At most, for each CPU and for all. One busy CPU fills 16 MiB in a quarter of a second."""
 CAP_IPC_LOCK = 14
 FIRST_KERNEL_WITH_BUILD_IDS = (5, 12)
-SCHED_SWITCH_FORMAT = "events/sched/sched_switch/format"
-TRACEFS = ("/sys/kernel/tracing", "/sys/kernel/debug/tracing")
+EVERY_SWITCH = "context-switches/period=1,name=context-switches/k"
+"""Unlike sched:sched_switch, it can have its own period beside -F, and needs no tracefs. Without the `k`,
+perf would give a user who may not sample the kernel an event that never fires."""
 
 _TARGETS = {"all-cpus", "cpu", "pid", "tid", "uid", "cgroup"}
 _REFUSED = {
     "compression-level": "the result is small without it",
+    "max-size": "it would count the stack dumps, which are not kept",
     **dict.fromkeys(
         ("threads", "kcore", "aio", "overwrite", "tail-synthesize", "dry-run"),
         "the samples come through a pipe",
@@ -107,6 +109,7 @@ def completed(flags: list[Flag], *, off_cpu: bool) -> list[Flag]:
     for name in sorted(names & _REFUSED.keys()):
         raise Error(f"record cannot pass --{name} on to perf: {_REFUSED[name]}")
     events = [flag.value or "" for flag in flags if flag.name == "event"]
+    flags = [flag for flag in flags if flag != ("call-graph", "dwarf")]  # With no size, it would mean 8 KiB.
     ours = [Flag("call-graph", f"dwarf,{LARGEST_DUMP}"), Flag("clockid", "monotonic")]
     if "mmap-pages" not in names and (pages := _ring_pages()):
         ours.append(Flag("mmap-pages", str(pages)))
@@ -120,11 +123,8 @@ def completed(flags: list[Flag], *, off_cpu: bool) -> list[Flag]:
     if not events:
         # perf's own default is precise, which loses the stacks of some samples. It falls back on cpu-clock.
         ours.append(Flag("event", "cycles"))
-    if not off_cpu:
-        return [*ours, *flags]
-    may_trace = any(os.access(f"{folder}/{SCHED_SWITCH_FORMAT}", os.R_OK) for folder in TRACEFS)
-    switch = "sched:sched_switch" if may_trace else "context-switches"
-    return [*ours, *flags, Flag("event", f"{switch}/period=1/"), Flag("switch-events")]
+    waits = [Flag("event", EVERY_SWITCH), Flag("switch-events")] if off_cpu else []
+    return [*ours, *flags, *waits]
 
 
 def setting(name: str) -> int:

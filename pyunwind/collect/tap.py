@@ -6,6 +6,7 @@ import fcntl
 import os
 import select
 import struct
+import sys
 import threading
 import time
 from collections import deque
@@ -16,6 +17,8 @@ from pyunwind.perfdata.constants import PIPE_HEADER_SIZE, RECORD_HEADER_SIZE, Re
 
 TICK_SECONDS = 0.01
 PIPE_BYTES = 1 << 20
+SWITCH_SECONDS = 0.0002
+"""After each system call, our thread waits this long for the GIL. Python's 5 ms would allow 50 MB/s."""
 MOST_BACKLOG = 512 << 20
 """With more than this waiting, perf is left to lose samples, which it counts."""
 
@@ -44,6 +47,7 @@ class Tap:
         self._unseen, self._partial = PIPE_HEADER_SIZE, b""
         """How much of the coming bytes needs no look, and the beginning of a record that does."""
         self._failure: Exception | None = None
+        sys.setswitchinterval(SWITCH_SECONDS)
         self._thread = threading.Thread(target=self._keep_up, daemon=True)
         self._thread.start()
 

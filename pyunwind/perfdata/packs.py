@@ -122,7 +122,6 @@ def _contents(folder: str) -> Input:
     recording, root, binaries = (inside(folder, name) for name in (RECORDING, ROOT, BINARIES))
     if not os.path.exists(recording):
         raise FormatError(f"a damaged pack: it has no {RECORDING}")
-    # Even an empty root says that this machine's files are not the recorded ones.
-    with suppress(OSError):
-        os.mkdir(root)
+    if not os.path.isdir(root):  # Even an empty one says that this machine's files are not the recorded ones.
+        raise FormatError(f"a damaged pack: it has no {ROOT}/")
     return Input(recording, [root], [binaries] if os.path.isdir(binaries) else [])
