@@ -7,10 +7,12 @@ import signal
 import stat
 import sys
 import warnings
-from contextlib import suppress
+from argparse import Namespace
+from contextlib import nullcontext, suppress
 
 from pyunwind.cli.arguments import parse
 from pyunwind.errors import Error, RecordingWarning
+from pyunwind.perfdata.scout import scouting
 
 KILLED_BY = 128
 """Plus the signal's number, as a shell reports it."""
@@ -19,6 +21,15 @@ KILLED_BY = 128
 def run_and_exit() -> None:
     _fill_closed_streams()
     arguments = parse(sys.argv[1:])
+    has_idle_core = arguments.files and getattr(arguments, "jobs", 1) > 1
+    with scouting(arguments.files[0]) if has_idle_core else nullcontext():
+        status = _run(arguments)
+    if getattr(arguments, "script", None):
+        sys.exit(status)  # The user's script may have files to flush and exit handlers.
+    os._exit(status)  # Freeing every object first would only take time.
+
+
+def _run(arguments: Namespace) -> int:
     from pyunwind.cli import process
 
     if any(map(_is_pipe, arguments.files)):
@@ -50,9 +61,7 @@ def run_and_exit() -> None:
     except (Error, OSError, MemoryError) as error:
         process.say(_describe(error))
         status = 1
-    if getattr(arguments, "script", None):
-        sys.exit(status)  # The user's script may have files to flush and exit handlers.
-    os._exit(status)  # Freeing every object first would only take time.
+    return status
 
 
 def _fill_closed_streams() -> None:

@@ -44,6 +44,7 @@ class Session:
 
     def __init__(self, arguments: Namespace) -> None:
         self.arguments = arguments
+        self.options = {name: value for name, value in vars(arguments).items() if name in _RECORDING_OPTIONS}
         self.to_stdout = arguments.output in (None, "-")
         self.stops: Counter[Stop] = Counter()
 
@@ -57,10 +58,8 @@ class Session:
     @contextmanager
     def recording(self, file: str, *, streams: bool = False) -> Iterator[Recording]:
         """`streams` says that output is written while the recording is read, where a bar would disturb it."""
-        given = vars(self.arguments)
-        options = {name: given[name] for name in _RECORDING_OPTIONS if name in given}
         with (
-            Recording(sys.stdin.buffer if file == "-" else file, **options) as recording,
+            Recording(sys.stdin.buffer if file == "-" else file, **self.options) as recording,
             closing(Progress()) as bar,
         ):
             passes_of(recording).data.protect_from(sys.stdout if self.to_stdout else self.arguments.output)

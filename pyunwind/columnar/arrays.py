@@ -5,9 +5,12 @@ from __future__ import annotations
 from array import array
 from collections import defaultdict
 from itertools import count, islice, pairwise, repeat
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
+
+from pyunwind.columnar.byte_order import STRUCT_ORDER as STRUCT_ORDER
+from pyunwind.columnar.byte_order import ByteOrder as ByteOrder
 
 if TYPE_CHECKING:
     from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -28,8 +31,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Number = TypeVar("Number", bound=np.generic)
 ADDRESS_MASK = (1 << 64) - 1
-ByteOrder = Literal["little", "big"]
-STRUCT_ORDER = {"little": "<", "big": ">"}
 
 
 def word_view(data: Buffer, kind: str, byte_order: ByteOrder) -> NDArray[Any]:

@@ -47,7 +47,7 @@ class Passes:
         worker = worker or Worker()
         counts = self.stop_counts = np.zeros(len(STOPS), np.int64)
         halved = halved or self._pipeline.joins
-        batches = self.data.batches(worker.claims, worker.once, warns=worker.index == 0, halved=halved)
+        batches = self.data.batches(worker.claims, warns=worker.index == 0, halved=halved)
         for batch, stacks in self._pipeline.unwound(map(self._selected, batches)):
             counts += np.bincount(stacks.stop, minlength=len(STOPS))
             if self.progress and worker.index == 0:

@@ -7,13 +7,10 @@ to a job that takes 300.
 from __future__ import annotations
 
 import fcntl
-import mmap
 import os
 import pickle
 import signal
-import struct
 import warnings
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from contextvars import ContextVar
@@ -28,36 +25,6 @@ _dying: ContextVar[list[int] | None] = ContextVar("dying", default=None)
 
 class _NeighbourFailed(Exception):
     """The worker whose turn it was has ended, and has its own error to tell."""
-
-
-class Board:
-    """Shared memory in which workers leave the latest results of steps that all of them take.
-
-    Nobody waits or locks. A result that is absent, half written or overwritten fails its checksum.
-    """
-
-    SLOT_BYTES = 4 << 20
-    _HEAD = struct.Struct("III")
-
-    def __init__(self, slots: int) -> None:
-        self._memory = mmap.mmap(-1, slots * self.SLOT_BYTES)
-        self._step = 0
-
-    def once(self, step: Callable[[], T]) -> T:
-        self._step += 1
-        slot = self._step * self.SLOT_BYTES % len(self._memory)
-        latest, size, checksum = self._HEAD.unpack_from(self._memory, slot)
-        start = slot + self._HEAD.size
-        if zlib.crc32(content := self._memory[start : start + size], self._step) == checksum:
-            result: T = pickle.loads(content)
-            return result
-        content = pickle.dumps(result := step(), pickle.HIGHEST_PROTOCOL)
-        if latest < self._step and self._HEAD.size + len(content) <= self.SLOT_BYTES:
-            self._memory[start : start + len(content)] = content
-            self._HEAD.pack_into(
-                self._memory, slot, self._step, len(content), zlib.crc32(content, self._step)
-            )
-        return result
 
 
 class Tickets:
@@ -90,17 +57,11 @@ class Worker:
         count: int = 1,
         ring: tuple[int, int] | None = None,
         counter: Tickets | None = None,
-        board: Board | None = None,
     ) -> None:
         self.index, self.count = index, count
         self._ring = ring
         self._counter = counter
-        self._board = board
         self._claimed = -1
-
-    def once(self, step: Callable[[], T]) -> T:
-        """Take a step, or use the result of another worker. All must ask for the same steps, in order."""
-        return self._board.once(step) if self._board else step()
 
     def claims(self, batch: int) -> bool:
         """Tell whether a batch is this worker's. Ask about every batch, in order."""
@@ -127,7 +88,6 @@ def in_parallel(job: Callable[[Worker], T], count: int, *, in_turn: bool) -> lis
     os.write(pipes[0][1], b".")
     with _each_warning_once(), ExitStack() as cleanup:
         counter = None if in_turn else cleanup.enter_context(closing(Tickets()))
-        board = Board(2 * count + 2)
         children = []
         for index in range(1, count):
             reading, writing = os.pipe()
@@ -136,10 +96,10 @@ def in_parallel(job: Callable[[Worker], T], count: int, *, in_turn: bool) -> lis
                 pid = os.fork()
                 if pid == 0:
                     os.close(reading)
-                    _serve(job, _join(index, pipes, counter, board), report)
+                    _serve(job, _join(index, pipes, counter), report)
             cleanup.callback(_end, pid)
         results = []
-        with suppress(_NeighbourFailed), _join(0, pipes, counter, board) as worker:
+        with suppress(_NeighbourFailed), _join(0, pipes, counter) as worker:
             results.append(job(worker))
         for child in children:
             with suppress(_NeighbourFailed):
@@ -159,14 +119,12 @@ def _each_warning_once() -> Iterator[None]:
 
 
 @contextmanager
-def _join(
-    index: int, pipes: list[tuple[int, int]], counter: Tickets | None, board: Board
-) -> Iterator[Worker]:
+def _join(index: int, pipes: list[tuple[int, int]], counter: Tickets | None) -> Iterator[Worker]:
     ring = pipes[index][0], pipes[(index + 1) % len(pipes)][1]
     for descriptor in {end for pipe in pipes for end in pipe} - set(ring):
         os.close(descriptor)
     try:
-        yield Worker(index, len(pipes), ring, counter, board)
+        yield Worker(index, len(pipes), ring, counter)
     finally:
         for descriptor in ring:
             os.close(descriptor)

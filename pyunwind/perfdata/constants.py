@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pyunwind.columnar.arrays import ByteOrder
+from pyunwind.columnar.byte_order import ByteOrder
 
 MAGIC: dict[ByteOrder, bytes] = {"little": b"PERFILE2", "big": b"2ELIFREP"}
 PIPE_HEADER_SIZE = 16

@@ -6,7 +6,7 @@ import re
 import struct
 from typing import TYPE_CHECKING
 
-from pyunwind.columnar.arrays import STRUCT_ORDER, ByteOrder
+from pyunwind.columnar.byte_order import STRUCT_ORDER, ByteOrder
 from pyunwind.perfdata.constants import Flag, Sample
 
 if TYPE_CHECKING:

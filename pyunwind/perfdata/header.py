@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pyunwind.columnar.arrays import STRUCT_ORDER, ByteOrder
+from pyunwind.columnar.byte_order import STRUCT_ORDER, ByteOrder
 from pyunwind.columnar.strings import c_string
 from pyunwind.errors import FormatError
 from pyunwind.perfdata.constants import FILE_HEADER_SIZE, MAGIC, RECORD_HEADER_SIZE, Feature, Misc, Record

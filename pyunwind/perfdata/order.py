@@ -3,36 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from time import monotonic
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pyunwind.perfdata.constants import Flag
-from pyunwind.perfdata.records import Damage, EventIndex, Records
+from pyunwind.perfdata.records import EventIndex, Records
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Ints
-    from pyunwind.perfdata.layout import Words
     from pyunwind.perfdata.rounds import Rounds
-    from pyunwind.perfdata.windows import Once, Window
+    from pyunwind.perfdata.windows import Window
 
 BATCH_BYTES = 144 << 20
 """A pass over a batch costs the same few NumPy calls at any size, but all its pages are resident."""
 BATCH_RECORDS = 1 << 16
-LIVE_SECONDS = 0.25
-"""A pipe that fills slowly is passed on in smaller batches."""
 
 
 def in_time_order(
     window: Window,
-    words: Words,
     index: EventIndex,
     rounds: Rounds,
     report: Callable[[str], None],
-    once: Once,
     *,
-    live: bool,
     halved: bool,
 ) -> Iterator[tuple[Records, Records]]:
     """Yield each batch of records, along with all those in the window: it and the ones still waiting."""
@@ -42,7 +35,7 @@ def in_time_order(
     waiting: list[Records] = []
     sorting = False
     while not finished:
-        fresh, damage = window.share(once, lambda: _read_on(window, words, index, batch_bytes, live))
+        fresh, damage = window.read(batch_bytes, BATCH_RECORDS)
         finished, settled = window.finished or bool(damage), rounds.settled
         if damage:
             report(damage)
@@ -76,22 +69,6 @@ def in_time_order(
             window.sort_from_now_on(later, rounds)
             sorting, later = True, later.take(slice(0))
         waiting = [window.keep(later)]
-
-
-def _read_on(
-    window: Window, words: Words, index: EventIndex, batch_bytes: int, live: bool
-) -> tuple[Records, str | None]:
-    """Return about a batch of records, and the damage that they end at, if any."""
-    found: list[int] = []
-    size, deadline = 0, monotonic() + LIVE_SECONDS
-    try:
-        while size < batch_bytes and len(found) < BATCH_RECORDS and not (window.finished or window.crowded):
-            size += window.advance(found)
-            if live and monotonic() > deadline:
-                break
-    except Damage as damage:
-        return index.describe(words, found), str(damage)
-    return index.describe(words, found), None
 
 
 def _split(records: Records, rows: Ints, batch_bytes: int) -> list[Ints]:

@@ -18,22 +18,23 @@ from pyunwind.errors import Error, FormatError, RecordingWarning
 from pyunwind.perfdata.batch import Batch
 from pyunwind.perfdata.constants import PIPE_HEADER_SIZE, Feature, Flag
 from pyunwind.perfdata.header import Header, byte_order_of
+from pyunwind.perfdata.hopping import STEP_BYTES
 from pyunwind.perfdata.layout import Words
 from pyunwind.perfdata.order import in_time_order
 from pyunwind.perfdata.records import EventIndex
 from pyunwind.perfdata.rounds import Rounds
 from pyunwind.perfdata.samples import SampleDecoder
+from pyunwind.perfdata.scout import findings_on, read_in_huge_pages
 from pyunwind.perfdata.sideband import Sideband
 from pyunwind.perfdata.spool import COMPRESSED_MAGIC, decompress, spool
 from pyunwind.perfdata.streams import CompressedStream, Stream, read_file, read_pipe
-from pyunwind.perfdata.windows import STEP_BYTES, FileWindow, StreamWindow, Window
+from pyunwind.perfdata.windows import FileWindow, StreamWindow, Window
 
 if TYPE_CHECKING:
     from pyunwind.perfdata.losses import Reused
     from pyunwind.perfdata.records import Records
     from pyunwind.perfdata.simpleperf.dialect import Dialect
     from pyunwind.perfdata.streams import ReadInto, RecordSource
-    from pyunwind.perfdata.windows import Once
 
 
 class _Pass(NamedTuple):
@@ -103,19 +104,18 @@ class PerfData:
     def batches(
         self,
         wanted: Callable[[int], bool] = lambda _: True,
-        once: Once = lambda step: step(),
         *,
         warns: bool = True,
         halved: bool = False,
     ) -> Iterator[Batch]:
         """Yield the samples in time order, in those batches whose number is `wanted`.
 
-        Of several passes that share the batches, one `warns` of what all of them see, and `once` lets them
-        share the search for records. `halved` batches leave more memory for what is made of them.
+        Of several passes that share the batches, one `warns` of what all of them see.
+        `halved` batches leave more memory for what is made of them.
         """
         problems = [self.header.problem] if self.header.problem else []
         with self._plain_errors():
-            window, words, index, rounds, ordered = self._start_pass(problems.append, once, halved=halved)
+            window, words, index, rounds, ordered = self._start_pass(problems.append, halved=halved)
             survey = (lambda: self._reused) if self.rereadable else None
             sideband = Sideband(self.header, self.files, words, self.dialect, rounds.losses, survey)
             decoder, moments = SampleDecoder(index, words), Moments()
@@ -141,15 +141,13 @@ class PerfData:
             advice = "lower perf record's -F, or raise its -m"
             self._warn(f"{self.name}: {self.lost} samples were lost while recording; {advice}")
 
-    def _start_pass(
-        self, report: Callable[[str], None], once: Once = lambda step: step(), *, halved: bool = True
-    ) -> _Pass:
+    def _start_pass(self, report: Callable[[str], None], *, halved: bool = True) -> _Pass:
         # simpleperf has merged the CPUs' records since it began to write meta info, and gives no time to
         # the mappings that it adds where they are first needed.
         index, rounds = EventIndex(self.header.events, in_order=bool(self.header.meta_info)), Rounds()
         window = self._window(index, report)
-        words, live = Words(window.data, self.header.byte_order), not self.rereadable
-        ordered = in_time_order(window, words, index, rounds, report, once, live=live, halved=halved)
+        words = Words(window.data, self.header.byte_order)
+        ordered = in_time_order(window, index, rounds, report, halved=halved)
         return _Pass(window, words, index, rounds, ordered)
 
     @cached_property
@@ -243,10 +241,7 @@ class PerfData:
         self._file = file
         self._map, self._pipe = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), None
         self.size = len(self._map)
-        with suppress(
-            OSError
-        ):  # What is not yet cached is then read into huge pages, 3 times quicker to map.
-            self._map.madvise(mmap.MADV_HUGEPAGE)
+        read_in_huge_pages(self._map)
         if piped:
             header.data_start, header.data_end = PIPE_HEADER_SIZE, self.size
         else:
@@ -257,7 +252,7 @@ class PerfData:
         compressed = header.is_compressed
         if self._map is not None:
             if not (compressed or self._parts):
-                return FileWindow(self._map, header.data_start, header.data_end, header.order)
+                return FileWindow(self._map, header, index, findings_on(os.fstat(self._file.fileno())))
             inputs = [read_file(self._file, header.data_start, header.data_end)]
             inputs += [read_file(path, 0, size) for path, size in self._parts]
         elif self._pipe:
@@ -267,7 +262,7 @@ class PerfData:
         streams: list[RecordSource] = [
             (CompressedStream if compressed else Stream)(read, header.order) for read in inputs
         ]
-        return StreamWindow(streams, index, report)
+        return StreamWindow(streams, index, report, live=not self.rereadable)
 
 
 def _clock_of(header: Header) -> Clock:

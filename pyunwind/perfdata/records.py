@@ -1,48 +1,18 @@
-"""Finding the records in a buffer, and telling each one's type, event and time."""
+"""Telling each record's type, event and time."""
 
 from __future__ import annotations
 
-import struct
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from pyunwind.perfdata.constants import LATEST_TIME, RECORD_HEADER_SIZE, Flag, Record, Sample
+from pyunwind.perfdata.hopping import PAYLOAD_SIZES
 from pyunwind.perfdata.layout import Words, fixed_offsets
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Buffer, Flags, Ints
+    from pyunwind.columnar.arrays import Flags, Ints
     from pyunwind.perfdata.event import Event
-
-_PAYLOAD_SIZES = {Record.AUXTRACE: 8, Record.TRACING_DATA: 4}
-"""These records are followed by bytes that their header's size leaves out. Their first field, of this
-width, tells how many."""
-
-
-class Damage(Exception):
-    """Nothing can be read from here on. The message completes "the recording is ..."."""
-
-
-def hop(data: Buffer, at: int, until: int, end: int, order: str, found: list[int]) -> tuple[int, int]:
-    """Add to `found` the whole records that start from `at` and before `until`; the data ends at `end`.
-
-    Return where the next record starts, and its size if that is known and reaches past `end`.
-    """
-    unpack, add = struct.Struct(order + "I2xH").unpack_from, found.append
-    until = min(until, end - RECORD_HEADER_SIZE + 1)
-    while at < until:
-        kind, size = unpack(data, at)
-        if kind > 63 or size < 8:  # Literals: this line runs for every record.
-            width = _PAYLOAD_SIZES.get(kind, 0)
-            if size < RECORD_HEADER_SIZE + width:
-                raise Damage("damaged")
-            if width and at + size <= end:
-                size += struct.unpack_from(order + ("Q" if width == 8 else "I"), data, at + 8)[0]
-        if at + size > end:
-            return at, size
-        add(at)
-        at += size
-    return at, 0
 
 
 class Records(NamedTuple):
@@ -94,26 +64,35 @@ class EventIndex:
         slots = np.minimum(np.searchsorted(self._ids, ids), len(self._ids) - 1)
         return np.where(self._ids[slots] == ids, self._owners[slots], -1)
 
-    def describe(self, words: Words, positions: list[int]) -> Records:
-        """Read the headers of the records that `hop` found."""
-        at = np.array(positions, np.int64)
-        kind, size = words(at, "u4"), words(at + 6, "u2")
-        is_sample = kind == Record.SAMPLE
+    def describe(self, words: Words, starts: list[int] | Ints, heads: bytes = b"") -> Records:
+        """Read the headers of the records that `hop` found. With their `heads`, no sample is touched."""
+        at = np.asarray(starts, np.int64)
+        own, own_at = words, at
+        if heads:
+            own, own_at = (
+                Words(heads, self.events[0].byte_order),
+                np.arange(0, len(heads), len(heads) // len(at)),
+            )
+        kind, size = own(own_at, "u4"), own(own_at + 6, "u2")
+        others = (kind != Record.SAMPLE).nonzero()[0]
 
         def read(from_start: Ints | int, from_end: Ints | int) -> Ints:
-            offset = np.where(is_sample, from_start, size - from_end)
+            offset = np.where(kind == Record.SAMPLE, from_start, size - from_end)
             present = (offset >= RECORD_HEADER_SIZE) & (offset + 8 <= size) & (kind < Record.FIRST_OF_TOOL)
-            values: Ints = words(at + offset * present) * present
+            offset *= present
+            values = own(own_at + offset)
+            values[others] = words(at.take(others) + offset.take(others))
+            values *= present
             return values
 
         event = self.owners(read(*self._id_offsets)) if self._id_offsets[0] else np.zeros_like(at)
         time = np.zeros_like(at)
         if self.timed:
-            time = read(*self._time_offsets[:, np.maximum(event, 0)])
+            time = read(*self._time_offsets.take(event if self._id_offsets[0] else 0, axis=1, mode="clip"))
             # The waits that perf sums up at its end are dated from 2**64 - 2**32 on; the rest is damage.
             late = np.flatnonzero(time < 0)
             time[late] = LATEST_TIME * self._is_off_cpu.take(event.take(late))
-        for with_payload, width in _PAYLOAD_SIZES.items():
-            rows = np.flatnonzero(kind == with_payload)
+        for with_payload, width in PAYLOAD_SIZES.items():
+            rows = others[kind.take(others) == with_payload]
             size[rows] += words(at[rows] + 8, f"u{width}")
         return Records(at, size, kind, event, time)

@@ -16,8 +16,8 @@ import numpy as np
 
 from pyunwind.columnar.arrays import row_bounds
 from pyunwind.perfdata.constants import LATEST_TIME
+from pyunwind.perfdata.hopping import Damage
 from pyunwind.perfdata.layout import Words
-from pyunwind.perfdata.records import Damage
 from pyunwind.perfdata.spool import blaming_the_folder
 from pyunwind.perfdata.streams import MAX_STREAMED_PAYLOAD, zstd_library
 

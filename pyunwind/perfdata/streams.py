@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, Protocol
 
 from pyunwind.errors import RecordingWarning
 from pyunwind.perfdata.constants import MAX_RECORD_SIZE, RECORD_HEADER_SIZE, Record
-from pyunwind.perfdata.records import Damage, hop
+from pyunwind.perfdata.hopping import Damage, hop
 
 Writable = mmap.mmap | bytearray
 ReadInto = Callable[[memoryview], int]

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import mmap
+import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from time import monotonic
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from pyunwind.columnar.arrays import row_bounds
 from pyunwind.errors import FormatError
+from pyunwind.perfdata.hopping import STEP_BYTES, Damage, hop
 from pyunwind.perfdata.layout import Words
-from pyunwind.perfdata.records import Damage, EventIndex, Records, hop
+from pyunwind.perfdata.records import EventIndex, Records
+from pyunwind.perfdata.scout import HEAD_BYTES, Findings
 
 if TYPE_CHECKING:
+    from pyunwind.columnar.arrays import Ints
+    from pyunwind.perfdata.header import Header
     from pyunwind.perfdata.rounds import Rounds
     from pyunwind.perfdata.streams import RecordSource
 
-T = TypeVar("T")
-Once = Callable[[Callable[[], Any]], Any]
-"""Returns a step's result, which may be that of the same step in another process."""
-
-STEP_BYTES = 1 << 20
+LIVE_SECONDS, MOST_LIVE_SECONDS = 0.25, 1.0
+"""A pipe that fills slowly is passed on in smaller batches: soon at first, then less often."""
 WINDOW_BYTES = 192 << 20
 """A stream's records wait here for their turn; past three quarters of it, it is crowded."""
 WINDOW_RECORDS = 1 << 20
@@ -38,14 +41,11 @@ class Window(Protocol):
     merges_rings: bool
     """Whether it reads a file per ring buffer, each of which is in order, and keeps them abreast."""
 
-    def advance(self, found: list[int]) -> int:
-        """Add the positions of some more records to `found`. Return their size, or raise `Damage`."""
+    def read(self, size: int, most: int) -> tuple[Records, str | None]:
+        """Return about `size` bytes or at `most` so many further records, and any damage that follows."""
 
     def batch_bytes(self, most: int) -> int:
         """Return how much to read for each batch."""
-
-    def share(self, once: Once, read: Callable[[], T]) -> T:
-        """Call `read`, which advances the window, unless another process's result can do as well."""
 
     def release(self, records: Records) -> None:
         """Note that these records will not be looked at soon."""
@@ -62,29 +62,58 @@ class FileWindow:
 
     crowded = merges_rings = False
 
-    def __init__(self, data: mmap.mmap, start: int, end: int, order: str) -> None:
-        self.data, self.position, self._end, self._order = data, start, end, order
+    def __init__(self, data: mmap.mmap, header: Header, index: EventIndex, findings: Findings | None) -> None:
+        self.data, self.position, self._end = data, header.data_start, header.data_end
+        self._order, self._words, self._index = header.order, Words(data, header.byte_order), index
+        self._findings = findings
+        self._count = 0
+        """Of the records read so far."""
         self.finished = False
 
-    def advance(self, found: list[int]) -> int:
-        start = self.position
-        self.position, _ = hop(self.data, start, start + STEP_BYTES, self._end, self._order, found)
+    def read(self, size: int, most: int) -> tuple[Records, str | None]:
+        """Workers must agree on the batches, so these are the same with a scout's help as without."""
+        if self.data.size() < self._end:  # Touching a page that is gone would raise SIGBUS.
+            raise FormatError("truncated by another process since it was opened")
+        until, damage = min(self.position + size, self._end), None
+        bounds, heads = self._scouted(until, most)
+        if not heads:
+            bounds, damage = self._hopped(until, most)
+        self._count += len(bounds) - 1
+        self.position = bounds.item(-1)
         self.finished = self.position == self._end
-        if self.position == start and not self.finished:
-            raise Damage("cut short or damaged")
-        return self.position - start
+        return self._index.describe(self._words, bounds[:-1], heads), damage
+
+    def _scouted(self, until: int, most: int) -> tuple[Ints, bytes]:
+        """Return the bounds of the records that start before `until`, and their heads if all are known."""
+        if not self._findings:
+            return np.zeros(0, np.int64), b""
+        listed = os.pread(self._findings.starts, 8 * (most + 1), 8 * self._count)
+        starts = np.frombuffer(listed, np.int64, len(listed) // 8)
+        count = min(int(starts.searchsorted(until)), most)
+        if count == len(starts) or starts[0] != self.position:
+            return starts, b""
+        return starts[: count + 1], os.pread(
+            self._findings.heads, HEAD_BYTES * count, HEAD_BYTES * self._count
+        )
+
+    def _hopped(self, until: int, most: int) -> tuple[Ints, str | None]:
+        found: list[int] = []
+        at, damage = self.position, None
+        try:
+            while at < until and len(found) < most:
+                start = at
+                at, _ = hop(self.data, start, min(start + STEP_BYTES, until), self._end, self._order, found)
+                if at == start:
+                    raise Damage("cut short or damaged")
+        except Damage as error:
+            damage = str(error)
+        bounds = np.array([*found, at][: most + 1], np.int64)
+        return bounds, damage if len(found) <= most else None
 
     def batch_bytes(self, most: int) -> int:
         # An even number of equal batches keeps two workers busy to the end.
         size = self._end - self.position
         return most if size < most // 2 else size // (2 * (size // (2 * most) + 1)) + 1
-
-    def share(self, once: Once, read: Callable[[], T]) -> T:
-        if self.data.size() < self._end:  # Touching a page that is gone would raise SIGBUS.
-            raise FormatError("truncated by another process since it was opened")
-        result: T
-        result, self.position, self.finished = once(lambda: (read(), self.position, self.finished))
-        return result
 
     def release(self, records: Records) -> None:
         if len(records.at):
@@ -101,10 +130,13 @@ class FileWindow:
 class StreamWindow:
     """Takes records from one stream, or from whichever of several is furthest behind in time."""
 
-    def __init__(self, streams: list[RecordSource], index: EventIndex, report: Callable[[str], None]) -> None:
+    def __init__(
+        self, streams: list[RecordSource], index: EventIndex, report: Callable[[str], None], *, live: bool
+    ) -> None:
         self.data = mmap.mmap(-1, WINDOW_BYTES, mmap.MAP_PRIVATE)
         self._words = Words(self.data, index.events[0].byte_order)
         self._index, self._report = index, report
+        self._patience = LIVE_SECONDS if live else 0
         self._streams = dict.fromkeys(streams, 0)
         """With the time that each has reached."""
         self._step = max(STEP_BYTES // len(streams), STEP_BYTES // 16)
@@ -113,7 +145,17 @@ class StreamWindow:
         self.position = 0
         self.finished = self.crowded = False
 
-    def advance(self, found: list[int]) -> int:
+    def read(self, size: int, most: int) -> tuple[Records, str | None]:
+        found: list[int] = []
+        deadline = monotonic() + self._patience
+        self._patience = min(self._patience * 1.25, MOST_LIVE_SECONDS)
+        while size > 0 and len(found) < most and not (self.finished or self.crowded):
+            size -= self._advance(found)
+            if self._patience and monotonic() > deadline:
+                break
+        return self._index.describe(self._words, found), None
+
+    def _advance(self, found: list[int]) -> int:
         stream = min(self._streams, key=self._streams.__getitem__)
         start, position, known = self._used, stream.position, len(found)
         try:
@@ -136,9 +178,6 @@ class StreamWindow:
 
     def batch_bytes(self, most: int) -> int:
         return min(most, WINDOW_BYTES * 3 // 8)
-
-    def share(self, once: Once, read: Callable[[], T]) -> T:
-        return read()  # The records must be in this process's buffer.
 
     def release(self, records: Records) -> None:
         pass
