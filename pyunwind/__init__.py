@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from pyunwind.errors import BackendError, Error, FormatError, RecordingWarning
     from pyunwind.frames import Frame, Sample, Stack
     from pyunwind.live import capture
+    from pyunwind.outputs.profile import Profile
     from pyunwind.profiles.comparison import Change
     from pyunwind.profiles.entries import ProfileEntry, ProfileFrame
     from pyunwind.profiles.shares import Share
-    from pyunwind.profiling import Profile
     from pyunwind.recording import Recording, open, profile
     from pyunwind.remote.raw import RawSample
     from pyunwind.remote.registers import Registers
@@ -57,7 +57,7 @@ _HOMES = {
     "profiles.comparison": ["Change"],
     "profiles.entries": ["ProfileEntry", "ProfileFrame"],
     "profiles.shares": ["Share"],
-    "profiling": ["Profile"],
+    "outputs.profile": ["Profile"],
     "recording": ["Recording", "open", "profile"],
     "remote.raw": ["RawSample"],
     "remote.registers": ["Registers"],

@@ -27,9 +27,10 @@ from pyunwind.walk.walker import depth_limit
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+    from pyunwind.doctor.findings import Findings
     from pyunwind.engine.columns import Columns
+    from pyunwind.outputs.profile import Profile
     from pyunwind.perfdata.batch import Batch
-    from pyunwind.profiling import Profile
     from pyunwind.remote.raw import RawSample
     from pyunwind.walk.stacks import Stacks
 
@@ -172,9 +173,11 @@ class Recording:
         `threads`, those of one name count as one, with pid and tid -1. Without `advice`, its flame graph
         lacks `diagnose`'s account. Leaving any out is faster.
         """
-        from pyunwind.profiling import profile_of
+        from pyunwind.outputs.profile import Profile
+        from pyunwind.profiles.gathering import Adviser, gather
 
-        return profile_of(self._passes, lines=lines, threads=threads, weight=weight, advice=advice)
+        adviser = Adviser(self._examine, self._explain) if advice else None
+        return Profile.of(gather(self._passes, lines=lines, threads=threads, weight=weight, adviser=adviser))
 
     def columns(self, *, lines: bool = False) -> Columns:
         """Return `(samples, frames)`: two dicts of NumPy arrays, each ready for pandas or Polars."""
@@ -185,12 +188,19 @@ class Recording:
     def diagnose(self) -> dict[str, Any]:
         """Account for the stacks that are unfinished, as `pyunwind doctor --json` does."""
         from pyunwind.doctor.account import account
+
+        return account(self._passes.shared(lambda one: self._examine(self._passes.unwound(one))), self._data)
+
+    def _examine(self, unwound: Iterator[tuple[Batch, Stacks]]) -> Findings:
         from pyunwind.doctor.findings import examine
 
-        parts = self._passes.shared(
-            lambda worker: examine(self._passes.unwound(worker), self._names, self._data.header)
-        )
-        return account(parts, self._data)
+        return examine(unwound, self._names, self._data.header)
+
+    def _explain(self, findings: list[Findings]) -> str:
+        from pyunwind.doctor.account import account
+        from pyunwind.doctor.text import account_text
+
+        return account_text(account(findings, self._data))
 
     def inject(self, destination: StrPath | IO[bytes]) -> None:
         """Write a perf.data that has callchains in place of registers and stack dumps.
@@ -255,7 +265,7 @@ def profile(
 
     With an executor, each recording is one task, and its worker must be able to read the paths.
     """
-    from pyunwind.profiling import Profile
+    from pyunwind.outputs.profile import Profile
 
     options = {name: list(value) if isinstance(value, Iterator) else value for name, value in options.items()}
     paths = [paths] if isinstance(paths, str | os.PathLike) else paths

@@ -14,8 +14,8 @@ from pyunwind.errors import RecordingWarning
 
 if TYPE_CHECKING:
     from pyunwind.cli.session import Session
+    from pyunwind.outputs.profile import Profile
     from pyunwind.profiles.filters import StackFilter
-    from pyunwind.profiling import Profile
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -57,7 +57,7 @@ def merged_profile(
     session: Session, files: list[str], *, lines: bool = False, threads: bool = False, advice: bool = False
 ) -> Profile:
     """Read some recordings, weighed and filtered as the flags say."""
-    from pyunwind.profiling import Profile
+    from pyunwind.outputs.profile import Profile
 
     arguments = session.arguments
 

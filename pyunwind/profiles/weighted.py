@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from copy import copy
 from itertools import pairwise
@@ -91,6 +92,13 @@ class WeightedStacks:
         return cls(event, unit, locations, [], Tallies(unsigned, none, none, none, none))
 
     @classmethod
+    def of(cls: type[Self], stacks: WeightedStacks) -> Self:
+        """Return the same profile as an instance of this class."""
+        made = cls.__new__(cls)
+        vars(made).update(vars(stacks))
+        return made
+
+    @classmethod
     def merge(cls: type[Self], profiles: Iterable[WeightedStacks]) -> Self:
         """Add up profiles of one event. They are taken one at a time, so a generator saves memory."""
         parts: list[WeightedStacks] = []
@@ -134,7 +142,8 @@ class WeightedStacks:
     def check_alike(self, other: WeightedStacks, verb: str) -> None:
         """Refuse a profile whose weights mean something else."""
         first, second = (
-            f"{each.event} ({each.unit})" + f" by {each.weight}" * (each.weight not in (None, "period"))
+            f"{_without_precision(each.event)} ({each.unit})"
+            + f" by {each.weight}" * (each.weight not in (None, "period"))
             for each in (self, other)
         )
         if first != second and self._size and other._size:
@@ -232,3 +241,8 @@ class WeightedStacks:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.event!r}: {int(self.tallies.samples.sum())} samples>"
+
+
+def _without_precision(event: str) -> str:
+    """`cycles:P` and `cycles:ppp` count what `cycles` does. The other modifiers are in perf-list(1)."""
+    return re.sub(r":([ukhIGHpPSDWebR]+)$", lambda found: re.sub("[pP]", "", found[0]).rstrip(":"), event)

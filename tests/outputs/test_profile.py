@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyunwind.errors import Error
+from pyunwind.outputs.profile import Profile
 from pyunwind.profiles import weighted
-from pyunwind.profiling import Profile
 from support.profiles import any_rows, profile, row, written
 
 

@@ -141,6 +141,13 @@ def test_two_builds_are_compared_function_by_function():
         after.changes(profile(row("f"), event="faults"))
 
 
+def test_the_precision_of_an_event_does_not_keep_profiles_apart():
+    before, after, user = (profile(row("f"), event=name) for name in ("cycles", "cycles:ppp", "cycles:uP"))
+    assert [change.name for change in after.changes(before)] == ["f"]
+    with pytest.raises(pyunwind.Error, match="cannot compare"):
+        user.changes(before)
+
+
 @pytest.fixture
 def stripped(tmp_path):
     (tmp_path / "usr/bin").mkdir(parents=True)

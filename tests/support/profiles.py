@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from pyunwind.binary.module import Kind
 from pyunwind.columnar.ranking import Coded
+from pyunwind.outputs.profile import Profile
 from pyunwind.profiles.locations import Locations, ModuleName
 from pyunwind.profiles.tallies import Tallies
 from pyunwind.profiles.weighted import Thread
-from pyunwind.profiling import Profile
 from pyunwind.rule import STOPS, Stop
 
 
