@@ -43,6 +43,8 @@ class Stop(Label):
     """It asked for the registers of a 32-bit process, and this one has 64 bits."""
     MAPPING_LOST = "mapping record lost"
     """perf lost records, and the address held different files at different times."""
+    JITDUMP_UNREAD = "jitdump not read"
+    """The code is generated, and the jitdump that its runtime announced was not found, or is damaged."""
 
 
 class Method(Label):

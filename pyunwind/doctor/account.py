@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 FUNCTIONS_PER_FILE = 3
 FEWEST_NOTEWORTHY = 10
+IN_ANY_FILE = frozenset({Stop.PERF_TOO_NARROW, Stop.RETURN_ADDRESS_POPPED, Stop.REGISTERS_SKIDDED})
+"""The way of recording is at fault, wherever the sample fell."""
 
 
 def account(parts: list[Findings], data: PerfData) -> dict[str, Any]:
@@ -23,10 +25,8 @@ def account(parts: list[Findings], data: PerfData) -> dict[str, Any]:
     request = max(dump_sizes(data.header))
     needed = advice.dump_size_needed(found, request)
     absent = {file for stop, file, _ in found.endings if stop in NOT_FOUND}
-    general = {stop: advice.for_reason(stop, found, request, needed) for stop in found.stops}
-    if data.header.hostname not in ("", Origin.here().hostname):
-        for stop in general.keys() & NOT_FOUND:
-            general[stop].append("The recording is another machine's: --symfs must be a copy of its files.")
+    is_foreign = data.header.hostname not in ("", Origin.here().hostname)
+    made = advice.Circumstances(request, needed, bool(data.lost), bool(data.header.legend), is_foreign)
     return {
         "recording": data.name,
         "machine": data.header.machine,
@@ -39,8 +39,8 @@ def account(parts: list[Findings], data: PerfData) -> dict[str, Any]:
                 "reason": str(stop),
                 "stacks": count,
                 "share": count / total,
-                "advice": general[stop],
-                "files": _files_responsible(stop, found),
+                "advice": advice.for_reason(stop, found, made),
+                "files": [] if stop in IN_ANY_FILE else _files_responsible(stop, found),
             }
             for stop, count in _ranked(found.stops)
         ],
@@ -50,7 +50,8 @@ def account(parts: list[Findings], data: PerfData) -> dict[str, Any]:
             if count > max(NOTEWORTHY_SHARE * total, FEWEST_NOTEWORTHY)
         ],
         "unnamed": [
-            _describe(file, found) | {"frames": count, "advice": advice.for_unnamed(file)}
+            _describe(file, found)
+            | {"frames": count, "advice": advice.for_unnamed(file, found.attempts.get(file, []))}
             for file, count in _ranked(found.unnamed)
             if file not in absent
         ],

@@ -6,10 +6,11 @@ from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.backends.base import STACK_REACH
+from pyunwind.binary.finding.search import USED
 from pyunwind.binary.module import Kind
-from pyunwind.doctor.findings import LARGEST_DUMP, SP_GRAIN
-from pyunwind.rule import NOT_FOUND, Stop
-from pyunwind.walk.sites import UNKNOWN
+from pyunwind.doctor.findings import LARGEST_DUMP, SP_GRAIN, UNMAPPED, V8_BUILTIN
+from pyunwind.rule import NOT_FOUND, NOTEWORTHY_SHARE, Stop
+from pyunwind.walk.endings import JITDUMP_SUFFIX, lacks_jitdump
 
 if TYPE_CHECKING:
     from pyunwind.binary.module import Attempt
@@ -46,14 +47,33 @@ _FOR_REASON = {
     "with a 64-bit perf.",
     Stop.MAPPING_LOST: "perf lost records, and this address held several files. Raise perf record's -m, or "
     "lower its -F.",
+    Stop.JITDUMP_UNREAD: "The runtime wrote a jitdump, which describes its generated code. Give the folder "
+    "that holds it as --binaries, or record with `pyunwind record`, which saves it.",
 }
+_AFTER_LOSS = (
+    "perf lost records, and with them perhaps the mappings of code that these stacks lead into. Raise perf "
+    "record's -m, or lower its -F."
+)
+_WRITE_JITDUMP = "Have the runtime write a jitdump (node --perf-prof, python -X perf_jit)"
 
 
 class DumpSize(NamedTuple):
-    """A size to try, and the share of the exhausted stacks that it would finish, where these are known."""
+    """A size to try, and the share of the exhausted stacks that fit in it, where these are known."""
 
     size: int | None = None
     finished: float | None = None
+
+
+class Circumstances(NamedTuple):
+    """How a recording was made."""
+
+    request: int
+    """The size of the dumps that perf asked for."""
+    needed: DumpSize = DumpSize()
+    has_lost_records: bool = False
+    is_unwound: bool = False
+    """Its dumps are gone, as in what `record` and `inject` write."""
+    is_foreign: bool = False
 
 
 def dump_size_needed(found: Findings, request: int) -> DumpSize:
@@ -75,33 +95,47 @@ def dump_size_needed(found: Findings, request: int) -> DumpSize:
     return DumpSize(size, finished / found.exhausted.total())
 
 
-def for_reason(stop: Stop, found: Findings, request: int, needed: DumpSize) -> list[str]:
+def for_reason(stop: Stop, found: Findings, made: Circumstances) -> list[str]:
     if stop is Stop.DUMP_EXHAUSTED:
-        return _for_exhausted(found, request, needed)
-    if stop is not Stop.NO_USER_REGISTERS:
-        return [_FOR_REASON[stop]] if stop in _FOR_REASON else []
+        return _for_exhausted(found, made)
+    if stop is Stop.NO_USER_REGISTERS:
+        return _for_no_registers(found)
+    if stop in NOT_FOUND and made.is_foreign:
+        return ["The recording is another machine's: --symfs must be a copy of its files."]
+    is_unmapped = (Stop.NO_UNWIND_INFO, UNMAPPED, "") in found.endings
+    if made.has_lost_records and (
+        stop is Stop.BAD_UNWIND_INFO or (stop is Stop.NO_UNWIND_INFO and is_unmapped)
+    ):
+        return [_AFTER_LOSS]
+    return [_FOR_REASON[stop]] if stop in _FOR_REASON else []
+
+
+def _for_no_registers(found: Findings) -> list[str]:
     advice = []
-    if kernel_threads := found.stops[stop] - found.too_few_registers:
-        some = "These" if kernel_threads == found.stops[stop] else f"{kernel_threads} of these"
-        advice.append(f"{some} are kernel threads or exiting processes, which have no user stack.")
+    if kernel_threads := found.stops[Stop.NO_USER_REGISTERS] - found.too_few_registers:
+        some = f"{kernel_threads} of these" if found.too_few_registers else "These"
+        advice.append(f"{some} are kernel threads, or processes in exec or exit, which have no user stack.")
     if found.too_few_registers:
         advice.append("The recorded registers lack the pc or sp. Record without --user-regs.")
     return advice
 
 
-def _for_exhausted(found: Findings, request: int, needed: DumpSize) -> list[str]:
-    advice = []
+def _for_exhausted(found: Findings, made: Circumstances) -> list[str]:
+    advice, (size, fitting) = [], made.needed
     if found.exhausted:
-        advice.append(f"These stacks are deeper than the {request} bytes that perf copied of each.")
-        if needed.size is None or needed.finished == 0:
-            advice.append(f"perf copies at most {LARGEST_DUMP} bytes. {_FRAME_POINTERS}")
-        elif needed.finished:
-            effect = f"that should finish {needed.finished:.0%} of them"
-            advice.append(f"Record with --call-graph dwarf,{needed.size}: {effect}.")
-        else:
+        advice.append(f"These stacks are deeper than the {made.request} bytes that perf copied of each.")
+        if size and fitting != 0:
+            share = "all" if fitting == 1 else f"about {min(fitting or 0, 0.99):.0%}"
+            effect = f"That is deep enough for {share} of them" if fitting else "Their depth is not known"
             advice.append(
-                f"Record with --call-graph dwarf,{needed.size}: a guess, as their depth is not known."
+                "Record with `pyunwind record`, which takes the largest dumps and stores none of them, or "
+                f"give perf --call-graph dwarf,{size}. {effect}."
             )
+        if size in (None, LARGEST_DUMP) and (fitting or 0) < 1 - NOTEWORTHY_SHARE:
+            join = "`pyunwind record --join-stacks`" if made.is_unwound else "--join-stacks"
+            advice.append(f"perf copies at most {LARGEST_DUMP} bytes. {_FRAME_POINTERS}")
+            if not found.stops[Stop.JOINED]:
+                advice.append(f"Or try {join}, which infers the rest where other samples show it.")
     if found.short_dumps:
         advice.append(
             f"In {found.short_dumps} of them the kernel copied less than perf asked for, because a stack "
@@ -116,18 +150,16 @@ def for_file(stop: Stop, file: File, attempts: list[Attempt], commonest_function
         return "Go keeps frame pointers, which lead across most of its switches: record with --call-graph fp."
     if stop not in (Stop.NO_UNWIND_INFO, Stop.BAD_UNWIND_INFO, *NOT_FOUND):
         return None
-    if file.path == UNKNOWN.path:
-        return "No recorded mapping holds this code: it ran during an exec, or its mmap record was lost."
+    if file == UNMAPPED:
+        return "No recorded mapping holds this code."
     if file.kind is Kind.JIT:
-        return (
-            "This is generated code. Have the runtime write a jitdump with unwind tables, or keep frame "
-            "pointers and write a perf-PID.map. With the map alone, a sample taken while a frame is set up "
-            "or torn down may still end here."
-        )
+        return _for_generated(attempts)
     if stop in NOT_FOUND:
         return _for_absent(stop, file, attempts)
     if _is_kernels(file):
         return "This code is the kernel's, and its unwind table does not lead on from here."
+    if commonest_function.startswith(V8_BUILTIN):
+        return "No build has tables for V8's builtins, and some cannot be left while they move their frames."
     if stop is Stop.NO_UNWIND_INFO:
         return (
             "No unwind table covers this code. If it is yours, rebuild it with -funwind-tables "
@@ -138,6 +170,26 @@ def for_file(stop: Stop, file: File, attempts: list[Attempt], commonest_function
         "Its unwind table leads to no believable caller here. It may be damaged or wrong, or read memory "
         "that perf does not copy: below sp, or on another stack."
     )
+
+
+def _for_generated(attempts: list[Attempt]) -> str:
+    if (listing := _listing(attempts)) is None:
+        return (
+            f"This is generated code, and nothing lists it. {_WRITE_JITDUMP}, or keep frame pointers and "
+            "write a perf-PID.map (node --perf-basic-prof, python -X perf, java -XX:+PreserveFramePointer "
+            "-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit)."
+        )
+    if listing.endswith(JITDUMP_SUFFIX):
+        return "The jitdump does not list this code, or has no table for it and its bytes show no caller."
+    return (
+        "The runtime's map lacks this code, or its frame could not be followed: a map has no tables and no "
+        f"code bytes. {_WRITE_JITDUMP}, if it can, and keep frame pointers."
+    )
+
+
+def _listing(attempts: list[Attempt]) -> str | None:
+    """Return the path of the jitdump or map from which generated code is known."""
+    return next((attempt.path for attempt in reversed(attempts) if attempt.outcome == USED), None)
 
 
 def _for_absent(stop: Stop, file: File, attempts: list[Attempt]) -> str:
@@ -155,14 +207,27 @@ def for_tableless(file: File) -> str | None:
     return None if _is_kernels(file) else for_file(Stop.NO_UNWIND_INFO, file, [])
 
 
-def for_unnamed(file: File) -> str | None:
+def for_unnamed(file: File, attempts: list[Attempt]) -> str | None:
     if file.kind is Kind.KERNEL:
         return "Copy the recorded kernel's /proc/kallsyms, as root, and give it as --kallsyms."
     if file.kind is Kind.JIT:
-        return "Have the runtime write a jitdump, or a perf-PID.map that stays in /tmp or in the symfs's tmp."
+        return _for_unnamed_generated(attempts)
     if _is_kernels(file):
         return None
     return f"Supply the unstripped binary {_wanted(file)}, or its debug file, with --binaries or debuginfod."
+
+
+def _for_unnamed_generated(attempts: list[Attempt]) -> str:
+    if lacks_jitdump(attempts):
+        return _FOR_REASON[Stop.JITDUMP_UNREAD]
+    if (listing := _listing(attempts)) is None:
+        return f"{_WRITE_JITDUMP}, or a perf-PID.map that stays in /tmp or in the symfs's tmp."
+    if listing.endswith(JITDUMP_SUFFIX):
+        return "The jitdump does not list this code."
+    return (
+        "The runtime's map lacks these addresses, or gives them to several functions without saying when. "
+        f"{_WRITE_JITDUMP}, which has times."
+    )
 
 
 def _is_kernels(file: File) -> bool:

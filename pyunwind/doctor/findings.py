@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -14,19 +14,21 @@ from pyunwind.binary.module import Attempt, Kind
 from pyunwind.perfdata.stored import Legend
 from pyunwind.rule import STOPS, UNFINISHED, Method, Stop
 from pyunwind.walk.node import HOWS, NOWHERE
+from pyunwind.walk.sites import UNKNOWN
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Flags, Ints
     from pyunwind.engine.naming import Names
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.header import Header
-    from pyunwind.perfdata.reader import PerfData
     from pyunwind.walk.stacks import Stacks
 
 LARGEST_DUMP = 65528
 """The largest multiple of 8 that the 16-bit size of a record can hold."""
 SP_GRAIN = 256
 """The sps of exhausted stacks are counted in steps of so many bytes."""
+V8_BUILTIN = "Builtins_"
+"""How their names begin. V8 generates them while it is built, with no tables."""
 _REST_OF_RECORD = 4096
 """The largest dumps are trimmed by what else their record holds."""
 _READ_FROM_CODE = (Method.FRAME_RECORD, Method.LINK_REGISTER, Method.INSTRUCTIONS)
@@ -36,6 +38,9 @@ class File(NamedTuple):
     path: str
     build_id: str
     kind: Kind
+
+
+UNMAPPED = File(UNKNOWN.path, "", UNKNOWN.kind)
 
 
 @dataclass
@@ -103,7 +108,7 @@ def examine(unwound: Iterable[tuple[Batch, Stacks]], names: Names, header: Heade
         frames[1] += np.bincount(stacks.sites[:-1][is_read[1:]], minlength=size)
         _count(endings, unfinished.take(stacks.stop), stacks.stop, stacks.sites.take(stacks.bounds[1:] - 1))
         has_none = stacks.stop == STOPS.index(Stop.NO_USER_REGISTERS)
-        found.too_few_registers += int((has_none & (batch.abi != 0)).sum())
+        found.too_few_registers += int((has_none & (batch.abi != 0) & (batch.stack_size > 0)).sum())
         exhausted = stacks.stop == STOPS.index(Stop.DUMP_EXHAUSTED)
         short = batch.stack_size < np.minimum(requests.take(batch.writer), LARGEST_DUMP - _REST_OF_RECORD)
         found.short_dumps += int((exhausted & short).sum())
@@ -117,10 +122,13 @@ def examine(unwound: Iterable[tuple[Batch, Stacks]], names: Names, header: Heade
     files = {module: File(module.path, module.build_id, module.kind) for module in sites.modules}
     for (stop, site), count in endings.items():
         (module, offset), symbol = sites[site], names.symbols[names.symbol[site]]
-        function = symbol.name if symbol else f"offset {offset:#x}" * (site != NOWHERE)
+        place = f"offset {offset:#x}" if module.kind is Kind.USER else f"{offset:#x}"
+        function = symbol.name if symbol else place * (site != NOWHERE)
         found.endings[STOPS[stop], files[module], function] += count
     counted = frames.shape[1]
     frames[0] *= names.symbol[:counted] == 0
+    is_builtin = np.array([bool(symbol and symbol.name.startswith(V8_BUILTIN)) for symbol in names.symbols])
+    frames[1] *= ~is_builtin.take(names.symbol[:counted])
     totals = (np.bincount(sites.module[:counted], row).astype(np.int64).tolist() for row in frames)
     for file, unnamed, tableless in zip(files.values(), *totals, strict=False):
         if unnamed:
@@ -134,9 +142,3 @@ def examine(unwound: Iterable[tuple[Batch, Stacks]], names: Names, header: Heade
 
 def _count(counter: Counter[tuple[int, ...]], chosen: Flags, *columns: Ints) -> None:
     counter.update(zip(*(column[chosen].tolist() for column in columns), strict=True))
-
-
-def account(parts: list[Findings], data: PerfData) -> dict[str, Any]:
-    from pyunwind.doctor.account import account as moved
-
-    return moved(parts, data)

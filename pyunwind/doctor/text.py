@@ -7,10 +7,11 @@ from typing import Any
 
 from pyunwind import backends
 from pyunwind.outputs.text import printable
-from pyunwind.rule import NOT_FOUND
+from pyunwind.rule import NOT_FOUND, Stop
 
 FILES_SHOWN = 6
 """Per reason. The JSON has them all, and for each all the places where it was looked for."""
+_LOOKED_FOR = NOT_FOUND | {Stop.JITDUMP_UNREAD}
 
 
 def account_text(account: dict[str, Any]) -> str:
@@ -22,7 +23,7 @@ def account_text(account: dict[str, Any]) -> str:
     for stop in account["stops"]:
         if stop["advice"] or stop["files"]:
             lines += ["", f"{stop['reason']}:", *(f"  {advice}" for advice in stop["advice"])]
-            lines += _files(stop["files"], "stacks", every_place=stop["reason"] in NOT_FOUND)
+            lines += _files(stop["files"], "stacks", every_place=stop["reason"] in _LOOKED_FOR)
     return _text(lines + _section(account["unnamed"], "frames without a name"))
 
 

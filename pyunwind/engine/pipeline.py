@@ -18,7 +18,7 @@ from pyunwind.perfdata.event import SOFTWARE
 from pyunwind.rule import STOPS, Stop
 from pyunwind.walk.node import admit_backend
 from pyunwind.walk.sites import Sites
-from pyunwind.walk.snapshots import Snapshots, register_layout
+from pyunwind.walk.snapshots import Snapshots, is_narrow_mask, register_layout
 from pyunwind.walk.stacks import Stacks
 from pyunwind.walk.walker import Walker
 
@@ -114,11 +114,16 @@ class Pipeline:
                 )
                 continue
             snapshots = _snapshots(batch, samples, arch, mask)
-            if snapshots.layout.pc is not None and arch.sp in snapshots.layout.slots:
+            if snapshots.layout.can_walk:
+                if len(stale := _in_exec(batch, samples, snapshots)):
+                    samples = np.delete(samples, stale)
+                    if not len(samples):
+                        continue
+                    snapshots = _snapshots(batch, samples, arch, mask)
                 snapshots = self._allow_for_precision(batch, samples, snapshots, afterwards)
                 walks.append((samples, self._walker(arch).walk_many(snapshots, keeps_sps=self.joins)))
                 unwound[samples] = True
-            elif arch.compat and not mask >> len(architectures.named(arch.compat).perf_names.split()):
+            elif is_narrow_mask(arch, mask):
                 stop[samples] = STOPS.index(Stop.PERF_TOO_NARROW)
         stored = self.legend.read(batch) if self.legend else None
         recorded = self._chains.read(batch, unwound, stored, self._link_registers(batch, ~dumped))
@@ -207,6 +212,16 @@ def _snapshots(batch: Batch, samples: Ints, arch: Arch, mask: int) -> Snapshots:
     registers_at, stack_at, stack_size, space = (column.take(samples) for column in columns)
     layout = register_layout(arch, mask)
     return Snapshots(arch, layout, batch.data, registers_at, stack_at, stack_size, space, batch.spaces)
+
+
+def _in_exec(batch: Batch, samples: Ints, snapshots: Snapshots) -> list[int]:
+    """Return the snapshots whose code and stack are both gone: exec has yet to replace the registers."""
+    bare = ((snapshots.stack_size == 0) & (batch.cpumode.take(samples) == Misc.KERNEL)).nonzero()[0]
+    if not len(bare):
+        return []
+    columns = (bare, snapshots.space.take(bare), snapshots.pcs().take(bare).view(np.uint64))
+    rows = zip(*(column.tolist() for column in columns), strict=True)
+    return [index for index, space, pc in rows if not batch.spaces[space].locate(pc)]
 
 
 def _restore(stored: StoredStacks, batch: Batch, stacks: Stacks, full_length: Ints) -> None:

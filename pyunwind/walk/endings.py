@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from pyunwind.binary.finding.search import USED
+from pyunwind.binary.module import Kind
 from pyunwind.rule import Stop
 from pyunwind.walk import starts
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
-    from pyunwind.binary.module import Module
+    from pyunwind.binary.module import Attempt, Module
     from pyunwind.walk.sites import Sites
 
 BLAMING_TABLES = (Stop.NO_UNWIND_INFO, Stop.BAD_UNWIND_INFO)
+JITDUMP_SUFFIX = ".dump"
 
 SWITCHES = frozenset(
     {"swapcontext", "__swapcontext", "setcontext", "__setcontext", "jump_fcontext", "ontop_fcontext"}
@@ -21,6 +24,12 @@ SWITCHES = frozenset(
     | {"runtime.gogo", "gogo", "runtime.nanotime1", "runtime.walltime"}
 )
 """Functions that load another stack into sp. perf copies only the one in use."""
+
+
+def lacks_jitdump(attempts: list[Attempt]) -> bool:
+    """Whether the search for a process's generated code was for a jitdump too, and in vain."""
+    outcomes = [attempt.outcome for attempt in attempts if attempt.path.endswith(JITDUMP_SUFFIX)]
+    return bool(outcomes) and USED not in outcomes
 
 
 class Endings:
@@ -48,15 +57,14 @@ class Endings:
         return self._clones[site]
 
     def _reason(self, module: Module, offset: int, is_leaf: bool) -> Stop | None:
+        if module.kind is Kind.JIT and lacks_jitdump(module.attempts):
+            return Stop.JITDUMP_UNREAD
         if (address := self._address(module, offset)) is None:
             return None
-        arch = self._arch
-        if starts.is_outermost(arch, module, address, is_leaf) or starts.is_start_thread(
-            arch, module, address
-        ):
-            return Stop.COMPLETE
-        symbol = module.symbol(offset)
-        return Stop.STACK_SWITCH if symbol and symbol.name.removesuffix(".abi0") in SWITCHES else None
+        if (symbol := module.symbol(offset)) and symbol.name.removesuffix(".abi0") in SWITCHES:
+            return Stop.STACK_SWITCH
+        is_outermost = starts.is_outermost(self._arch, module, address, is_leaf)
+        return Stop.COMPLETE if is_outermost or starts.is_start_thread(self._arch, module, address) else None
 
     def _address(self, module: Module, offset: int) -> int | None:
         return module.elf.code_address(offset) if module.elf and module.elf.arch is self._arch else None

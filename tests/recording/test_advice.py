@@ -12,15 +12,22 @@ import pytest
 
 import pyunwind
 from pyunwind import Stop
+from pyunwind.binary.module import Kind
 from pyunwind.doctor import advice
-from pyunwind.doctor.findings import Findings
+from pyunwind.doctor.findings import File, Findings
 from pyunwind.rule import NOT_FOUND, UNFINISHED
+from support import capped, cfiwriter
 from support.perfwriter import DWARF_FIELDS, USER, Attr, PerfWriter
 from support.roots import PROGRAMS, build, in_leaf, names, read, record
-from support.tools import run
+from support.tools import cli, need, run
 
 PERF_EVENT_OPEN = 298
 """On x86-64."""
+LOST = 2
+KERNEL_CODE = 0xFFFF_FFFF_8100_0000
+SPINS_IN_JAVASCRIPT = """
+    function spin(sum) { for (let i = 0; i < 1e6; i++) sum = sum * 31 + i | 0; return sum; }
+    for (let round = 0; round < 100; round++) spin(round);"""
 pytestmark = pytest.mark.filterwarnings("ignore::pyunwind.errors.RecordingWarning")
 
 
@@ -55,14 +62,32 @@ def return_probe(program, function):
 
 def test_every_reason_has_advice_or_blames_a_file():
     for stop in UNFINISHED - NOT_FOUND - {Stop.NO_UNWIND_INFO, Stop.BAD_UNWIND_INFO, Stop.DUMP_EXHAUSTED}:
-        assert advice.for_reason(stop, Findings(), 8192, advice.DumpSize()), stop
+        assert advice.for_reason(stop, Findings(), advice.Circumstances(8192)), stop
 
 
 def test_a_larger_dump(tmp_path):
     path = record(program := build(tmp_path), "deep")
     assert stops(path) == {Stop.DUMP_EXHAUSTED}
-    graph = re.search(r"--call-graph (dwarf,\d+)", told(path, Stop.DUMP_EXHAUSTED))[1]
+    text = told(path, Stop.DUMP_EXHAUSTED)
+    graph = re.search(r"Record with `pyunwind record`.*--call-graph (dwarf,\d+)", text)[1]
     assert stops(record(program, "deep", graph=graph)) == {Stop.COMPLETE}
+    assert stops(record_whole(program, "deep")) == {Stop.COMPLETE}
+
+
+def record_whole(program, *arguments, flags=()):
+    path = program.with_name("whole.data")
+    options = ["-o", path, "--buildid-dir", program.with_name("cache"), "-e", "cpu-clock:u", *flags]
+    cli("record", *options, "--", program, *arguments)
+    return path
+
+
+def test_joining_past_the_largest_dump(tmp_path):
+    program = build(tmp_path)
+    assert "`pyunwind record --join-stacks`" in told(record_whole(program, "wave"), Stop.DUMP_EXHAUSTED)
+    samples = in_leaf(record_whole(program, "wave", flags=["--join-stacks"]))
+    joined = [names(sample) for sample in samples if sample.stop is Stop.JOINED]
+    assert joined and all(chain.count("wave") == 4 and chain[-1] == "_start" for chain in joined)
+    assert Stop.DUMP_EXHAUSTED not in {sample.stop for sample in samples}
 
 
 def test_frame_pointers_past_the_largest_dump(tmp_path):
@@ -149,6 +174,60 @@ def test_removing_a_return_probe(tmp_path):
     assert stops(path) == {Stop.RETURN_PROBE}
     assert "no such probe" in told(path, Stop.RETURN_PROBE)
     assert stops(record(program, "main")) == {Stop.COMPLETE}
+
+
+def test_a_process_in_exec_has_no_user_stack(tmp_path):
+    perf = capped.writer()
+    perf.sample(ip=KERNEL_CODE, in_kernel=True, registers=[0x7000, 0x1000])
+    perf.sample(ip=KERNEL_CODE, in_kernel=True, registers=[0x7000, 0x1000], stack=bytes(8))
+    gone, unmapped = read(path := perf.write(tmp_path / "made.data"))
+    assert (len(gone.frames), gone.stop) == (1, Stop.NO_USER_REGISTERS)
+    assert (len(unmapped.frames), unmapped.stop) == (2, Stop.NO_UNWIND_INFO)
+    assert "exec" in (text := told(path, Stop.NO_USER_REGISTERS)) and "--user-regs" not in text
+    assert not re.search("rebuild|lost", told(path, Stop.NO_UNWIND_INFO))
+
+
+def test_unmapped_code_after_lost_records(tmp_path):
+    def recorded(*, loses):
+        perf = capped.writer()
+        if loses:
+            perf.side_record(kind=LOST, body=perf.pack("QQ", 0, 1))
+        else:
+            capped.map_binary(perf, "/app")
+        pc = capped.BASE + cfiwriter.START
+        perf.sample(ip=pc, time=1, registers=[0x7000, pc], stack=bytes(8))
+        return perf.write(tmp_path / "made.data")
+
+    (tmp_path / "app").write_bytes(capped.binary())
+    assert "Raise perf record's -m" in told(recorded(loses=True), Stop.NO_UNWIND_INFO, symfs=tmp_path)
+    assert [sample.stop for sample in read(recorded(loses=False), symfs=tmp_path)] == [Stop.COMPLETE]
+
+
+def test_writing_a_jitdump_and_supplying_it(tmp_path):
+    def record_node(*flags):
+        options = ["-qN", "--no-bpf-event", "-e", "cpu-clock:u", "-F", 500, "--call-graph", "dwarf,32768"]
+        command = [need("node"), *flags, "-e", SPINS_IN_JAVASCRIPT]
+        run("perf", "record", *options, "-o", "perf.data", *command, cwd=tmp_path)
+        return tmp_path / "perf.data"
+
+    flag = re.search(r"node (--[a-z-]+)", told(record_node(), Stop.NO_UNWIND_INFO))[1]
+    path = record_node(flag)
+    [dump] = tmp_path.glob("jit-*.dump")
+    (kept := tmp_path / "kept").mkdir()
+    shutil.move(dump, kept)
+    text = cli("doctor", path).stdout
+    assert "jitdump not read:" in text and f"{dump}: not found" in text and "write a jitdump" not in text
+    assert "--binaries" in told(path, Stop.JITDUMP_UNREAD)
+    samples = read(path, binaries=[kept])
+    spinning = [sample.stop for sample in samples if "spin" in (names(sample)[0] or "")]
+    assert spinning.count(Stop.COMPLETE) > 0.8 * len(spinning) > 5
+    assert Stop.JITDUMP_UNREAD not in {sample.stop for sample in samples}
+
+
+def test_nobody_is_told_to_rebuild_the_builtins_of_v8():
+    node = File("/usr/bin/node", "", Kind.USER)
+    assert "rebuild" in advice.for_file(Stop.NO_UNWIND_INFO, node, [], "sha256_block")
+    assert "rebuild" not in advice.for_file(Stop.NO_UNWIND_INFO, node, [], "Builtins_CallVarargs")
 
 
 def test_all_user_registers(tmp_path):

@@ -45,6 +45,14 @@ SEPARATE void deep(int levels) {
     sink += room[0];
 }
 
+/* Spins at each depth on the way down and on the way up. The fourth is past perf's largest dump. */
+SEPARATE void wave(int levels) {
+    volatile char room[18000];
+    for (int i = 0; i < (int)sizeof room; i++) room[i] = 0;
+    spin();
+    if (levels > 1) wave(levels - 1), spin();
+}
+
 static void run_thread(void *spins) {
     pthread_t thread;
     pthread_create(&thread, NULL, worker, spins);
@@ -57,6 +65,7 @@ int main(int count, char **arguments) {
     if (!strcmp(root, "main")) spin();
     if (!strcmp(root, "thread")) run_thread(&root);
     if (!strcmp(root, "deep")) deep(count > 2 ? atoi(arguments[2]) : 20);
+    if (!strcmp(root, "wave")) wave(4);
     for (int i = 0; i < 300 && !strcmp(root, "threads"); i++) run_thread(NULL);
     if (strstr(root, "signal")) {
         sigaltstack(&(stack_t){.ss_sp = other_stack, .ss_size = sizeof other_stack}, NULL);
