@@ -39,9 +39,8 @@ class Kallsyms:
     """Lines of any other form are ignored."""
 
     def __init__(self, text: bytes | mmap) -> None:
-        # The kernel ends a line with \n and puts a tab before a module. A terminal or an editor may not have.
-        if text.find(b"\r") >= 0 or text[:3] == BOM_UTF8 or text.find(b" [", -MAX_LINE_BYTES) >= 0:
-            text = text[:].removeprefix(BOM_UTF8).replace(b"\r", b"\n").replace(b" [", b"\t[")
+        if text.find(b"\r") >= 0 or text[:3] == BOM_UTF8:  # It went through a terminal or an editor.
+            text = text[:].removeprefix(BOM_UTF8).replace(b"\r", b"\n")
         self._text = text
         data = np.frombuffer(text, np.uint8)
         head = text[: 4 * MAX_LINE_BYTES].split()
@@ -87,18 +86,18 @@ class Kallsyms:
 
     def start_of(self, module: str) -> int | None:
         """Return the lowest address of a module's code."""
-        tag = f"\t[{module}]".encode()
+        tag = f"[{module}]".encode()
         first, last = self._text.find(tag, self._modules_at), self._text.rfind(tag, self._modules_at)
         rows = np.flatnonzero((self.lines > self._text.rfind(b"\n", 0, max(first, 0))) & (self.lines < last))
         for row in rows.tolist():
             fields = self.fields(self.lines.item(row))
-            if fields[2:] == [tag[1:]] and fields[0] in BINDINGS:
+            if fields[2:] == [tag] and fields[0] in BINDINGS:
                 return int(self.addresses[row])
         return None
 
     @cached_property
     def _modules_at(self) -> int:
-        return max(self._text.find(b"\t"), 0)
+        return max(self._text.find(b"["), 0)
 
 
 class Listed(Functions):

@@ -62,6 +62,7 @@ def add_finding(parser: Parser) -> None:
     add("--buildid-dir", metavar="DIR", help="perf's build-id cache, or an unpacked `perf archive`")
     add("--binaries", metavar="DIR", action="append", default=[], help="a folder to search by build id")
     add("--kallsyms", metavar="FILE", help="the recorded kernel's /proc/kallsyms")
+    add("-k", "--vmlinux", metavar="FILE", help="the recorded kernel's ELF file, for its names and lines")
     add("--trust-changed", action="store_true", help="use files that may have changed since they ran")
 
 

@@ -1,13 +1,13 @@
 """Holding the samples against the code of files that nothing else proves to be the ones that ran.
 
-In the right file a return address follows a call, and in another build it seldom does. No verdict is kept
-from batch to batch, so it cannot matter which worker gets which.
+In the right file a return address follows a call, and in another build it seldom does.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from enum import Enum, auto
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,6 +19,7 @@ from pyunwind.walk.inference.tableless import reader_of
 from pyunwind.walk.node import HOWS, back_of
 
 if TYPE_CHECKING:
+    from pyunwind.binary.mappings import Mappings
     from pyunwind.binary.module import Module
     from pyunwind.columnar.arrays import Ints
     from pyunwind.perfdata.batch import Batch
@@ -30,12 +31,20 @@ if TYPE_CHECKING:
 
 MOST_FRAMES = 2048
 """A batch's witnesses are chosen from so many of its frames."""
-MOST_WITNESSES = 16
-"""Per file, from the frames or from one stack dump."""
+MOST_WITNESSES = 12
+"""Per file, from the frames or from one stack dump. So many that agree acquit it."""
 MOST_DUMPS = 2
 LEAST_DISSENT = 1 / 3
 """Of a file's witnesses. A right file has odd ones too: a stale word, the place where a signal came."""
 _BROKEN = [STOPS.index(Stop.BAD_UNWIND_INFO), STOPS.index(Stop.NO_UNWIND_INFO)]
+
+
+class _Vote(Enum):
+    AGREES = auto()
+    DOUBTS = auto()
+    """A word on the stack points into a function, and after no call."""
+    DENIES = auto()
+    """A return address follows no call."""
 
 
 def _spread(items: Ints, most: int) -> Ints:
@@ -47,36 +56,67 @@ class Trial:
 
     def __init__(self, sites: Sites) -> None:
         self._sites = sites
-        self._testimony: dict[Witness, bool | None] = {}
+        self._known_sites = 0
+        self._testimony: dict[FileModule, dict[int, _Vote]] = defaultdict(dict)
+        self._acquitted: set[Module] = set()
+        self._stand_ins: dict[Module | None, Module] = {}
+        self._cleared: dict[Mappings, Mappings] = {}
+        """The last batch's spaces without the refuted files. Walks remember what they found in each."""
 
     def refutes(self, batch: Batch, stacks: Stacks) -> bool:
-        """Take the files that the stacks contradict out of `batch.spaces`. Tell if there were any."""
-        modules = enumerate(self._sites.modules)
-        on_trial = {number: one for number, one in modules if isinstance(one, FileModule) and one.is_on_trial}
-        if not on_trial:
+        """Take the files that stacks contradict out of `batch.spaces`. Tell if that changed them."""
+        if self._clears(batch):
+            return True
+        if not (on_trial := self._newly_visited()):
             return False
-        votes: dict[FileModule, dict[int, bool]] = defaultdict(dict)
-        for witness in (*self._in_dumps(on_trial, batch, stacks), *self._in_frames(on_trial, stacks)):
-            if witness not in self._testimony:
-                self._testimony[witness] = _agrees(*witness)
-            if (agrees := self._testimony[witness]) is not None:
-                votes[witness[0]][witness[1]] = agrees
-        stand_ins: dict[Module | None, Module] = {
-            module: module.refuted
-            for module, cast in votes.items()
-            # It takes more than one witness to overrule a build id.
-            if len(cast) - sum(cast.values()) >= max(len(cast) * LEAST_DISSENT, 1 + bool(module.build_id))
+        for module, offset, is_return in (
+            *self._in_dumps(on_trial, batch, stacks),
+            *self._in_frames(on_trial, stacks),
+        ):
+            votes = self._testimony[module]
+            if (offset not in votes or is_return) and (vote := _vote(module, offset, is_return)) is not None:
+                votes[offset] = vote
+        dissent = {module: _dissent(module, self._testimony[module]) for module in on_trial.values()}
+        worst = max(dissent, key=dissent.__getitem__)
+        if dissent[worst] < LEAST_DISSENT:
+            self._acquitted.update(
+                module
+                for module in dissent
+                if list(self._testimony[module].values()).count(_Vote.AGREES) >= MOST_WITNESSES
+            )
+            return False
+        # Its tables may have led to false witnesses in other files, so those are heard anew.
+        self._stand_ins[worst], self._cleared = worst.refuted, {}
+        self._testimony.clear()
+        self._known_sites = 0
+        return self._clears(batch)
+
+    def _newly_visited(self) -> dict[int, FileModule]:
+        """Return by number the files on trial in which stacks have reached new places."""
+        sites, known, self._known_sites = self._sites, self._known_sites, len(self._sites)
+        suspects = {
+            number: module
+            for number, module in enumerate(sites.modules)
+            if isinstance(module, FileModule) and module.is_on_trial
+            if module not in self._acquitted and module not in self._stand_ins
         }
-        if stand_ins:
-            batch.spaces = [
-                space.after(
-                    one._replace(module=stand_ins[one.module])
-                    for one in space.items
-                    if one.module in stand_ins
-                )
-                for space in batch.spaces
-            ]
-        return bool(stand_ins)
+        visited = distinct(sites.module[known:]).tolist() if suspects else []
+        return {number: suspects[number] for number in visited if number in suspects}
+
+    def _clears(self, batch: Batch) -> bool:
+        if not (stand_ins := self._stand_ins):
+            return False
+        spaces = [
+            self._cleared.get(space)
+            or space.after(
+                one._replace(module=stand_ins[one.module]) for one in space.items if one.module in stand_ins
+            )
+            for space in batch.spaces
+        ]
+        if spaces == batch.spaces:
+            return False
+        self._cleared, batch.spaces = dict(zip(batch.spaces, spaces, strict=True)), spaces
+        return True
 
     def _in_frames(self, on_trial: dict[int, FileModule], stacks: Stacks) -> Iterator[Witness]:
         """List return addresses that tables led to."""
@@ -115,15 +155,24 @@ class Trial:
                         yield module, word - mapping.start + mapping.offset, False
 
 
-def _agrees(module: FileModule, offset: int, is_return: bool) -> bool | None:
-    """Tell whether the code has a call before an offset. None: that it has not says nothing."""
+def _vote(module: FileModule, offset: int, is_return: bool) -> _Vote | None:
+    """Look for a call before an offset. Return None where the lack of one says nothing."""
     elf = module.elf
     reader = reader_of(elf.arch, module) if elf and elf.arch else None
     if not elf or not reader or (before := elf.code_address(offset - 1)) is None:
         return None
     if reader.code.call_before(address := before + 1):
-        return True
-    # Any other word may point at a function, or at constants that share the code's segment.
+        return _Vote.AGREES
+    # A word may point at a function, or at constants that share the code's segment.
     symbol = reader.code.symbol(address)
-    is_start = symbol is not None and symbol.start == address & ~reader.code.arch.mode_bits
-    return False if not is_start and (is_return or symbol) else None
+    if symbol and symbol.start == address & ~reader.code.arch.mode_bits:
+        return None
+    return _Vote.DENIES if is_return else _Vote.DOUBTS if symbol else None
+
+
+def _dissent(module: FileModule, votes: dict[int, _Vote]) -> float:
+    """Return the share of a file's witnesses that are against it."""
+    against = [vote for vote in votes.values() if vote is not _Vote.AGREES]
+    # One alone must be a return address, and cannot overrule a build id.
+    is_enough = len(against) > 1 or (against == [_Vote.DENIES] and not module.build_id)
+    return len(against) / len(votes) if is_enough else 0

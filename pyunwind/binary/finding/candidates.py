@@ -9,7 +9,6 @@ from contextlib import suppress
 from functools import cached_property
 
 from pyunwind.binary.finding.locations import Location
-from pyunwind.binary.finding.locations import explain as _explain
 from pyunwind.binary.finding.trees import Trees
 from pyunwind.errors import Error, FormatError
 
@@ -93,9 +92,6 @@ class Candidates:
     def in_symfs(self, path: str) -> list[Location]:
         return [Location(path, root) for root in self.symfs]
 
-    def recorded(self, path: str) -> Location:  # Being renamed.
-        return self.at_path(path)[0]
-
     def at_path(self, path: str) -> list[Location]:
         """List where a path of the recording machine is."""
         return self.in_symfs(path) or [Location(path)]
@@ -160,6 +156,3 @@ def _is_root(folder: str) -> bool:
     """Tell a folder that holds a root file system from one that is part of it, such as usr."""
     top_level = {"bin", "sbin", "lib", "lib32", "lib64", "usr", "opt", "home", "srv", "var", "tmp", "data"}
     return os.path.basename(folder) not in top_level and not top_level.isdisjoint(os.listdir(folder))
-
-
-Place, explain = Location, _explain  # Being renamed.

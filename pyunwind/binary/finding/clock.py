@@ -74,7 +74,7 @@ def _perf_epoch() -> float | None:
         own = Elf(map_file("/proc/self/exe"))
     except (OSError, FormatError):
         return None
-    if not own.arch or not (number := getattr(own.arch, "perf_event_open", None)):
+    if not own.arch or not (number := own.arch.perf_event_open):
         return None
     # Compilers lay bit fields out from the highest bit on a big-endian machine.
     flags = (EXCLUDE_KERNEL, EXCLUDE_HV, MMAP_DATA, SAMPLE_ID_ALL)

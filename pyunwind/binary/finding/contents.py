@@ -28,14 +28,19 @@ def lack_of_code(elf: Elf) -> str | None:
     return None
 
 
-def other_machine(machine: str, wanted: Wanted, elf: Elf) -> str | None:
-    """Say why the process cannot have run a file. `machine` is what `uname -m` printed."""
+def other_machine(machine: str, elf: Elf) -> str | None:
+    """Say why a machine cannot have run a file. `machine` is what `uname -m` printed."""
     arch = for_machine(machine, elf.byte_order) or for_machine(machine)
     if arch and not (elf.arch and elf.arch.name in (arch.name, arch.compat)):
         return f"is not for {arch.name}"
+    return None
+
+
+def other_process(machine: str, wanted: Wanted, elf: Elf) -> str | None:
+    """Say why the process cannot have run a file."""
     if wanted.inode and elf.word_size == 4 and not wanted.is_low:
         return "is a 32-bit file, and the process was 64-bit"
-    return None
+    return other_machine(machine, elf)
 
 
 def misfit(wanted: Wanted, elf: Elf) -> str | None:

@@ -18,8 +18,8 @@ from pyunwind.binary.finding.identity import last_write
 from pyunwind.binary.finding.locations import IN_APK
 from pyunwind.binary.finding.search import Search
 from pyunwind.binary.finding.wanted import VDSO_NAMES, Holder, Inode, Wanted
-from pyunwind.binary.jit import JitModule
-from pyunwind.binary.kernel import KERNEL, KernelModule, KernelSymbols
+from pyunwind.binary.jit.process import JitModule
+from pyunwind.binary.kernel import KERNEL, Kernel, KernelModule, KernelSymbols
 from pyunwind.binary.module import Module
 
 if TYPE_CHECKING:
@@ -76,7 +76,8 @@ class FileFinder:
     def describe(self, origin: Origin, ended: float | None = None, clock: Clock | None = None) -> None:
         """Say which machine made the recording, and if known, a time by which it had ended."""
         evidence = self._search.evidence
-        evidence.origin, evidence.ended, evidence.clock = origin, ended, clock or Clock()
+        evidence.origin, evidence.clock = origin, clock or Clock()
+        evidence.ended = ended + 1 if ended and ended % 1 == 0 else ended  # tar and scp keep whole seconds.
 
     def use_saved(self, recording_id: str) -> None:
         """Say under which name the files that have no build id were saved with the recording."""
@@ -166,7 +167,8 @@ class FileFinder:
             path = KERNEL
         key = (path, build_id, start)
         if key not in self._kernel:
-            self._kernel[key] = KernelModule(path, build_id, start, self._kernel_symbols)
+            kind = Kernel if path == KERNEL else KernelModule
+            self._kernel[key] = kind(path, build_id, start, self._kernel_symbols)
         return self._kernel[key]
 
     def close(self) -> None:

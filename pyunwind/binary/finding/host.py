@@ -8,7 +8,7 @@ import sys
 from typing import NamedTuple
 
 from pyunwind.binary.elf.file import noted_build_id
-from pyunwind.binary.finding.clock import Clock, rough_error
+from pyunwind.binary.finding.clock import MAX_DRIFT, Clock, rough_error
 from pyunwind.binary.finding.inodes import birth_time, is_inode
 from pyunwind.binary.finding.wanted import Inode, recorded_form
 
@@ -67,10 +67,16 @@ class Evidence:
 
     def wall_time(self, timestamp: int) -> float | None:
         """Return a time of day that a timestamp is no later than, and as close to as can be told."""
-        bounds = [self.ended]
+        bounds = [self._by_ending(timestamp)]
         if self.clock.to_wall is not None or not self.is_elsewhere():
             bounds.append(self.clock.latest(timestamp))
         return min((bound for bound in bounds if bound is not None), default=None)
+
+    def _by_ending(self, timestamp: int) -> float | None:
+        """The file was written after its last sample, so that bounds every timestamp, on any clock."""
+        if self.ended is None or not timestamp:
+            return self.ended
+        return self.ended - max(self.clock.last_sample - timestamp, 0) / 1e9 * (1 - MAX_DRIFT)
 
     def is_after_mapping(self, moment: float, timestamp: int, path: str = "") -> bool | None:
         """Tell whether a time of day is known to be after a timestamp, or return None if it only seems so.
@@ -79,12 +85,15 @@ class Evidence:
         """
         if self.ended is not None and moment > self.ended:
             return True
+        bound = self._by_ending(timestamp)
+        if bound is not None and moment > bound and not _is_born_after(path, bound):
+            return True
         rough = self.clock.rough(timestamp) if timestamp else None
         if rough is None or moment < rough - rough_error(timestamp):
             return False
         latest = self.clock.latest(timestamp)
         mapped = rough if latest is None else latest
-        if moment <= mapped or (path and (birth_time(path) or moment) > mapped):
+        if moment <= mapped or _is_born_after(path, mapped):
             return False
         return None if latest is None else True
 
@@ -97,6 +106,10 @@ class Evidence:
         if not self.origin.os_release and self.kernel_anchor and not _kernel_lies_at(*self.kernel_anchor):
             return False
         return self.is_here()
+
+
+def _is_born_after(path: str, moment: float) -> bool:
+    return bool(path) and (birth_time(path) or 0) > moment
 
 
 def running_kernel_build_id() -> str:

@@ -8,7 +8,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from pyunwind.binary.finding.contents import fits, lack_of_code, misfit, other_build, other_machine
+from pyunwind.binary.finding.contents import fits, lack_of_code, misfit, other_build, other_process
 from pyunwind.binary.finding.inodes import birth_time, is_inode, is_on_device
 from pyunwind.binary.finding.locations import Location
 from pyunwind.binary.finding.wanted import Wanted, recorded_form
@@ -21,9 +21,7 @@ if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Buffer
 
 PACKAGED = ("/usr/lib", "/usr/bin/", "/usr/sbin/", "/lib", "/bin/", "/sbin/")
-"""Package managers put a new inode in a file's place, and nobody else writes there."""
-LINKING_SECONDS = 0.02
-"""A few ticks of the clock that stamps files."""
+"""Package managers put a new inode in a file's place, and others seldom write there."""
 
 
 class Grade(IntEnum):
@@ -102,7 +100,8 @@ class Judge:
             return fault
         if source is Source.SAVED:
             return PROVEN
-        if self._inode and is_inode(elf.path, self._inode):
+        # A container has a host name of its own, and can run the host's files.
+        if wanted.inode and is_inode(elf.path, wanted.inode, by_generation=not self._inode):
             verdict = self._same_inode(elf, source)
         elif wanted.listed and (self._is_listed(elf) or not self._misreading or source <= Source.PROCESS):
             verdict = self._by_listing(elf, source)
@@ -110,7 +109,7 @@ class Judge:
             verdict = self._unlisted(elf, source)
         if verdict.grade is Grade.OTHER or (verdict is LIKELY and self._is_listed(elf) and not self._inode):
             return verdict
-        return _fault(other_machine(self._evidence.origin.machine, wanted, elf)) or verdict
+        return _fault(other_process(self._evidence.origin.machine, wanted, elf)) or verdict
 
     def is_raw_file(self, path: str, data: Buffer, source: Source) -> bool:
         """Judge a file that is not ELF. A copy must be a PE image: anything else may be damage."""
@@ -139,21 +138,26 @@ class Judge:
             return Verdict(Grade.DOUBTFUL, "was changed at about the time when it was mapped")
         if is_changed:
             return TOUCHED
-        if status.st_nlink == 1 or wanted.path.startswith(PACKAGED):
+        is_packaged = wanted.path.startswith(PACKAGED)
+        if is_listed and is_packaged:
             return PROVEN
-        if not is_listed and evidence.is_after_mapping(status.st_ctime, wanted.time, elf.path):
-            return TOUCHED._replace(
-                grade=Grade.SUSPECT if self._was_linked_before(status) else Grade.DOUBTFUL
-            )
-        return LIKELY
+        if evidence.is_after_mapping(status.st_ctime, wanted.time, elf.path) is False:
+            return PROVEN
+        # Only the change time has moved: by a new link, or by `cp -p`, which perf's older links give away.
+        own = recorded_form(elf.build_id)
+        linked_as = set() if is_listed else self._ids_linked_to(status)
+        if linked_as <= {own}:
+            return LIKELY
+        return TOUCHED._replace(grade=Grade.DOUBTFUL) if own in linked_as else TOUCHED
 
-    def _was_linked_before(self, status: os.stat_result) -> bool:
-        """Tell whether perf's cache linked to a file before its change time, which is then not perf's."""
+    def _ids_linked_to(self, status: os.stat_result) -> set[str]:
+        """Return the build ids that a file had whenever perf linked it into a cache."""
+        ids = set()
         for folder in self._candidates.cached_builds(self._wanted.present_path):
             with suppress(OSError):
                 if os.path.samestat(os.stat(f"{folder}/elf"), status):
-                    return os.stat(folder).st_mtime < status.st_ctime - LINKING_SECONDS
-        return False
+                    ids.add(recorded_form(os.path.basename(folder)))
+        return ids
 
     def _by_listing(self, elf: Elf, source: Source) -> Verdict:
         wanted = self._wanted
@@ -177,7 +181,7 @@ class Judge:
             return Verdict(Grade.OTHER, "is this machine's file, and the recording is another's")
         if source is Source.PROCESS or (source is Source.HOST and wanted.inode):
             return REPLACED
-        if fault := _fault(other_machine(self._evidence.origin.machine, wanted, elf) or misfit(wanted, elf)):
+        if fault := _fault(other_process(self._evidence.origin.machine, wanted, elf) or misfit(wanted, elf)):
             return fault
         if self._is_like_successor(elf):
             grade = Grade.DOUBTFUL if source is Source.SYMFS else Grade.SUSPECT

@@ -17,11 +17,12 @@ STATX = struct.Struct("=I76xqI164x")
 """stx_mask, and stx_btime's seconds and nanoseconds, in the 256 bytes of linux/stat.h's struct statx."""
 
 
-def is_inode(path: str, inode: Inode) -> bool:
+def is_inode(path: str, inode: Inode, *, by_generation: bool = False) -> bool:
     """Tell whether `path` is the very file that the kernel recorded.
 
     Devices are not compared: their numbers change from boot to boot, and on overlayfs and btrfs stat gives
     another one than perf gets. A rebuilt program often gets its predecessor's number, never its generation.
+    With `by_generation`, the answer is no where that is unknown.
     """
     import fcntl
 
@@ -33,8 +34,8 @@ def is_inode(path: str, inode: Inode) -> bool:
             try:
                 (generation,) = struct.unpack_from("I", fcntl.ioctl(file, FS_IOC_GETVERSION, bytes(8)))
             except OSError:  # Not every file system tells.
-                return True
-            return not any(inode[3:]) or generation in (0, inode[3])
+                generation = 0
+            return generation == inode[3] if generation and any(inode[3:]) else not by_generation
     except OSError:
         return False
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pyunwind.binary.finding.wanted import DELETED
 from pyunwind.binary.mappings import NO_CODE, Mapping
 
 HUGE_PAGE = 2 << 20
@@ -30,11 +31,14 @@ class Texts:
     def see(self, change: Mapping) -> Mapping:
         """Return the change that a process's mappings should get."""
         start, end, _, module = change
-        if module is None:
-            text = self._covering(start, end)
-            return Mapping(start, end, text.offset + start - text.start, text.module) if text else change
         if module is NO_CODE:
             return change
+        # libhugetlbfs takes its memory from a file, which it deletes.
+        if module is None or (not (start | end) % HUGE_PAGE and module.path.endswith(DELETED)):
+            if text := self._covering(start, end):
+                return Mapping(start, end, text.offset + start - text.start, text.module)
+            if module is None:
+                return change
         if not self._program or (module is self._program[0].module and len(self._program) < MOST_TEXTS):
             self._program += (change,)
         elif end - start >= FEWEST_EXACT_BYTES:
@@ -45,7 +49,8 @@ class Texts:
     def _covering(self, start: int, end: int) -> Mapping | None:
         is_aligned = not (start | end) % HUGE_PAGE
         for text in self._program:
-            if text.start <= start and end <= text.end and _is_program(text):
+            last = -(-text.end & -HUGE_PAGE) if is_aligned else text.end
+            if text.start <= start < text.end and end <= last and _is_program(text):
                 return text
         if end - start < FEWEST_EXACT_BYTES:
             return None

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from pyunwind.binary.elf.file import Elf
 from pyunwind.binary.finding import live
 from pyunwind.binary.finding.candidates import Candidates
-from pyunwind.binary.finding.contents import has_code_of, lack_of_code, misfit, other_build, other_machine
+from pyunwind.binary.finding.contents import has_code_of, lack_of_code, misfit, other_build, other_process
 from pyunwind.binary.finding.debuginfod import Debuginfod
 from pyunwind.binary.finding.files import map_file
 from pyunwind.binary.finding.host import Evidence, own_vdso
@@ -73,7 +73,7 @@ class Search:
     """Finds one recording's files."""
 
     def __init__(self, candidates: Candidates, *, trust_changed: bool) -> None:
-        self.candidates = self.places = candidates
+        self.candidates = candidates
         self.evidence = Evidence()
         self.debuginfod = Debuginfod()
         self.held: Callable[[Wanted], str | None] | None = None
@@ -207,7 +207,7 @@ class Search:
                 return "is for another word size"
             return (
                 lack_of_code(elf)
-                or other_machine(self.evidence.origin.machine, wanted, elf)
+                or other_process(self.evidence.origin.machine, wanted, elf)
                 or misfit(wanted, elf)
             )
 
