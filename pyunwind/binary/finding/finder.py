@@ -73,10 +73,12 @@ class FileFinder:
     def held(self, path_of: Callable[[Wanted], str | None] | None) -> None:
         self._search.held = path_of
 
-    def describe(self, origin: Origin, ended: float | None = None, clock: Clock | None = None) -> None:
-        """Say which machine made the recording, and if known, a time by which it had ended."""
+    def describe(
+        self, origin: Origin, ended: float | None = None, clock: Clock | None = None, path: str = ""
+    ) -> None:
+        """Say which machine made the recording, and if known, a time by which it had ended and its path."""
         evidence = self._search.evidence
-        evidence.origin, evidence.clock = origin, clock or Clock()
+        evidence.origin, evidence.clock, evidence.path = origin, clock or Clock(), path
         evidence.ended = ended + 1 if ended and ended % 1 == 0 else ended  # tar and scp keep whole seconds.
 
     def use_saved(self, recording_id: str) -> None:

@@ -15,6 +15,8 @@ from pyunwind.binary.finding.wanted import Inode, recorded_form
 KALLSYMS = "/proc/kallsyms"
 MOST_CLOSING_SECONDS = 120
 """How long perf may take, after its last sample, to list build ids and close the file."""
+STAMP_SECONDS = 0.02
+"""The clock that stamps files moves in ticks, of 10 ms at most."""
 
 
 class Origin(NamedTuple):
@@ -36,6 +38,8 @@ class Evidence:
 
     def __init__(self) -> None:
         self.origin = Origin()
+        self.path = ""
+        """Of the recording, if it is a file."""
         self.ended: float | None = None
         """When the recording's file was last written, which is no earlier than its last sample."""
         self.clock = Clock()
@@ -57,8 +61,8 @@ class Evidence:
             self._shares_a_file = is_inode(*self.unchecked_inodes.popitem())
         return self._shares_a_file
 
-    def is_as_written(self) -> bool:
-        """Tell whether the recording is of this boot, and its file still has the time that perf gave it."""
+    def is_recent(self) -> bool:
+        """Tell whether the recording is of this boot, and its file's time is near that of its last sample."""
         last = self.clock.last_sample
         wall = self.clock.rough(last) if last else None
         if wall is None or self.ended is None or self.is_elsewhere():
@@ -76,7 +80,19 @@ class Evidence:
         """The file was written after its last sample, so that bounds every timestamp, on any clock."""
         if self.ended is None or not timestamp:
             return self.ended
-        return self.ended - max(self.clock.last_sample - timestamp, 0) / 1e9 * (1 - MAX_DRIFT)
+        earlier = (self.clock.last_sample - timestamp) / 1e9 * (1 - MAX_DRIFT) - STAMP_SECONDS
+        return self.ended - max(earlier, 0)
+
+    def is_after_listing(self, moment: float, arrived: float) -> bool:
+        """Tell whether a file's last change came after perf had read the build ids, which it does at its end.
+
+        A copy of the recording has lost that time. Then the file must have `arrived` after all samples.
+        """
+        if self.ended is None or moment > self.ended:
+            return True
+        last, born = self.clock.last_sample, birth_time(self.path) if self.path else None
+        is_copy = born is not None and born <= self.ended and self.is_after_mapping(born, last)
+        return bool((is_copy or not self.is_recent()) and self.is_after_mapping(arrived, last))
 
     def is_after_mapping(self, moment: float, timestamp: int, path: str = "") -> bool | None:
         """Tell whether a time of day is known to be after a timestamp, or return None if it only seems so.

@@ -132,7 +132,7 @@ class Judge:
             return Verdict(Grade.OTHER, other_build(wanted.listed[-1], elf) or "")
         if not fits(elf, wanted.spans, exactly=False):
             return Verdict(Grade.OTHER, "has segments that do not fit the recorded mappings")
-        if is_listed and evidence.ended is not None and written > evidence.ended:
+        if is_listed and is_changed is not False and evidence.is_after_listing(written, written):
             return LIKELY  # It still has the id that perf read before that.
         if is_changed is None:
             return Verdict(Grade.DOUBTFUL, "was changed at about the time when it was mapped")
@@ -201,7 +201,7 @@ class Judge:
         host, inode = self._on_host, self._inode
         if not host or not inode or not is_on_device(status := os.stat(host.path), inode):
             return False
-        if host.path.startswith(PACKAGED) and not self._evidence.is_as_written():
+        if host.path.startswith(PACKAGED) and not self._evidence.is_recent():
             return False
         arrived = min(status.st_ctime, max(status.st_mtime, birth_time(host.path) or status.st_ctime))
         return bool(self._evidence.is_after_mapping(arrived, self._wanted.time)) and bytes(
@@ -218,14 +218,12 @@ class Judge:
             verdict = self._same_inode(host, Source.HOST)
             return verdict if verdict.grade >= Grade.SUSPECT else None
         status = os.stat(host.path)
-        if evidence.ended is None or status.st_ctime > evidence.ended:
+        if evidence.is_after_listing(status.st_ctime, birth_time(host.path) or 0):
             return None  # The same build was installed again.
-        if evidence.is_after_mapping(birth_time(host.path) or 0, evidence.clock.last_sample):
-            return None  # Likewise, and the recording was copied since.
         reason = "has the build id that perf found at that path when it ended, but in another file than ran"
         # In another mount namespace perf reads the right file, and copies it to its cache instead of linking.
         is_read_here = is_on_device(status, inode) and not self._has_cached_copy(host.build_id, status)
-        return Verdict(Grade.SUSPECT if is_read_here and evidence.is_as_written() else Grade.DOUBTFUL, reason)
+        return Verdict(Grade.SUSPECT if is_read_here and evidence.is_recent() else Grade.DOUBTFUL, reason)
 
     def _has_cached_copy(self, build_id: str, original: os.stat_result) -> bool:
         if len(self._wanted.listed) > 1:
