@@ -92,12 +92,11 @@ def read(source="perf.data", **options):
 
 def assert_right(seen, **builds):
     """Each thread has whole stacks with its own build's names, and nothing was said."""
-    assert seen.builds == {thread: {build} for thread, build in builds.items()}
-    assert (seen.whole, seen.said) == (set(builds), [])
+    assert seen.builds == {thread: {build} for thread, build in builds.items()}, seen
+    assert (seen.whole, seen.said) == (set(builds), []), seen
 
 
 def assert_refused(seen, reason):
-    assert seen.builds == {}
+    assert seen.builds == {}, seen
     assert pyunwind.Stop.BINARY_CHANGED in seen.stops
-    (message,) = seen.said
-    assert "/app" in message and reason in message
+    assert ["/app" in message and reason in message for message in seen.said] == [True], seen

@@ -1,6 +1,8 @@
 """Processes whose files are not at their recorded paths."""
 
+import os
 import shutil
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -59,6 +61,17 @@ def test_two_containers_with_one_path_keep_their_own_names(flag, old, new):
     shutil.rmtree("b")
     seen = read()
     assert seen.builds.get("a", {"old"}) == {"old"} and seen.builds.get("b", {"new"}) == {"new"}
+
+
+def test_another_containers_file_is_not_taken_for_having_the_same_inode_number(old, new):
+    image("image", old)
+    with contained(MOUNTS["tmpfs"], "/srv/app gone forever") as pid:
+        attach([pid], NO_IDS)
+        put(new, Path("image/srv/app"))
+        with contained(MOUNTS["tmpfs"], "/srv/app other forever"):
+            os.kill(pid, signal.SIGKILL)
+            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+            assert read().builds == {}
 
 
 def test_a_command_that_has_ended_is_found_in_its_container(old):

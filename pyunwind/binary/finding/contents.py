@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from pyunwind.arch import for_machine
 from pyunwind.binary.elf.file import SHF_EXECINSTR, SHT_NOBITS, Elf
+from pyunwind.binary.elf.symbols import symbol_section
 from pyunwind.binary.finding.wanted import Wanted, recorded_form
 
 PAGE_SIZES = (1, 1 << 12, 1 << 14, 1 << 16)
@@ -85,4 +86,10 @@ def has_code_of(copy: Elf, elf: Elf) -> bool:
 
     if (copy.arch, copy.entry) != (elf.arch, elf.entry) or not copy.section(".text"):
         return False
-    return is_within(copy, elf) and is_within(elf, copy)
+    return is_within(copy, elf) and is_within(elf, copy) and _dynamic_names(copy) == _dynamic_names(elf)
+
+
+def _dynamic_names(elf: Elf) -> set[str]:
+    """Small libraries of one pattern can differ in nothing else."""
+    tables = symbol_section(elf, ".dynsym")
+    return {name for table in tables for name in table.names(table.entries["section"].nonzero()[0])}

@@ -29,7 +29,9 @@ def is_inode(path: str, inode: Inode, *, by_generation: bool = False) -> bool:
     try:
         with open(open_regular(path), "rb") as file:
             status = os.fstat(file.fileno())
-            if status.st_ino != inode[2] and (os.major(status.st_dev) or _mapped_number(path) != inode[2]):
+            if status.st_ino != inode[2] and (
+                os.major(status.st_dev) or mapped_inode(path)[2:] != inode[2:3]
+            ):
                 return False
             try:
                 (generation,) = struct.unpack_from("I", fcntl.ioctl(file, FS_IOC_GETVERSION, bytes(8)))
@@ -40,13 +42,14 @@ def is_inode(path: str, inode: Inode, *, by_generation: bool = False) -> bool:
         return False
 
 
-def _mapped_number(path: str) -> int | None:
-    """A mapping of a file on overlayfs can have the number of the inode beneath, which stat hides."""
-    if not (memory := map_file(path)):
-        return None
+def mapped_inode(path: str) -> Inode:
+    """Return the device and number of a mapping of a file. On overlayfs and btrfs, stat gives others."""
+    memory = map_file(path)
     start = b"%08x-" % address_of(memory)
     with open("/proc/self/maps", "rb") as lines:
-        return next((int(line.split()[4]) for line in lines if line.startswith(start)), None)
+        for device, number in (line.split()[3:5] for line in lines if memory and line.startswith(start)):
+            return (*(int(part, 16) for part in device.split(b":")), int(number))
+    return ()
 
 
 def is_on_device(status: os.stat_result, inode: Inode) -> bool:

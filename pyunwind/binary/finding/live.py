@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
+from pyunwind.binary.finding.inodes import mapped_inode
 from pyunwind.binary.finding.locations import Location
 from pyunwind.binary.finding.wanted import DELETED, MEMFD, Wanted
 
@@ -64,6 +65,16 @@ def _leads_to(link: str, path: str) -> bool:
 def held_by_mapper(wanted: Wanted) -> Iterator[Location]:
     """List ways to a file through the process that first mapped it."""
     return map(Location, mapped_paths(*wanted.holder, wanted.path) if wanted.holder else ())
+
+
+def in_roots(wanted: Wanted, roots: list[str]) -> Iterator[Location]:
+    """List a file's path under each root that may have it."""
+    for location in (Location(wanted.present_path, root) for root in roots):
+        with suppress(OSError):
+            # Each tmpfs or overlay counts its inodes from the start, and has a device of major number 0.
+            inode = wanted.inode
+            if not inode or inode[0] or mapped_inode(location.resolve())[:2] == inode[:2]:
+                yield location
 
 
 def other_roots() -> list[str]:

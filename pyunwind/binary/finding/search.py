@@ -144,7 +144,7 @@ class Search:
         if not judge.build_ids or judge.is_listing_void or IN_APK in path:
             yield from product(self._namesakes(wanted), [Source.COPY])
         if is_live and wanted.holder:
-            yield from ((Location(path, root), Source.PROCESS) for root in self._other_roots)
+            yield from product(live.in_roots(wanted, self._other_roots), [Source.PROCESS])
         for build_id in judge.build_ids if not judge.is_listing_void else ():
             yield from ((one, Source.COPY) for one in self.debuginfod.fetch(build_id, "executable", attempts))
 
@@ -184,6 +184,9 @@ class Search:
                     f"{wanted.path} is not the file that was recorded, and is not used: {location} {reason}"
                 )
                 return Stop.BINARY_CHANGED
+        if any(os.path.exists(str(one)) for one in self.candidates.saved(f"{wanted.saved_name}.changed")):
+            self.warn(f"{wanted.path} had changed when this pack was made, and is not in it")
+            return Stop.BINARY_CHANGED
         return Stop.BINARY_MISSING
 
     def raw_code(self, wanted: Wanted, attempts: list[Attempt]) -> Buffer | None:
