@@ -7,7 +7,6 @@ from a loss until they are next mapped.
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
@@ -48,7 +47,11 @@ class Survey(Processes):
         if not _is_loaded_file(change):
             return
         process = self.process(pid)
-        for old in self.mappings(pid).root.overlapping(change.start, change.end):
+        # Most processes map a few files and never fork, so their mappings need not be worked out.
+        earlier = [old for old in process.pending if old.start < change.end and change.start < old.end]
+        if settled := process.mappings or process.inherited:
+            earlier += settled.root.overlapping(change.start, change.end)
+        for old in earlier:
             # A loader may map a whole file as code, and then parts of it over that at other offsets.
             if old.module is not change.module or (old.offset == change.offset and old.start != change.start):
                 self.reused[pid, process.started].add(
@@ -62,7 +65,7 @@ def _is_loaded_file(mapping: Mapping) -> bool:
     module = mapping.module
     if not module or module is NO_CODE or module.kind != Kind.USER:
         return False
-    return not os.path.basename(module.path).startswith(("jitted-", "["))
+    return not module.path.rpartition("/")[2].startswith(("jitted-", "["))
 
 
 def cast_doubt(state: Processes, reused: Reused) -> None:

@@ -10,9 +10,13 @@ from pyunwind.binary.elf.gopclntab import TOP_FRAME, WRITES_SP, GoFunctions
 from pyunwind.errors import FormatError
 from pyunwind.rule import CFA, Method, Place, Rule, StackEnds, Stop
 from pyunwind.tables.entry import Entry
+from pyunwind.tables.rows import LARGEST_FUNCTION, FunctionRows
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
+    from pyunwind.columnar.arrays import Ints
+
+_NO_SIZE = -1
 
 
 @lru_cache(1024)
@@ -38,6 +42,11 @@ class GoEntry(Entry):
         self._flags = function.flags
         self._ends, self._sizes = functions.values(index, function.frame_sizes)
 
+    def rows(self) -> FunctionRows:
+        """A row is the function's flags and a frame size."""
+        sizes = [*self._sizes, _NO_SIZE]
+        return [end - self.start for end in self._ends], [(self._flags, size) for size in sizes]
+
     def rule(self, address: int) -> Rule:
         if self._flags & TOP_FRAME:
             return Rule(Place(self._arch.sp), None, method=self.method)
@@ -54,10 +63,16 @@ class GoTable:
         self._arch = arch
         self._functions = functions
         self._entries: dict[int, GoEntry] = {}
+        self.starts = functions.starts
 
     def find(self, address: int) -> GoEntry | None:
-        if (index := self._functions.find(address)) is None:
-            return None
+        return None if (index := self._functions.find(address)) is None else self._entry(index)
+
+    def decode(self, functions: Ints) -> tuple[Ints, list[FunctionRows]]:
+        sizes = (self._functions.ends.take(functions) - self.starts.take(functions)).clip(0, LARGEST_FUNCTION)
+        return sizes, [self._entry(index).rows() for index in functions.tolist()]
+
+    def _entry(self, index: int) -> GoEntry:
         if index not in self._entries:
             self._entries[index] = GoEntry(self._arch, self._functions, index)
         return self._entries[index]

@@ -51,9 +51,11 @@ class Tables:
             raise FormatError("an unwind table is damaged")
         return None
 
-    def first(self) -> Table | None:
-        """Return the table that has the first word on any address that it covers."""
-        return self._open[0] if self._open or self._open_another() else None
+    def opened(self, index: int) -> Table | None:
+        """Return the table that has the first word on an address that the `index` before it lack."""
+        while index >= len(self._open) and self._open_another():
+            pass
+        return self._open[index] if index < len(self._open) else None
 
     def _open_another(self) -> bool:
         while self._unopened:

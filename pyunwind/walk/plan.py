@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
+from itertools import count
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from pyunwind.binary.module import Module
 from pyunwind.errors import FormatError
 from pyunwind.rule import TABLE_METHODS, Method, Rule, StackEnds, Stop
 from pyunwind.tables.cfi import CfiEntry, CfiTable, Interpreters
-from pyunwind.tables.cfi_batch import RowFinder
+from pyunwind.tables.cfi_batch import CfiFunctions
+from pyunwind.tables.rows import Decoded, RowFinder
 from pyunwind.tables.search import Tables
 from pyunwind.walk import handlers, starts
 from pyunwind.walk.arrival import Arrival
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
     from pyunwind.arch import Arch
     from pyunwind.binary.elf.file import Elf
     from pyunwind.columnar.arrays import Ints
-    from pyunwind.tables.cfi_program import Row, Rows
+    from pyunwind.tables.cfi_program import Rows
     from pyunwind.tables.entry import Entry
 
 PROBE_PAGE = "[uprobes]"
@@ -87,7 +89,7 @@ class Planner:
         self.arch = arch
         self._interpreters: Interpreters = {}
         self._tables: dict[Module, Tables] = {}
-        self._row_finders: dict[tuple[Module, object], RowFinder | None] = {}
+        self._row_finders: dict[tuple[Module, int, object], RowFinder | None] = {}
         self._installing: dict[tuple[Module, int], frozenset[int]] = {}
 
     def plan(self, module: Module, offset: int, arrival: Arrival) -> Plan | None:
@@ -148,22 +150,33 @@ class Planner:
                 return Plan(back, corrected)
         return Plan(back, rule, entry, address)
 
-    def deciding_rows(self, module: Module, offsets: Ints, arrival: Arrival) -> tuple[Ints, list[Row]]:
-        """Return the indices where `plan` goes by a CFI row alone (signal frames aside), and those rows."""
+    def deciding_rows(self, module: Module, offsets: Ints, arrival: Arrival) -> tuple[Ints, list[Hashable]]:
+        """Return the indices where `plan` goes by a row alone (signal frames aside), and those rows."""
         arch, exact, elf = self.arch, arrival == Arrival.EXACT, module.elf
+        decided, rows = offsets[:0], list[Hashable]()
         if elf is None or elf.arch is not arch or arrival == Arrival.GUESSED or is_generated(module):
-            return offsets[:0], []
-        doubts = tableless.doubts(arch, module, exact)
-        if (module, doubts) not in self._row_finders:
-            table = self._tables_of(module, elf).first()
-            self._row_finders[module, doubts] = None
-            if isinstance(table, CfiTable) and len(table.starts) and not table.starts[-1] >> 62:
-                self._row_finders[module, doubts] = RowFinder(table, partial(_needs_plans, arch, doubts))
-        if not (finder := self._row_finders[module, doubts]):
-            return offsets[:0], []
-        in_code, addresses = elf.code_addresses((offsets - arrival.step_back(arch, offsets)).view(np.uint64))
-        covered, rows = finder.rows(addresses.view(np.int64).clip(-1), margin=not exact)
-        return in_code.take(covered), rows
+            return decided, rows
+        left, addresses = elf.code_addresses((offsets - arrival.step_back(arch, offsets)).view(np.uint64))
+        places = addresses.view(np.int64).clip(-1)
+        for index in count():
+            if not (len(left) and (finder := self._row_finder(module, elf, index, exact))):
+                break
+            covered, found, outside = finder.rows(places, margin=not exact)
+            decided, rows = np.concatenate([decided, left.take(covered)]), rows + found
+            left, places = left.take(outside), places.take(outside)
+        return decided, rows
+
+    def _row_finder(self, module: Module, elf: Elf, index: int, exact: bool) -> RowFinder | None:
+        key = (module, index, doubts := tableless.doubts(self.arch, module, exact))
+        if key not in self._row_finders:
+            table, finder = self._tables_of(module, elf).opened(index), None
+            if isinstance(table, CfiTable):
+                if len(table.starts) and not table.starts[-1] >> 62:
+                    finder = RowFinder(CfiFunctions(table), partial(_needs_plans, self.arch, doubts))
+            elif isinstance(table, Decoded) and len(table.starts):
+                finder = RowFinder(table, None)
+            self._row_finders[key] = finder
+        return self._row_finders[key]
 
     def _tables_of(self, module: Module, elf: Elf) -> Tables:
         if module not in self._tables:

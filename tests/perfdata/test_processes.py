@@ -121,6 +121,7 @@ def test_mappings_that_differ_only_in_their_file_get_different_modules():
 
 def test_a_process_that_is_never_sampled_gathers_no_changes():
     state, module = processes.Processes(FileFinder()), Module("first")
+    state.map(1, Mapping(PAGE, 2 * PAGE, 0, Module("program")))
     state.map(1, Mapping(0, PAGE, 0, module))
     first = weakref.ref(module)
     del module

@@ -12,7 +12,8 @@ from pyunwind.binary.elf.file import Elf
 from pyunwind.binary.module import Module
 from pyunwind.errors import BackendError
 from pyunwind.tables.cfi import CfiTable
-from pyunwind.tables.cfi_batch import RowFinder
+from pyunwind.tables.cfi_batch import CfiFunctions
+from pyunwind.tables.rows import RowFinder
 from pyunwind.tables.search import Tables
 
 X86_64 = named("x86_64")
@@ -148,10 +149,10 @@ def usual_sections(programs, *, arch=X86_64, size=SIZE, extra=b""):
 
 def check_rows_found_together(tables, addresses):
     """Count the rows that the search for many addresses finds. Each must be what that for one gives."""
-    table = tables.first()
+    table = tables.opened(0)
     if not isinstance(table, CfiTable) or not len(table.starts) or table.starts[-1] >> 62:
         return 0
-    covered, rows = RowFinder(table, None).rows(np.array(addresses), margin=0)
+    covered, rows, _ = RowFinder(CfiFunctions(table), None).rows(np.array(addresses), margin=0)
     assert rows == [table.find(addresses[index]).row(addresses[index]) for index in covered]
     return len(rows)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from itertools import repeat
 from typing import TYPE_CHECKING, NamedTuple, cast
 
@@ -31,7 +32,6 @@ from pyunwind.walk.sites import Sites
 if TYPE_CHECKING:
     from pyunwind.binary.module import Module
     from pyunwind.columnar.arrays import Ints
-    from pyunwind.tables.cfi_program import Row
     from pyunwind.walk.runtimes.choosing import Chooser
     from pyunwind.walk.runtimes.clues import Clues
 
@@ -98,7 +98,7 @@ class Rulebook:
         self.has_choosers = False
         self._bits: dict[tuple[Rule | Chooser | Stop, bool], int] = {}
         self._told: dict[Rule | Chooser | Stop, Rule | Chooser | Stop] = {}
-        self._row_bits: list[dict[Row, int]] = [{} for _ in range(ARRIVALS)]
+        self._row_bits: list[dict[Hashable, int]] = [{} for _ in range(ARRIVALS)]
         self._ending = Shape(slots=(UNCHANGED,) * len(self._arch.frame_registers))
         self._table = np.zeros((len(Shape._fields) - 1 + len(self._ending.slots), 0), np.int64)
         self._filled = 0
@@ -135,7 +135,7 @@ class Rulebook:
             else with_back(self._bits_for(plan, arrival == Arrival.EXACT), plan.back)
         )
 
-    def _row_fields(self, module: Module, offsets: Ints, rows: list[Row], arrival: Arrival) -> Ints:
+    def _row_fields(self, module: Module, offsets: Ints, rows: list[Hashable], arrival: Arrival) -> Ints:
         """Return `bits` for each row, or 0 if its addresses need plans of their own."""
         known = self._row_bits[arrival]
         bits = np.fromiter(map(known.get, rows, repeat(-1)), np.int64, len(rows))
