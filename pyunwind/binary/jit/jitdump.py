@@ -65,6 +65,7 @@ class JitDump(Listing):
     """`mapped_at` is when the runtime mapped the file, by the recording's clock; None if they share one."""
 
     may_lag = False
+    has_code = True
 
     def __init__(self, path: str, data: bytes | mmap, mapped_at: int | None) -> None:
         super().__init__(path)
@@ -118,6 +119,7 @@ class JitDump(Listing):
                 starts.append(start)
                 times.append(time)
             at += size
+        self.is_broken_off = at != len(data) or not loads
         self.ranges.extend(np.frombuffer(starts, np.int64), np.array([f.size for f in loads], np.int64))
         self._times = np.frombuffer(times, np.int64).clip(0)
         self._is_timed &= bool(self._times.any())

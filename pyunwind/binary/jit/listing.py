@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,14 +10,14 @@ import numpy as np
 from pyunwind.binary.jit.layer import Layer, Tenant
 from pyunwind.binary.jit.ranges import Ranges
 from pyunwind.binary.module import Attempt, Line, Symbol
-from pyunwind.columnar.arrays import differs_from_previous
+from pyunwind.columnar.arrays import differs_from_previous, groups
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from pyunwind.binary.elf.file import Elf
     from pyunwind.columnar.arrays import Ints
 
-ANY_TIME = 0
-"""The moment at which every row may have been written, and none is sure to have been."""
 NO_LAYER = -1
 _COUNT_BITS = 32
 
@@ -31,6 +32,9 @@ class Listing:
 
     may_lag = True
     """Whether a function may run before its row is written."""
+    has_code = False
+    """Whether `image` gives anything."""
+    is_broken_off = False
     debug_size = 0
 
     def __init__(self, path: str) -> None:
@@ -44,11 +48,12 @@ class Listing:
     def name(self, row: int) -> str:
         raise NotImplementedError
 
-    def has(self, name: str) -> bool:
-        """Whether some function has that name, which may tell the runtime."""
-        checked, found = self._searches.get(name, (0, False))
-        found = found or name in map(self.name, range(checked, len(self.ranges)))
-        self._searches[name] = len(self.ranges), found
+    def has(self, pattern: str) -> bool:
+        """Whether some function's name matches from its start, which may tell the runtime."""
+        checked, found = self._searches.get(pattern, (0, False))
+        if not found and checked < len(self.ranges):
+            found = any(map(re.compile(pattern).match, map(self.name, range(checked, len(self.ranges)))))
+            self._searches[pattern] = len(self.ranges), found
         return found
 
     def symbol(self, row: int) -> Symbol:
@@ -64,6 +69,11 @@ class Listing:
     def moments(self, times: Ints, pcs: Ints) -> Ints | None:
         """Return the moment of each sample, or None if the rows have no times."""
         return None
+
+    def holders(self, addresses: Ints, moments: Ints) -> Iterator[tuple[Layer | None, Ints]]:
+        """Yield each layer that has some of the addresses, with their indices, and None with the rest."""
+        for number, rows in groups(self.layer_numbers(addresses, moments)):
+            yield None if number == NO_LAYER else self.layers[number], rows
 
     def layer_numbers(self, addresses: Ints, moments: Ints) -> Ints:
         """Return for each address the index of the layer that has what was there, or NO_LAYER."""

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.binary.jit.listing import ANY_TIME, NO_LAYER
 from pyunwind.binary.module import Kind, Module
-from pyunwind.columnar.arrays import groups
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -18,6 +17,19 @@ if TYPE_CHECKING:
     from pyunwind.binary.jit.listing import Listing
     from pyunwind.binary.jit.sources import Sources
     from pyunwind.columnar.arrays import Ints
+
+ANY_TIME = 0
+"""The moment at which every function may have been listed, and none is sure to have been."""
+
+
+def is_injected(path: str) -> bool:
+    """Whether this is one of the files that `perf inject --jit` makes, of one function each."""
+    return "jitted-" in path and bool(re.search(r"(^|/)jitted-\d+-\d+\.so$", path))
+
+
+def is_generated(module: Module) -> bool:
+    """Whether a runtime made a module's code, so that it need not follow the ABI."""
+    return module.kind is Kind.JIT or module.raw is not None or bool(is_injected(module.path) and module.elf)
 
 
 class JitModule(Module):
@@ -91,11 +103,13 @@ class JitModule(Module):
         left = np.arange(len(addresses))
         for listing, fixed in ([(self._listing, None)] if self._listing else []) + self._inherited:
             own = moments.take(left) if fixed is None else np.full(len(left), fixed)
-            numbers = listing.layer_numbers(addresses.take(left), own)
-            for number, rows in groups(numbers):
-                if number != NO_LAYER:
-                    yield listing.layers[number], left.take(rows)
-            if not len(left := left[numbers == NO_LAYER]):
+            asked, left = left, left[:0]
+            for layer, rows in listing.holders(addresses.take(asked), own):
+                if layer:
+                    yield layer, asked.take(rows)
+                else:
+                    left = asked.take(rows)
+            if not len(left):
                 break
 
     def may_hold(self, address: int) -> bool:

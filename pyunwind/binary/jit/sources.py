@@ -39,7 +39,7 @@ class _Source(NamedTuple):
 
 
 class Sources:
-    """A jitdump says more than a map, so the map is read only where there is none."""
+    """A jitdump says more than a map, so the map is read only where there is no whole one."""
 
     def __init__(self, process: JitModule, search: Search) -> None:
         self._pid, self._path, self._started = process.pid, process.path, process.started
@@ -55,9 +55,10 @@ class Sources:
             path = self._jitdump[0].removesuffix(DELETED)
             sources = self._places(f"jit-{self._pid}.dump", path, lambda _: path)
             listing = self._first(sources, self._read_jitdump)
-            if listing and not len(listing.ranges):  # Its runtime is still filling a buffer.
-                listing = None
-        listing = listing or self._first(self._map_places(), self._read_map)
+        # A runtime may be killed with a full buffer, and .NET gives its jitdump up after one failed write.
+        if not listing or listing.is_broken_off:
+            found = filter(None, (listing, self._first(self._map_places(), self._read_map)))
+            listing = max(found, key=lambda one: len(one.ranges), default=None)
         if listing:
             listing.attempts = self._attempts
         return listing

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pyunwind.columnar.arrays import Numbering, distinct, groups, row_bounds, runs
+from pyunwind.columnar.arrays import Numbering, groups, row_bounds, runs
 from pyunwind.walk.runtimes.clues import Clues
 from pyunwind.walk.runtimes.phases import UNDECIDED, phases_of
 
@@ -23,26 +22,36 @@ Judge = Callable[[Clues], "Ints"]
 
 
 class Question(NamedTuple):
-    """What phase a frame is in, if it is `offset` bytes into a function of that `size`."""
+    """What phase a frame is in, if its function lies at these offsets of its module."""
 
     judge: Judge | int
     """Or the phase, if the address alone tells it."""
-    offset: int = 0
-    size: int = 0
+    start: int = 0
+    end: int = 0
 
 
 class Chooser:
-    """The way out of an address: a question for each function that may have been there. All must agree."""
+    """The way out of some code: a question for each function that may have been there. All must agree.
+
+    If its module's offsets are runtime addresses, one serves a whole function. Otherwise it is for the one
+    `offset`. `last_resort` is given the offset of a frame that is left undecided.
+    """
 
     def __init__(
-        self, questions: Sequence[Question], last_resort: Callable[[], Rule | None] | None = None
+        self,
+        questions: Sequence[Question],
+        offset: int | None = None,
+        last_resort: Callable[[int], Rule | None] | None = None,
     ) -> None:
-        self.questions = questions
+        self.questions, self.offset = questions, offset
         self._last_resort = last_resort
+        self._resorts: dict[int, Rule | None] = {}
 
-    @cached_property
-    def if_undecided(self) -> Rule | None:
-        return self._last_resort() if self._last_resort else None
+    def if_undecided(self, pc: int) -> Rule | None:
+        offset = pc if self.offset is None else self.offset
+        if self._last_resort and offset not in self._resorts:
+            self._resorts[offset] = self._last_resort(offset)
+        return self._resorts.get(offset)
 
     def rule_for(self, pc: int, frame: FrameState, mappings: Mappings) -> Rule | None:
         """Choose for one frame."""
@@ -52,29 +61,36 @@ class Chooser:
 
 def choose(choosers: Sequence[Chooser], chooser: Ints, clues: Clues) -> Ints:
     """Return the phase of each frame. `chooser` indexes `choosers`."""
+    first, *others = choosers[0].questions
+    if len(choosers) == 1 and not (others or first.end) and choosers[0].offset is None:
+        return _ask(first.judge, clues)  # Most callers share one question.
     judges = Numbering()
-    table = [(judges[judge], offset, size) for one in choosers for judge, offset, size in one.questions]
+    table = [
+        (judges[judge], start, end, -1 if one.offset is None else one.offset)
+        for one in choosers
+        for judge, start, end in one.questions
+    ]
     counts = np.array([len(one.questions) for one in choosers])
     firsts, counts = row_bounds(counts).take(chooser), counts.take(chooser)
     frame = np.arange(len(clues)).repeat(counts)
-    judge, offset, size = np.array(table).take(runs(firsts, counts), axis=0).T
+    judge, start, end, offset = np.array(table).take(runs(firsts, counts), axis=0).T
+    bias = np.where(offset < 0, 0, clues.pc.take(frame) - offset)
     answers = np.empty(len(frame), np.int64)
     for number, rows in groups(judge):
-        if isinstance(ask := judges.items_seen[number], int):
-            answers[rows] = ask
-        else:
-            part = clues.take(frame.take(rows))
-            part.start = part.pc - offset.take(rows)
-            part.end = part.start + size.take(rows)
-            answers[rows] = ask(part)
+        part = clues.take(frame.take(rows))
+        part.start, part.end = (start + bias).take(rows), (end + bias).take(rows)
+        answers[rows] = _ask(judges.items_seen[number], part)
     bounds = row_bounds(counts)[:-1]
     lowest = np.minimum.reduceat(answers, bounds)
     phase = np.where(lowest == np.maximum.reduceat(answers, bounds), lowest, UNDECIDED)
-    if len(undecided := (phase == UNDECIDED).nonzero()[0]):
-        resorts, asked = np.zeros(len(choosers), np.int64), distinct(chooser.take(undecided))
-        resorts[asked] = [phases_of(clues.arch).of(choosers[one].if_undecided) for one in asked.tolist()]
-        phase[undecided] = resorts.take(chooser.take(undecided))
+    undecided = (phase == UNDECIDED).nonzero()[0]
+    asked = zip(chooser.take(undecided).tolist(), clues.pc.take(undecided).tolist(), strict=True)
+    phase[undecided] = [phases_of(clues.arch).of(choosers[one].if_undecided(pc)) for one, pc in asked]
     return phase
+
+
+def _ask(judge: Judge | int, clues: Clues) -> Ints:
+    return np.full(len(clues), judge) if isinstance(judge, int) else judge(clues)
 
 
 def first_that_holds(*cases: tuple[Flags, int | Ints], otherwise: int | Ints) -> Ints:

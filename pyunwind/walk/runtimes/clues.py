@@ -137,7 +137,8 @@ class Clues:
 
     def has_record_on_top(self) -> Flags:
         """Whether the stack looks as it does just after the frame pointer is pushed."""
-        return (self.stack_word(0) == self.frame_pointer) & self.is_code(self.stack_word(1))
+        is_on_top: Flags = self.stack_word(0) == self.frame_pointer
+        return is_on_top & self.is_code(self.stack_word(1))
 
     def is_code(self, words: Ints, frames: Ints | None = None) -> Flags:
         """Whether a word of each frame, or of `frames`, points into executable memory. It may be signed."""

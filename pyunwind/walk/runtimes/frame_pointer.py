@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.walk.runtimes.choosing import first_that_holds
+from pyunwind.walk.runtimes.choosing import Judge, first_that_holds
 from pyunwind.walk.runtimes.phases import BODY, ENTERED, PUSHED, UNDECIDED
 
 if TYPE_CHECKING:
@@ -42,6 +42,11 @@ def in_leaf(clues: Clues) -> Ints:
 def in_framed_leaf(clues: Clues) -> Ints:
     """The same, in code that is known to keep a frame pointer if it has a frame."""
     return _leaf(clues, BODY, may_have_pushed=np.ones(len(clues), np.bool_))
+
+
+def kept(exact: bool) -> Judge | int:
+    """Return how to judge such code: at a pc, if `exact`, or else at a return address."""
+    return in_framed_leaf if exact else BODY
 
 
 def could_be_entered(clues: Clues) -> Flags:

@@ -49,7 +49,7 @@ def is_method(name: str) -> bool:
 def judge(arch: Arch, name: str, exact: bool) -> Judge | int:
     """The interpreter and the stubs keep a frame pointer whatever the flags."""
     if not is_method(name):
-        return frame_pointer.in_framed_leaf if exact else BODY
+        return frame_pointer.kept(exact)
     if not exact:
         return in_caller
     return _in_leaf if arch.has_hotspot_prologues else _in_other_leaf

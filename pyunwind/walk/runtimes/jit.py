@@ -2,66 +2,77 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
 
-from pyunwind.binary.jit.image import CodeImage
+import numpy as np
+
 from pyunwind.binary.jit.layer import Layer
-from pyunwind.binary.module import Function, Kind, Module, Symbol
-from pyunwind.errors import FormatError
-from pyunwind.rule import Rule, StackEnds
-from pyunwind.tables.search import Tables
-from pyunwind.walk.inference import tableless
+from pyunwind.binary.jit.process import is_generated  # noqa: F401
+from pyunwind.binary.module import Kind, Module, Symbol
 from pyunwind.walk.runtimes import frame_pointer, hotspot, v8
 from pyunwind.walk.runtimes.choosing import Chooser, Judge, Question
 from pyunwind.walk.runtimes.phases import ENTERED, PADDED, PUSHED, phases_of
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
-    from pyunwind.binary.elf.file import Elf
+    from pyunwind.columnar.arrays import Ints
+    from pyunwind.rule import Rule
 
 PYTHON_PREFIX = "py::"
-INJECTED = r"/jitted-\d+-\d+\.so$"
-"""`perf inject --jit` makes such a file of each function."""
+WASMTIME_STUB = r"wasm\[\d+\]::array_to_wasm_trampoline"
+"""Wasmtime lists one for each function that can be called from outside. All its code keeps frame pointers."""
+OPENING = 32
+"""In bytes. Past this, no convention tells one address of a function from another."""
+_NO_SYMBOL = Symbol("", 0, 0)
 
 
-def is_generated(module: Module) -> bool:
-    """Whether a module's frames are for `jit_rule`."""
-    if module.kind is Kind.JIT or module.raw is not None:
-        return True
-    return "/jitted-" in module.path and bool(re.search(INJECTED, module.path) and module.elf)
+def stand_ins(arch: Arch, module: Module, offsets: Ints, exact: bool) -> Ints:
+    """Return for each offset one that has the same `jit_rule`, so that a function takes few of those."""
+    if not isinstance(module, Layer) or arch.jit_frame_pointer is None:
+        return offsets
+    starts = module.tenants.find((offsets - (not exact)).view(np.uint64))
+    is_alike = (starts >= 0) & (offsets > starts + OPENING)
+    if module.listing.has_code:  # Code that follows no known convention is read, address by address.
+        functions, places = np.unique(starts[is_alike], return_inverse=True)
+        names = [module.listing.name(module.candidates(start)[0]) for start in functions.tolist()]
+        is_known = [name.startswith(v8.PREFIXES) or hotspot.is_method(name) for name in names]
+        is_alike[is_alike] = np.array(is_known, np.bool_).take(places)
+    return np.where(is_alike, starts + OPENING, offsets)
 
 
 def jit_rule(arch: Arch, module: Module, offset: int, exact: bool) -> Rule | Chooser | None:
     """Return the way out of a pc, if `exact`, or else of a return address."""
-    instruction = offset - (not exact)
     if isinstance(module, Layer):
-        symbols = [module.listing.symbol(row) for row in module.candidates(instruction)]
+        symbols = [module.listing.symbol(row) for row in module.candidates(offset - (not exact))]
+    elif symbol := module.symbol(offset - (not exact)):
+        symbols = [symbol]
     else:
-        symbols = [symbol] if (symbol := module.symbol(instruction)) else []
-    read = partial(_read, arch, module, offset, exact)
-    if arch.jit_frame_pointer is None:
-        return read()
-    if not symbols and module.kind is Kind.JIT:
+        symbols = [] if module.kind is Kind.JIT else [_NO_SYMBOL]
+    if not symbols:
         return None
-    judges = [_convention(arch, module, one, offset - one.start, exact) for one in symbols] or [None]
-    if None in judges and (rule := read()):
+    if arch.jit_frame_pointer is None:
+        return _read(arch, module, offset, exact, symbols[0])
+    judges = [_convention(arch, module, one, offset - one.start, exact) for one in symbols]
+    if None in judges and (rule := _read(arch, module, offset, exact, symbols[0])):
         return rule
     questions = []
-    for judge, symbol in zip(judges, symbols or [Symbol("", 0, 0)], strict=True):
+    for judge, (_, start, end, _) in zip(judges, symbols, strict=True):
         if judge is None:
-            judge = frame_pointer.in_leaf if exact else frame_pointer.in_caller
-            judge = ENTERED if exact and offset == symbol.start else judge
-        place = (offset - symbol.start, symbol.end - symbol.start) if exact and callable(judge) else ()
-        questions.append(Question(judge, *place))
+            judge = (
+                frame_pointer.in_caller
+                if not exact
+                else ENTERED
+                if offset == start
+                else frame_pointer.in_leaf
+            )
+        questions.append(Question(judge, start, end) if exact and callable(judge) else Question(judge))
     if len(questions := list(dict.fromkeys(questions))) == 1 and isinstance(questions[0].judge, int):
         return phases_of(arch)[questions[0].judge]
-    if exact:
-        return Chooser(questions, None if None in judges else partial(read, by_table=False))
-    return _for_callers(*questions)
+    if not exact:
+        return _for_callers(*questions)
+    last_resort = partial(_reread, arch, module) if _has_code(module) and None not in judges else None
+    return Chooser(questions, None if isinstance(module, Layer) else offset, last_resort)
 
 
 @cache
@@ -75,76 +86,48 @@ def _convention(arch: Arch, module: Module, symbol: Symbol, offset: int, exact: 
     if name.startswith(v8.PREFIXES):
         return v8.judge(arch, name, offset, exact)
     if name.startswith(PYTHON_PREFIX):
-        if not (trampoline := arch.python_trampolines.get(symbol.end - symbol.start)):
-            return None
-        return (
-            ENTERED
-            if offset not in trampoline.framed
-            else PUSHED
-            if trampoline.saves_frame_pointer
-            else PADDED
-        )
-    is_hotspot = name == hotspot.INTERPRETER or hotspot.is_method(name)
-    if is_hotspot or (isinstance(module, Layer) and module.listing.has(hotspot.INTERPRETER)):
+        return _in_trampoline(arch, symbol.end - symbol.start, offset)
+    # A stub's name does not tell its runtime, but the rest of its list does. Its own bytes tell more.
+    listing = module.listing if isinstance(module, Layer) and not module.listing.has_code else None
+    if (
+        name == hotspot.INTERPRETER
+        or hotspot.is_method(name)
+        or (listing and listing.has(f"{hotspot.INTERPRETER}$"))
+    ):
         return ENTERED if exact and offset == 0 else hotspot.judge(arch, name, exact)
+    if listing and listing.has(WASMTIME_STUB):
+        return ENTERED if exact and offset == 0 else frame_pointer.kept(exact)
     return None
 
 
-class _Image(Module):
-    """Generated code whose bytes are known. `function` is its extent, if it is just one."""
-
-    def __init__(self, arch: Arch, elf: Elf, function: Function | None) -> None:
-        super().__init__("")
-        self._arch, self._elf, self._function = arch, elf, function
-
-    @property
-    def elf(self) -> Elf:
-        return self._elf
-
-    def function(self, offset: int) -> Function | None:
-        return (
-            self._function if self._function and self._function.start <= offset < self._function.end else None
-        )
-
-    @cached_property
-    def tables(self) -> Tables:
-        return Tables(self, self._elf, self._arch, {})
+def _in_trampoline(arch: Arch, size: int, offset: int) -> int | None:
+    """CPython gives each function a copy of the same few instructions."""
+    if not (trampoline := arch.python_trampolines.get(size)):
+        return None
+    if offset not in trampoline.framed:
+        return ENTERED
+    return PUSHED if trampoline.saves_frame_pointer else PADDED
 
 
-_images: WeakKeyDictionary[Module, dict[int, _Image | None]] = WeakKeyDictionary()
-"""By the offset at which they start."""
+def _has_code(module: Module) -> bool:
+    return module.listing.has_code if isinstance(module, Layer) else bool(module.elf or module.raw)
 
 
-def _image_at(arch: Arch, module: Module, instruction: int) -> tuple[_Image | None, int]:
-    """Return the image that has an instruction, and where in the module it starts."""
-    start, known = 0, _images.setdefault(module, {})
-    symbol = module.symbol(instruction)
-    opener: Callable[[], Elf | None]
-    if isinstance(module, Layer):
-        if len(rows := module.candidates(instruction)) != 1 or not symbol:
-            return None, 0
-        start, opener = symbol.start, partial(module.listing.image, rows[0])
-    elif (raw := module.raw) is not None:
-        opener = partial(CodeImage, arch.elf_machine, arch.byte_order, raw)
-    else:
-        opener = partial(getattr, module, "elf")
-    if start not in known:
-        elf, function = opener(), symbol and Function(symbol.start - start, symbol.end - start)
-        known[start] = _Image(arch, elf, function) if elf and elf.arch is arch else None
-    return known[start], start
-
-
-def _read(arch: Arch, module: Module, offset: int, exact: bool, *, by_table: bool = True) -> Rule | None:
+def _read(arch: Arch, module: Module, offset: int, exact: bool, symbol: Symbol) -> Rule | None:
     """Return the rule that the function's own table shows, or else its instructions."""
-    back = int(not exact)
-    image, start = _image_at(arch, module, offset - back)
-    if image is None or (address := image.elf.code_address(offset - back - start)) is None:
+    if not _has_code(module):
         return None
-    try:
-        if by_table and (entry := image.tables.find(address)) and (rule := entry.rule(address)):
-            return rule
-    except (FormatError, StackEnds):
-        return None
-    if (symbol := module.symbol(offset - back)) and symbol.name.startswith(PYTHON_PREFIX):
-        return None  # CPython's jitdump has other bytes in the place of a trampoline's.
-    return tableless.rule_without_table(arch, image, address + back, exact)
+    from pyunwind.walk.runtimes import images
+
+    rule = images.rule_by_table(arch, module, offset, exact)
+    # CPython's jitdump has other bytes in the place of a trampoline's.
+    if rule or symbol.name.startswith(PYTHON_PREFIX):
+        return rule
+    return images.rule_by_instructions(arch, module, offset, exact)
+
+
+def _reread(arch: Arch, module: Module, offset: int) -> Rule | None:
+    """Settle a pc that the conventions leave open."""
+    from pyunwind.walk.runtimes import images
+
+    return images.rule_by_instructions(arch, module, offset, True)
