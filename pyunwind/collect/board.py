@@ -23,6 +23,8 @@ class Status(NamedTuple):
 
     inode: int | None
     written: int | None
+    changed: int | None
+    """Unlike `written`, this cannot be set back. None also if a new link may have moved it."""
 
 
 def quoted(path: str) -> str:
@@ -58,27 +60,29 @@ class Board:
 
     def status(self, word: str) -> Status | None:
         """Describe the regular file that a shell's `word` names, if it can be read."""
-        listing = self.answer(
-            f"test -f {word} && test -r {word} && {{ ls -iL {word}; date -r {word} +%s; :; }}"
-        )
-        if not listing:
+        facts = f"$(ls -iL {word})/written $(date -r {word} +%s)/links $(stat -Lc '%h %Z' {word})"
+        if not (text := self.answer(f'test -f {word} && test -r {word} && echo "{facts}/"')):
             return None
-        inode, written = re.match(rb"\s*(\d{1,20}) ", listing), re.search(rb"\n(\d{1,11})\n$", listing)
-        return Status(int(inode[1]) if inode else None, int(written[1]) if written else None)
+        patterns = rb"^\s*(\d{1,20}) ", rb"/written (\d{1,11})/links [\d ]*/$", rb"/links 1 (\d{1,11})/$"
+        return Status(*(int(found[1]) if (found := re.search(one, text)) else None for one in patterns))
 
-    def fetch(self, word: str, destination: str) -> Status | None:
-        """Copy such a file, with its time."""
+    def now(self) -> int | None:
+        """Return the time by the board's clock, which many boards start at 1970."""
+        text = self.answer("date +%s").strip()
+        return int(text[:11]) if text.isdigit() else None
+
+    def fetch(self, word: str, destination: str) -> bool:
+        """Copy such a file, with its time. Tell whether there was one."""
         if not (status := self.status(word)):
-            return None
+            return False
         os.makedirs(os.path.dirname(destination), exist_ok=True)
         with open(destination, "wb") as copy:
             is_whole = self._run(f"cat {word}", copy, MAX_FILE_BYTES)
         if not is_whole:
             os.unlink(destination)
-            return None
-        if status.written is not None:
+        elif status.written is not None:
             os.utime(destination, (status.written, status.written))
-        return status
+        return is_whole
 
     def memory(self, pid: int | None, start: int, end: int) -> bytes:
         """Read some pages of a process, or of the shell, which opens the file itself and so always may."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import re
+import time
 import warnings
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ from pyunwind.binary.elf.file import Elf, noted_build_id
 from pyunwind.binary.file_module import FileModule
 from pyunwind.binary.finding.candidates import DEBUG_ROOT, PACKED, SAVED
 from pyunwind.binary.finding.contents import other_build
+from pyunwind.binary.finding.debug_files import MAX_LINK_BYTES
 from pyunwind.binary.finding.locations import Location
 from pyunwind.binary.finding.wanted import VDSO_NAMES, recorded_form
 from pyunwind.binary.jit.process import JitModule
@@ -31,10 +33,15 @@ BOARD_CACHE = '"${PERF_BUILDID_DIR:-$HOME/.debug}"'
 
 
 class Fetcher:
-    """`ended` is when the recording was last written, by the board's clock, if that is known."""
+    """`ended` is when the recording was last written, there or here."""
 
-    def __init__(self, board: Board, data: PerfData, root: str, ended: int | None, *, trusts: bool) -> None:
-        self._board, self._data, self._root, self._ended, self._trusts = board, data, root, ended, trusts
+    def __init__(self, board: Board, data: PerfData, root: str, ended: float, *, trusts: bool) -> None:
+        self._board, self._data, self._root, self._trusts = board, data, root, trusts
+        self._now = now = board.now()
+        self._ended = ended if now is None or ended <= now + 1 else now - (time.time() - ended)
+        """By the board's clock."""
+        self._is_same_kernel = self._runs_recorded_kernel()
+        self._is_same_name = board.answer("uname -n").strip() == data.header.hostname.encode()
         legend = Legend.of(data.header)
         self._saved = legend.saved if legend else ""
         self._cache = Cache(os.path.join(root, ".debug"), self._saved or PACKED)
@@ -54,15 +61,14 @@ class Fetcher:
                 while isinstance(runtime, JitModule) and runtime not in runtimes:
                     runtimes.add(runtime)
                     runtime = runtime.parent
-        is_same_kernel = self._runs_recorded_kernel()
         for module, pid in mapped.items():
             if module.path not in VDSO_NAMES:
                 self._binary(module)
             elif not (_build_ids(module) and module.elf):
-                self._vdso(module, pid, is_same_kernel=is_same_kernel)
+                self._vdso(module, pid)
         self._generated(runtimes)
         if with_kallsyms:
-            self._kallsyms(is_same_kernel=is_same_kernel)
+            self._kallsyms()
 
     def _file(self, path: str) -> Elf | None:
         """Copy a file to its own path, and open it if it is a binary."""
@@ -91,30 +97,39 @@ class Fetcher:
         if not elf or elf.section(".debug_info"):
             return
         places = [f"{DEBUG_ROOT}/{link_of(elf.build_id)}.debug"] if elf.build_id else []
-        if link := elf.section(".gnu_debuglink"):
-            name = posixpath.basename(c_string(elf.data[link.offset : link.offset + min(link.size, 4096)]))
+        if name := posixpath.basename(_linked(elf, ".gnu_debuglink")):
             folder = posixpath.dirname(path)
             places += [f"{above}/{name}" for above in (folder, f"{folder}/.debug", DEBUG_ROOT + folder)]
-        any(map(self._file, (place for place in places if place != path)))
+        debug = next(filter(None, map(self._file, (place for place in places if place != path))), None)
+        if debug and (supplement := _linked(debug, ".gnu_debugaltlink")).startswith("/"):
+            self._file(supplement)
 
     def _is_unchanged(self, module: FileModule) -> bool:
         """A copy has neither the inode nor the board's clock, so a file with no build id is judged here."""
-        status = self._board.status(quoted(Location(module.wanted.present_path).resolve()))
-        if self._trusts or not status:
+        wanted = module.wanted
+        if self._trusts or not (
+            status := self._board.status(quoted(Location(wanted.present_path).resolve()))
+        ):
             return True
-        is_other = module.wanted.inode and status.inode not in (None, module.wanted.inode[2])
-        if is_other or (self._ended is not None and (status.written or 0) > self._ended):
+        times, is_other = [status.written], False
+        if self._is_same_kernel and self._is_same_name:  # Any other board has copies, as a symfs does.
+            times.append(status.changed)
+            is_other = bool(wanted.inode and status.inode not in (None, wanted.inode[2]))
+        last_sample = self._data.header.sample_times[1]
+        mapped = self._ended + 1 - (max(last_sample - wanted.time, 0) / 1e9 if wanted.time else 0)
+        # A time that is still to come was set by the clock of whoever built the image.
+        if is_other or any(one and mapped < one <= (self._now or one) for one in times):
             text = f"{module.path} on {self._board.host} may have changed since it ran, and is left there"
             warnings.warn(f"{text}; --trust-changed takes it", RecordingWarning, stacklevel=2)
             return False
         return True
 
-    def _vdso(self, module: FileModule, pid: int, *, is_same_kernel: bool) -> None:
+    def _vdso(self, module: FileModule, pid: int) -> None:
         for build_id in _build_ids(module):
             self._cached(build_id, "vdso")
             if self._cache.has(build_id, "vdso"):
                 return
-        if not (is_same_kernel or _build_ids(module)):
+        if not (self._is_same_kernel or _build_ids(module)):
             return
         # A 32-bit process has another vdso than a 64-bit shell, so it is asked first, if it still runs.
         for process in (pid, None):
@@ -155,13 +170,23 @@ class Fetcher:
             header.machine.encode(),
         ]
 
-    def _kallsyms(self, *, is_same_kernel: bool) -> None:
+    def _kallsyms(self) -> None:
         if not any(module.path == KERNEL for module in self._data.files.modules):
             return
         if build_id := self._kernel_build_id():
             self._cached(build_id, "kallsyms")
-        if is_same_kernel and not os.path.exists(place := self._cache.saved_path("kallsyms")):
+            # The board may have been booted since, so its kernel's text is no better than a cached one.
+            place = os.path.join(self._cache.folder, link_of(build_id), "kallsyms")
+        else:
+            place = self._cache.saved_path("kallsyms")
+        if self._is_same_kernel and not os.path.exists(place):
             self._board.fetch("/proc/kallsyms", place)
+
+
+def _linked(elf: Elf, section: str) -> str:
+    """Return the file name that a section starts with."""
+    link = elf.section(section)
+    return c_string(elf.data[link.offset : link.offset + min(link.size, MAX_LINK_BYTES)]) if link else ""
 
 
 def _build_ids(module: FileModule) -> list[str]:

@@ -1,39 +1,25 @@
-"""Writing a pack, which `perfdata.packs` describes and opens."""
+"""Making a pack, which `perfdata.packs` describes and opens."""
 
 from __future__ import annotations
 
-import gzip
 import json
 import os
-import posixpath
 import shutil
 import sys
-import tarfile
 import tempfile
-import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing, nullcontext
-from io import BytesIO
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from contextlib import ExitStack, closing
+from typing import IO, Any, NamedTuple
 
 from pyunwind import __version__
-from pyunwind.binary.finding.archives import decompressed
+from pyunwind.collect.archive import PIECE_BYTES, Archive, open_archive
 from pyunwind.collect.board import Board, quoted
 from pyunwind.collect.contents import Contents
 from pyunwind.collect.fetching import Fetcher
 from pyunwind.errors import Error
 from pyunwind.perfdata import packs
+from pyunwind.perfdata.spool import COMPRESSED_MAGIC, decompress
 from pyunwind.recording import Recording, passes_of
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Buffer
-
-PIECE_BYTES = 1 << 20
 
 
 class Packed(NamedTuple):
@@ -55,14 +41,12 @@ def pack(
     with ExitStack() as resources:
         scratch = resources.enter_context(tempfile.TemporaryDirectory(prefix="pyunwind-"))
         board = resources.enter_context(closing(Board(host))) if host else None
-        path, ended = os.path.join(scratch, packs.RECORDING), None
-        if board and source != "-" and not os.path.exists(source):
-            if not (status := board.fetch(quoted(source), path)):
+        path = os.path.join(scratch, packs.RECORDING)
+        if source == "-" or _is_pipe(source):
+            _drain(sys.stdin.fileno() if source == "-" else source, path)
+        elif board and not os.path.exists(source):
+            if not board.fetch(quoted(source), path):
                 raise Error(f"{source}: no such file here, and none that can be read on {host}")
-            ended = status.written
-        elif source == "-":
-            with open(path, "wb") as copy:
-                shutil.copyfileobj(sys.stdin.buffer, copy, PIECE_BYTES)
         else:
             path = source
             if board:
@@ -72,88 +56,55 @@ def pack(
         path = inner
         options["symfs"] = [*symfs, *(options.get("symfs") or ())]
         options["binaries"] = [*binaries, *(options.get("binaries") or ())]
-        if (named := options.get("kallsyms")) and not os.path.isfile(named):  # A pipe can be read only once.
-            options["kallsyms"] = os.path.join(scratch, packs.KALLSYMS)
-            with open(named, "rb") as pipe, open(options["kallsyms"], "wb") as copy:
-                shutil.copyfileobj(pipe, copy)
+        if (kallsyms := options.get("kallsyms")) and _is_pipe(kallsyms):
+            kallsyms = options["kallsyms"] = _drain(kallsyms, os.path.join(scratch, packs.KALLSYMS))
         if board:
             os.mkdir(root := os.path.join(scratch, packs.ROOT))
             options["symfs"].append(root)
             with Recording(path, **options) as recording:
                 trusts = bool(options.get("trust_changed"))
-                fetcher = Fetcher(board, passes_of(recording).data, root, ended, trusts=trusts)
-                fetcher.fetch(with_kallsyms=not options.get("kallsyms"))
+                fetcher = Fetcher(
+                    board, passes_of(recording).data, root, os.path.getmtime(path), trusts=trusts
+                )
+                fetcher.fetch(with_kallsyms=not kallsyms)
 
         recording = resources.enter_context(Recording(path, **options))
-        contents = Contents(passes_of(recording))
-        has_stack_bytes = any(event.stack_request for event in passes_of(recording).header.events)
+        passes = passes_of(recording)
+        passes.data.protect_from(output)
+        contents = Contents(passes, kallsyms)
+        has_stack_bytes = any(event.stack_request for event in passes.header.events)
         if has_stack_bytes and not keeps_stack_bytes:
             recording.inject(path := os.path.join(scratch, "injected"))
         packed = Packed(contents.missing, has_stack_bytes and keeps_stack_bytes)
-        with _compressed(output, name) as stream, tarfile.open(None, "w|", stream, PIECE_BYTES) as archive:
-            manifest = {"version": packs.VERSION, "written_by": f"pyunwind {__version__}", **packed._asdict()}
-            _add(archive, packs.MANIFEST, json.dumps(manifest, indent=1).encode() + b"\n")
-            _add_recording(archive, path, os.path.join(scratch, "plain"))
-            _add_contents(archive, contents)
+        manifest = {"version": packs.VERSION, "written_by": f"pyunwind {__version__}", **packed._asdict()}
+        with open_archive(output, name) as archive:
+            archive.add_bytes(packs.MANIFEST, json.dumps(manifest, indent=1).encode() + b"\n")
+            _add_recording(archive, path)
+            archive.add_folder(packs.ROOT)
+            archive.add_tree(contents.files, contents.links)
         return packed
 
 
-def _compressed(output: IO[bytes], name: str) -> Any:
-    if name.endswith(".tar"):
-        return nullcontext(output)
-    if name.endswith((".gz", ".tgz")):
-        return gzip.GzipFile("", "wb", 3, output)
-    return zstd.ZstdFile(output, "w", options={zstd.CompressionParameter.checksum_flag: 1})
+def _is_pipe(path: str) -> bool:
+    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
 
 
-def _member(name: str, kind: bytes = tarfile.REGTYPE, link: str = "") -> tarfile.TarInfo:
-    member = tarfile.TarInfo(name)
-    member.type, member.linkname, member.mtime = kind, link, int(time.time())
-    member.mode = 0o700 if kind == tarfile.DIRTYPE else 0o600
-    return member
+def _drain(pipe: str | int, path: str) -> str:
+    """Copy what can be read only once."""
+    with open(pipe, "rb") as source, open(path, "wb") as copy:
+        if source.isatty():
+            raise Error("the input is a terminal; name a file")
+        shutil.copyfileobj(source, copy, PIECE_BYTES)
+    return path
 
 
-def _add(archive: tarfile.TarFile, name: str, data: Buffer) -> None:
-    member = _member(name)
-    member.size = len(data)
-    archive.addfile(member, BytesIO(data))
-
-
-def _add_recording(archive: tarfile.TarFile, path: str, scratch: str) -> None:
-    """perf reads no gzipped file, so one is stored plain."""
-    parts = {packs.RECORDING: path}
+def _add_recording(archive: Archive, path: str) -> None:
     if os.path.isdir(path):
-        names = [name for name in sorted(os.listdir(path)) if name.partition(".")[0] == "data"]
-        parts = {f"{packs.RECORDING}/{name}": os.path.join(path, name) for name in names}
-    for name, part in parts.items():
-        with open(part, "rb") as file, open(scratch, "w+b") as plain:
-            stream = decompressed(file) if part == path else file
-            if stream is not file:
-                shutil.copyfileobj(stream, plain, PIECE_BYTES)
-                stream = plain
-            member = _member(name)
-            member.size, member.mtime = stream.seek(0, os.SEEK_END), int(os.stat(part).st_mtime) + 1
-            stream.seek(0)
-            archive.addfile(member, stream)
-
-
-def _add_contents(archive: tarfile.TarFile, contents: Contents) -> None:
-    archive.addfile(_member(packs.ROOT, tarfile.DIRTYPE))
-    folders = {above for name in (*contents.files, *contents.links) for above in _folders_above(name)}
-    first_names: dict[int, str] = {}
-    for name, data in contents.files.items():
-        if name in folders:
-            continue  # One container's file can be another's folder. It is in the cache too.
-        if (first := first_names.setdefault(id(data), name)) == name:
-            _add(archive, name, data)
-        else:
-            archive.addfile(_member(name, tarfile.LNKTYPE, first))
-    for name, target in contents.links.items():
-        archive.addfile(_member(name, tarfile.SYMTYPE, target))
-
-
-def _folders_above(name: str) -> list[str]:
-    folders = []
-    while name := posixpath.dirname(name):
-        folders.append(name)
-    return folders
+        for name in sorted(name for name in os.listdir(path) if name.partition(".")[0] == "data"):
+            with open(part := os.path.join(path, name), "rb") as file:
+                archive.add_file(f"{packs.RECORDING}/{name}", file, os.path.getmtime(part))
+        return
+    with open(path, "rb") as file:  # perf reads no gzipped file, so one is stored plain.
+        is_compressed = file.peek(4).startswith(COMPRESSED_MAGIC)
+        with decompress(file)[0] if is_compressed else file as plain:
+            archive.add_file(packs.RECORDING, plain, os.path.getmtime(path))

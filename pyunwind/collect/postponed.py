@@ -18,12 +18,8 @@ import numpy as np
 from pyunwind.columnar.arrays import WordArray
 from pyunwind.perfdata.constants import MAX_RECORD_SIZE, RECORD_HEADER_SIZE, Record
 from pyunwind.perfdata.stored import RECORD_SIZE_AT
+from pyunwind.perfdata.streams import zstd_library
 from pyunwind.perfdata.writer import Writer
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Flags, Ints
@@ -44,7 +40,7 @@ class Postponed:
 
     def __init__(self, header: Header, folder: str) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        self._stream = cast("IO[bytes]", zstd.ZstdFile(self._file, "w", level=1))
+        self._stream: IO[bytes] = zstd_library().ZstdFile(self._file, "w", level=1)
         Writer(header, None, converted=False).begin_pipe(self._stream)
         self.count = 0
         self.is_full = False
@@ -86,12 +82,12 @@ class Postponed:
         except OSError:
             self.is_full = True
 
-    def source(self) -> zstd.ZstdFile:
+    def source(self) -> IO[bytes]:
         """Finish writing, and return the recording."""
         with suppress(OSError):
             self._stream.close()
         self._file.seek(0)
-        return zstd.ZstdFile(self._file)
+        return cast("IO[bytes]", zstd_library().ZstdFile(self._file))
 
     def close(self) -> None:
         with suppress(OSError), self._file:

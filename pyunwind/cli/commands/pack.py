@@ -11,7 +11,6 @@ if TYPE_CHECKING:
 
 EXAMPLE = "pack --from root@board -i /tmp/perf.data -o board.tar.zst"
 DEFAULT_NAME = "perf.tar.zst"
-_OPTIONS = ("symfs", "buildid_dir", "binaries", "kallsyms", "trust_changed")
 
 
 def add_flags(parser: Parser) -> None:
@@ -32,7 +31,6 @@ def run(session: Session) -> None:
     from pyunwind.outputs.files import open_output
 
     arguments = session.arguments
-    options = {name: value for name in _OPTIONS if (value := vars(arguments).get(name))}
     # As private as a recording, which it holds.
     opened = session.output(DEFAULT_NAME) if session.to_stdout else open_output(arguments.output, mode=0o600)
     with opened as output:
@@ -43,7 +41,7 @@ def run(session: Session) -> None:
             host=arguments.host,
             keeps_stack_bytes=not arguments.no_stack_bytes,
             say=session.say,
-            **options,
+            **session.options,
         )
     for missing in packed.missing:
         session.say(f"not found, and not in the pack: {missing}")

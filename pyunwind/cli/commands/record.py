@@ -57,14 +57,9 @@ def run(session: Session) -> None:
     arguments = session.arguments
     if arguments.buildid_dir:
         os.makedirs(arguments.buildid_dir, exist_ok=True)
-    options = {
-        name: value
-        for name in ("join_stacks", "max_stack", "buildid_dir")
-        if (value := vars(arguments)[name])
-    }
     flags = completed(arguments.perf_flags, off_cpu=arguments.off_cpu)
     stops, arguments.status = record(
-        arguments.perf, flags, arguments.words, arguments.output, session.say, **options
+        arguments.perf, flags, arguments.words, arguments.output, session.say, **session.options
     )
     session.stops.update(stops)
     size = os.path.getsize(arguments.output) / 1e6
