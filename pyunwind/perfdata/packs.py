@@ -122,6 +122,8 @@ def _contents(folder: str) -> Input:
     recording, root, binaries = (inside(folder, name) for name in (RECORDING, ROOT, BINARIES))
     if not os.path.exists(recording):
         raise FormatError(f"a damaged pack: it has no {RECORDING}")
-    if not os.path.isdir(root):  # Even an empty one says that this machine's files are not the recorded ones.
-        raise FormatError(f"a damaged pack: it has no {ROOT}/")
+    with suppress(OSError):  # Even an empty root says that this machine's files are not the recorded ones.
+        os.makedirs(root)
+    if not os.path.isdir(root):
+        raise FormatError(f"a damaged pack: its {ROOT} is not a folder")
     return Input(recording, [root], [binaries] if os.path.isdir(binaries) else [])
