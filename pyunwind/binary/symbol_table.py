@@ -36,8 +36,8 @@ class SymbolTable(Functions):
     def __init__(self, starts: Unsigned, ends: Unsigned, namer: Namer) -> None:
         self._namer = namer
         rows = np.flatnonzero(ends > starts)
-        self._rows = rows[np.argsort(starts[rows])]
-        starts, ends = starts[self._rows], ends[self._rows]
+        self._rows = rows.take(starts.take(rows).argsort())
+        starts, ends = starts.take(self._rows), ends.take(self._rows)
         self._bounds = np.flatnonzero(np.append(differs_from_previous(starts), True))
         self.starts = starts[self._bounds[:-1]]
         self.ends = np.maximum.reduceat(ends, self._bounds[:-1]) if len(ends) else ends
@@ -75,8 +75,11 @@ class SymbolTable(Functions):
         if len(names) > len(rows):
             chosen = row_bounds(counts)[:-1]
             for at in (counts > 1).nonzero()[0].tolist():
-                aliases = range(first := chosen.item(at), first + counts.item(at))
-                chosen[at] = min(aliases, key=lambda i: (_preference(names[i], bindings[i]), sources.item(i)))
+                aliases = range(first := chosen.item(at), end := first + counts.item(at))
+                if len({*zip(names[first:end], bindings[first:end], strict=True)}) > 1:
+                    chosen[at] = min(
+                        aliases, key=lambda i: (_preference(names[i], bindings[i]), sources.item(i))
+                    )
             names, bindings = pick(names, chosen), pick(bindings, chosen)
         fields = zip(
             names, self.starts.take(rows).tolist(), self.ends.take(rows).tolist(), bindings, strict=True

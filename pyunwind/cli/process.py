@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import mmap
 import os
+import resource
 import signal
 import sys
 from contextlib import suppress
@@ -15,6 +17,7 @@ from pyunwind.outputs.text import printable
 
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
 """From glibc's malloc.h."""
+HUGE_PAGE, HEAP_BYTES = 2 << 20, 192 << 20
 _USUAL_THRESHOLDS = gc.get_threshold()
 
 
@@ -30,13 +33,26 @@ def tune_for_speed() -> None:
     # glibc would hand each large array back to the kernel, and fault the next one in afresh.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(M_TOP_PAD, 16 << 20)
         mallopt(M_TRIM_THRESHOLD, 256 << 20)
+        if all(resource.getrlimit(kind)[0] < 0 for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)):
+            _reserve_heap_in_huge_pages()
+        mallopt(M_TOP_PAD, 16 << 20)
     # OpenBLAS starts a spinning thread per core as it loads, and nothing here does linear algebra.
     if "OPENBLAS_NUM_THREADS" not in os.environ:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
         __import__("numpy")
         del os.environ["OPENBLAS_NUM_THREADS"]
+
+
+def _reserve_heap_in_huge_pages() -> None:
+    """Faulting the heap in by 4 KiB takes a tenth of a run. This reserves address space, not memory."""
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    libc.mallopt(M_TOP_PAD, HEAP_BYTES)
+    if block := libc.malloc(8 * HUGE_PAGE):
+        start = ctypes.c_void_p(-(-block // HUGE_PAGE) * HUGE_PAGE)
+        libc.madvise(start, ctypes.c_size_t(HEAP_BYTES), mmap.MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(block))
 
 
 def collect_garbage_as_usual() -> None:

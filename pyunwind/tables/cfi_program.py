@@ -136,6 +136,8 @@ class Interpreter:
         """A register that no sample has stays unknown, in every backend alike."""
         self.opcodes: set[int] = set()
         """Those that have defined a rule in any program so far."""
+        self.saved_registers: set[int] = set()
+        """Those that any program so far has a rule for."""
         self._states: dict[tuple[int | None, Value | None, Saved], State] = {}
         self._advances = [0] * 0x100
         self._advances[ADVANCE_LOC:OFFSET] = [units * conventions.code_alignment for units in range(0x40)]
@@ -254,6 +256,7 @@ class Interpreter:
             saved.pop(register, None)
         else:
             saved[register] = self._saved_value(opcode, reader)
+            self.saved_registers.add(register)
         if len(saved) > MAX_SAVED_REGISTERS:
             raise FormatError(f"an unwind entry saves more than {MAX_SAVED_REGISTERS} registers")
         return self._state(state.base, state.computed_cfa, tuple(sorted(saved.items()))), None

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pyunwind.binary.module import Module
+from pyunwind.binary.jit.process import is_generated
+from pyunwind.binary.module import Kind, Module
 from pyunwind.errors import FormatError
 from pyunwind.rule import TABLE_METHODS, Method, Rule, StackEnds, Stop
 from pyunwind.tables.cfi import CfiEntry, CfiTable, Interpreters
@@ -19,8 +20,6 @@ from pyunwind.tables.search import Tables
 from pyunwind.walk import handlers, starts
 from pyunwind.walk.arrival import Arrival
 from pyunwind.walk.inference import tableless
-from pyunwind.walk.runtimes.choosing import Chooser
-from pyunwind.walk.runtimes.jit import is_generated, jit_rule
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Ints
     from pyunwind.tables.cfi_program import Rows
     from pyunwind.tables.entry import Entry
+    from pyunwind.walk.runtimes.choosing import Chooser
 
 PROBE_PAGE = "[uprobes]"
 """Where a return probe sends a function's return. Only the kernel has the true address."""
@@ -99,6 +99,8 @@ class Planner:
         if module.path == PROBE_PAGE:
             return Plan(0, Stop.RETURN_PROBE)
         if is_generated(module):
+            from pyunwind.walk.runtimes.jit import jit_rule
+
             return Plan(back, jit_rule(arch, module, offset, exact) or Stop.NO_UNWIND_INFO)
         if elf is None:
             return Plan(back, module.problem)
@@ -165,6 +167,14 @@ class Planner:
             decided, rows = np.concatenate([decided, left.take(covered)]), rows + found
             left, places = left.take(outside), places.take(outside)
         return decided, rows
+
+    def stand_ins(self, module: Module, offsets: Ints, arrival: Arrival) -> Ints:
+        """Return for each offset one that has the same plan, so that few plans are needed."""
+        if module.kind is not Kind.JIT:
+            return offsets
+        from pyunwind.walk.runtimes.jit import stand_ins
+
+        return stand_ins(self.arch, module, offsets, arrival == Arrival.EXACT)
 
     def _row_finder(self, module: Module, elf: Elf, index: int, exact: bool) -> RowFinder | None:
         key = (module, index, doubts := tableless.doubts(self.arch, module, exact))

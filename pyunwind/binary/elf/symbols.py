@@ -151,10 +151,12 @@ def _names(tables: Sequence[tuple[SymbolSection, Ints]], rows: Ints) -> tuple[li
     for table, chosen in tables:
         own = (rows >= 0) & (rows < len(chosen))
         entries = chosen[rows[own]]
-        names[own] = list(map(demangle, table.names(entries)))
+        names[own] = table.names(entries)
         bindings[own] = table.entries["info"][entries] >> 4
         rows = rows - len(chosen)
-    return names.tolist(), bindings.tolist()
+    mangled = names.tolist()  # An exported function is in both tables.
+    readable = {name: demangle(name) for name in set(mangled)}
+    return list(map(readable.__getitem__, mangled)), bindings.tolist()
 
 
 def data_table(elf: Elf, debug_elf: Elf | None) -> SymbolTable:

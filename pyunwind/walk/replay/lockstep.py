@@ -20,7 +20,6 @@ from pyunwind.walk.node import (
 )
 from pyunwind.walk.plan import LARGEST_SIGNAL_FRAME
 from pyunwind.walk.replay.rulebook import CHOSEN, COMPUTED, IN_LINK, LOST, ON_REGISTER, UNDECIDED, WALK_AGAIN
-from pyunwind.walk.runtimes.clues import Clues
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Flags, Ints
@@ -168,6 +167,8 @@ class Lockstep:
     def _choose_rules(self, state: Ints, node: Ints, pc: Ints) -> None:
         if not self._rulebook.has_choosers:
             return
+        from pyunwind.walk.runtimes.clues import Clues
+
         shapes, rule, is_leaf = self._rulebook.columns(), rule_of(node), not self.levels
         frame_at = state[REGISTERS + self.followed.index(self.arch.jit_frame_pointer or 0)]
         # A frame that a signal interrupted is judged by all its registers, which only the stepper has.

@@ -25,8 +25,6 @@ from pyunwind.walk.node import (
     with_site,
 )
 from pyunwind.walk.plan import Plan, Planner, arrival_after, least_rise, refusal
-from pyunwind.walk.runtimes.choosing import choose
-from pyunwind.walk.runtimes.phases import phases_of
 from pyunwind.walk.sites import Sites
 
 if TYPE_CHECKING:
@@ -118,8 +116,10 @@ class Rulebook:
         if rows:
             bits = self._row_fields(module, own := offsets.take(decided), rows, arrival)
             fields[decided] = with_back(bits, arrival.step_back(self._arch, own)) * (bits != 0)
-        others = (fields == 0).nonzero()[0]
-        fields[others] = [self._fields(module, at, arrival) for at in unsigned.take(others).tolist()]
+        if len(others := (fields == 0).nonzero()[0]):
+            alike = self._planner.stand_ins(module, offsets.take(others), arrival).view(np.uint64).tolist()
+            planned = {at: self._fields(module, at, arrival) for at in dict.fromkeys(alike)}
+            fields[others] = list(map(planned.__getitem__, alike))
         nodes, kept = np.full(len(offsets), NOWHERE), (fields != _NO_CALLER).nonzero()[0]
         fields, unsigned = fields.take(kept), unsigned.take(kept)
         instructions = unsigned - np.minimum(back_of(fields).view(np.uint64), unsigned)
@@ -168,6 +168,9 @@ class Rulebook:
 
     def settle(self, nodes: Ints, clues: Clues, exact: bool) -> Ints:
         """Replace rules of the kind CHOSEN by those that the frames' stacks call for."""
+        from pyunwind.walk.runtimes.choosing import choose
+        from pyunwind.walk.runtimes.phases import phases_of
+
         rules, chooser = np.unique(rule_of(nodes), return_inverse=True)
         phase = choose(cast("list[Chooser]", pick(self.ways, rules)), chooser, clues)
         phases, bits = phases_of(self._arch), np.bincount(phase)

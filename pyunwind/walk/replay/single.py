@@ -18,7 +18,6 @@ from pyunwind.walk.node import (
 )
 from pyunwind.walk.plan import LARGEST_SIGNAL_FRAME
 from pyunwind.walk.replay.rulebook import CHOSEN, LOST, ON_REGISTER, ON_SP, UNCHANGED, UNDECIDED, WALK_AGAIN
-from pyunwind.walk.runtimes.clues import Clues
 from pyunwind.walk.stepper import Trace
 
 if TYPE_CHECKING:
@@ -65,6 +64,8 @@ class SingleReplay:
         pcs, nodes, room = [pc], [node], self._max_depth - depth
         while True:
             if shapes[rule := rule_of(node)].kind == CHOSEN:
+                from pyunwind.walk.runtimes.clues import Clues
+
                 clues = Clues.of_frame(
                     pc, leaf.with_registers(interrupted or registers | {arch.sp: sp + start}), mappings
                 )
