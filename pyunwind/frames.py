@@ -142,6 +142,6 @@ class Sample(_SampleFields):
     """One sample of a recording. It unpacks into nine fields; what only some events have are attributes."""
 
     data_address: int | None = None
-    """The address that the event was about, if it was recorded (`perf record -d`)."""
+    """The address that the event was about, if it has one and that was recorded (`perf record -d`)."""
     fields: Mapping[str, int | str | bytes] = MappingProxyType({})
     """A tracepoint's or probe's."""

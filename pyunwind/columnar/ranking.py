@@ -1,4 +1,4 @@
-"""Putting things in one order, whatever order they were collected in. Nothing is compared by a hash."""
+"""Putting things in one order, whatever order they were collected in. Equal hashes prove nothing here."""
 
 from __future__ import annotations
 
@@ -12,13 +12,17 @@ from pyunwind.columnar.arrays import differs_from_previous, pick
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from pyunwind.columnar.arrays import Flags, Ints, Unsigned
+    from pyunwind.columnar.arrays import Flags, Integers, Ints
 
     Labels = NDArray[np.unsignedinteger[Any]]
     """Indices that are kept in as few bytes as will hold them."""
 
 T = TypeVar("T")
 U = TypeVar("U")
+
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+"""2**64 divided by it, which spreads any numbers over the high bits of a product."""
+_MOST_SLOT_BITS = 18
 
 
 class Coded(Generic[T]):
@@ -81,7 +85,7 @@ class Ranking(NamedTuple):
     """Each item's place in `examples`."""
 
 
-def rank_columns(*columns: Ints | Unsigned | Labels | Flags) -> Ranking:
+def rank_columns(*columns: Integers | Flags) -> Ranking:
     """Rank the tuples that columns of numbers form."""
     keys, size = np.zeros(len(columns[0]), np.int64), 1
     for column in columns:
@@ -96,6 +100,24 @@ def rank_columns(*columns: Ints | Unsigned | Labels | Flags) -> Ranking:
         keys, size = keys * base + digits, size * base
     order = narrowed(keys).argsort(kind="stable")
     return _ranking(order, differs_from_previous(keys.take(order)))
+
+
+def rank_repeats(*columns: Integers) -> Ranking:
+    """Do what `rank_columns` does, faster where most rows repeat others: a hash finds those, unsorted."""
+    rows, hashes = np.arange(len(columns[0])), np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        np.add(hashes, column, hashes, dtype=np.uint64, casting="unsafe")
+        hashes *= _GOLDEN_RATIO
+    bits = min(len(rows).bit_length() + 1, _MOST_SLOT_BITS)
+    slots = (hashes >> np.uint64(64 - bits)).view(np.int64)
+    holders = np.empty(1 << bits, np.int64)
+    holders[slots] = rows
+    twins = holders.take(slots)
+    unlike = np.logical_or.reduce([column.take(twins) != column for column in columns]).nonzero()[0]
+    twins[unlike] = unlike
+    kept = (twins == rows).nonzero()[0]
+    examples, rows[kept] = rank_columns(*(column.take(kept) for column in columns))
+    return Ranking(kept.take(examples), rows.take(twins))
 
 
 def rank_paths(heads: Ints, steps: Labels, starts: Ints, lengths: Ints) -> tuple[Ranking, Ints]:

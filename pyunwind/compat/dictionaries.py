@@ -15,7 +15,7 @@ from pyunwind.compat import data_source
 from pyunwind.compat.addresses import AddressBook, CodeAddress, dso_name, innermost_lines
 from pyunwind.compat.callchains import Callchains, Chains, frame_rows
 from pyunwind.compat.rare_fields import data_sources, rare_fields, shows_registers
-from pyunwind.outputs.script.fields import is_page_fault
+from pyunwind.engine.sample_fields import has_fault_address
 from pyunwind.outputs.script.registers import register_text
 from pyunwind.perfdata.constants import Read, Sample
 from pyunwind.perfdata.fields import SampleFields
@@ -160,7 +160,7 @@ class Describer:
         for row, fields in enumerate(rare_fields(self._header, batch)):
             if fields:
                 extras[row] = self._rare_keys(fields, batch, row)
-        faults = np.take(list(map(_has_fault_address, self._header.events)), batch.event)
+        faults = np.take(list(map(has_fault_address, self._header.events)), batch.event)
         for row in np.flatnonzero(faults).tolist():
             extras.setdefault(row, {"sample": {}})["sample"].update(self._fault_keys(batch, row))
         return Samples(
@@ -236,10 +236,6 @@ class Describer:
                 for branch, source, target in branches
             ],
         }
-
-
-def _has_fault_address(event: Event) -> bool:
-    return is_page_fault(event) and bool(event.sample_type & Sample.ADDR)
 
 
 def _symbol_text(keys: Dictionary) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 
 from pyunwind.binary.module import Line, Module, Symbol
 from pyunwind.columnar.arrays import Column, Number, Numbering, distinct, groups, row_bounds, runs
-from pyunwind.columnar.ranking import rank_columns
+from pyunwind.columnar.ranking import rank_repeats
 from pyunwind.engine.debug_lookups import look_up
 
 if TYPE_CHECKING:
@@ -230,7 +230,7 @@ class FrameMemo:
         result: Objects = self._objects.take(keys)
         if len(stale := differs.nonzero()[0]):
             keys, details = keys.take(stale), tuple(detail.take(stale) for detail in details)
-            chosen, inverse = rank_columns(keys, *details)
+            chosen, inverse = rank_repeats(keys, *details)
             keys, details = keys.take(chosen), tuple(detail.take(chosen) for detail in details)
             made = np.fromiter(self._make(keys, *details), object, len(chosen))
             result[stale] = made.take(inverse)

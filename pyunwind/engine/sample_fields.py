@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyunwind.columnar.arrays import WordArray
+from pyunwind.columnar.arrays import ADDRESS_MASK, WordArray
 from pyunwind.perfdata.constants import Sample as Recorded
+from pyunwind.perfdata.event import SOFTWARE
 from pyunwind.perfdata.layout import Words, locate
 
 if TYPE_CHECKING:
@@ -22,6 +23,13 @@ if TYPE_CHECKING:
 
 _RAW_SIZE_BYTES = 4
 """PERF_SAMPLE_RAW is `u32 size; char data[size]`."""
+_PAGE_FAULTS = (2, 5, 6)
+"""PERF_COUNT_SW_PAGE_FAULTS, and its _MIN and _MAJ."""
+
+
+def has_fault_address(event: Event) -> bool:
+    """Only of these events does perf look the data address up."""
+    return event.type == SOFTWARE and event.config in _PAGE_FAULTS and bool(event.sample_type & Recorded.ADDR)
 
 
 def own_fields(event: Event) -> dict[str, TraceField]:
@@ -60,14 +68,15 @@ def written_by(batch: Batch, event: int) -> Ints:
 
 def with_fields(samples: Iterator[Sample], batch: Batch, events: list[Event]) -> Iterator[Sample]:
     """Give a batch's samples their `data_address` and `fields`, where those were recorded."""
-    if not any(event.sample_type & Recorded.ADDR or event.tracepoint for event in events):
+    # `--call-graph dwarf` records an address for every event. The kernel writes 0 where there is none.
+    has_address = (batch.addr != 0) | np.array(list(map(has_fault_address, events))).take(batch.event)
+    if not (has_address.any() or any(map(own_fields, events))):
         return samples
     made = list(samples)
+    for row in np.flatnonzero(has_address & (batch.event == batch.writer)).tolist():
+        made[row].data_address = batch.addr.item(row) & ADDRESS_MASK
     for index, event in enumerate(events):
         own = written_by(batch, index)
-        if event.sample_type & Recorded.ADDR:
-            for row, address in zip(own.tolist(), batch.addr.take(own).view(np.uint64).tolist(), strict=True):
-                made[row].data_address = address
         if fields := own_fields(event):
             raws = _raw_fields(event, batch.data, batch.record_at.take(own))
             for row, raw in zip(own.tolist(), raws, strict=True):

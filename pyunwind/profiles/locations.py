@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from pyunwind.binary.jit.process import is_injected
 from pyunwind.binary.module import Kind
 from pyunwind.columnar.arrays import row_bounds, runs
 from pyunwind.columnar.ranking import Coded, narrowed, rank_columns, rank_paths
@@ -17,8 +17,6 @@ if TYPE_CHECKING:
 
 GENERATED = "[JIT]"
 JOINED_MARK = " [joined]"
-_INJECTED = re.compile(r"jitted-\d+-\d+\.so")
-"""`perf inject --jit` makes such a file of each generated function."""
 
 
 class ModuleName(NamedTuple):
@@ -35,8 +33,7 @@ class ModuleName(NamedTuple):
     @property
     def place(self) -> str:
         """The path. All generated code has one place, as its paths differ from process to process."""
-        is_generated = self.kind is Kind.JIT or _INJECTED.fullmatch(self.path.rpartition("/")[2])
-        return GENERATED if is_generated else self.path
+        return GENERATED if self.kind is Kind.JIT or is_injected(self.path) else self.path
 
     @property
     def title(self) -> str:

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyunwind.columnar.portions import portions
-from pyunwind.columnar.ranking import Coded, narrowed, rank_columns, rank_paths
+from pyunwind.columnar.ranking import Coded, narrowed, rank_columns, rank_paths, rank_repeats
 
 EDGES = [0, 1, 2, 254, 255, 256, 65534, 65535, 65536, (1 << 31) - 1]
 
@@ -45,6 +45,11 @@ def test_paths_rank_as_tuples_do(items):
 @given(st.lists(st.tuples(*[st.sampled_from([*EDGES, 1 << 62, 1 << 63, (1 << 64) - 1])] * 4)))
 def test_wide_columns_do_not_overflow(items):
     assert_ranks(rank_columns(*np.array(items, np.uint64).reshape(-1, 4).T), items)
+
+
+@given(st.lists(st.tuples(*[st.sampled_from([0, 1, 7, 1 << 40, (1 << 64) - 1])] * 2)))
+def test_repeated_rows_rank_alike_though_hashes_collide(items):
+    assert_ranks(rank_repeats(*np.array(items, np.uint64).reshape(-1, 2).T), items)
 
 
 def test_ranking_drops_unused_and_repeated_values():

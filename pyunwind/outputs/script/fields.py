@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from pyunwind.errors import Error
 from pyunwind.perfdata.constants import Sample
-from pyunwind.perfdata.event import SOFTWARE, TRACEPOINT
+from pyunwind.perfdata.event import TRACEPOINT
 
 if TYPE_CHECKING:
     from pyunwind.perfdata.event import Event
@@ -31,8 +31,6 @@ _SAMPLED = {
     "cpu": Sample.CPU,
     "uregs": Sample.REGS_USER,
 }
-_PAGE_FAULTS = (2, 5, 6)
-"""The software events for all, minor and major faults."""
 _EVENT_TYPES = {"hw": (0, 3), "sw": (1,), "trace": (TRACEPOINT,), "raw": (4,), "break": (5,)}
 
 
@@ -59,8 +57,3 @@ def choose_fields(event: Event, requests: list[str], *, call_graph: bool) -> fro
         else:
             fields = frozenset(words)
     return frozenset(field for field in fields if event.sample_type & _SAMPLED.get(field, -1))
-
-
-def is_page_fault(event: Event) -> bool:
-    """Only of these events does perf look the data address up."""
-    return event.type == SOFTWARE and event.config in _PAGE_FAULTS

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from pyunwind.columnar.arrays import pick
-from pyunwind.columnar.digits import digits, texts
+from pyunwind.columnar.digits import digits
 from pyunwind.columnar.ranking import rank_columns
 from pyunwind.outputs.text import printable
 from pyunwind.perfdata.constants import Misc, Record
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Ints, Objects
+    from pyunwind.columnar.arrays import Bytes, Ints, Objects
 
 Clock = Literal["absolute", "relative", "delta"]
 
@@ -52,10 +52,11 @@ def thread_texts(fields: frozenset[str], stacked: bool, comms: list[str], *colum
     return np.array([text.encode() for text in made], object).take(inverse)
 
 
-def time_texts(times: Ints, *, nanoseconds: bool) -> Objects:
+def time_blocks(times: Ints, *, nanoseconds: bool) -> list[Bytes | bytes]:
+    """Return the parts for `digits.texts`."""
     seconds, rest = np.divmod(times.view(np.uint64), 10**9)
     rest, width = (rest, 9) if nanoseconds else (rest // 1000, 6)
-    return texts(len(times), digits(seconds, 5), b".", digits(rest, width, fill=ord("0")), b": ")
+    return [digits(seconds, 5), b".", digits(rest, width, fill=ord("0")), b": "]
 
 
 class ShownTimes:

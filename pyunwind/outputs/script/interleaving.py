@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from pyunwind.columnar.arrays import ADDRESS_MASK, Numbering, groups
+from pyunwind.engine.sample_fields import has_fault_address
 from pyunwind.engine.side_records import SideRecord, side_records
 from pyunwind.outputs.script.data_addresses import FOLLOWED, DataNames
-from pyunwind.outputs.script.fields import is_page_fault
 from pyunwind.outputs.script.frames import FrameFormat, encoded
 from pyunwind.outputs.script.heads import thread_texts
 from pyunwind.outputs.script.records import ThreadNames, kinds_shown, record_text
@@ -40,7 +40,7 @@ class Interleaved:
         self._faults = [
             index
             for index, event in enumerate(header.events)
-            if is_page_fault(event) and "addr" in formats[index].fields
+            if has_fault_address(event) and "addr" in formats[index].fields
         ]
         self._data = DataNames(formats[self._faults[0]].fields) if self._faults else None
         self.data_names: dict[int, str] = {}

@@ -14,7 +14,7 @@ from pyunwind.columnar.digits import digits, texts
 from pyunwind.engine.naming import FrameMemo, Names
 from pyunwind.outputs.script.fields import choose_fields
 from pyunwind.outputs.script.frames import FrameFormat, encoded
-from pyunwind.outputs.script.heads import Clock, ShownTimes, thread_texts, time_texts
+from pyunwind.outputs.script.heads import Clock, ShownTimes, thread_texts, time_blocks
 from pyunwind.outputs.text import printable
 from pyunwind.perfdata.constants import Record, Sample
 from pyunwind.rule import STOPS, Stop
@@ -115,9 +115,8 @@ class ScriptText:
                 lasts = bounds[rows + 1] - 1
                 pieces[lasts] = _joined(pieces.take(lasts), *tails)
         if others and self._interleaved:
-            lines = self._interleaved.lines(
-                others, time_texts(other_times, nanoseconds=self._style.nanoseconds)
-            )
+            blocks = time_blocks(other_times, nanoseconds=self._style.nanoseconds)
+            lines = self._interleaved.lines(others, texts(len(other_times), *blocks))
             pieces = np.insert(pieces, bounds.take(others.before), lines)
         if len(pieces):
             pieces[0] = pieces[0][1:]
@@ -139,13 +138,13 @@ class ScriptText:
         thread = (each.take(samples) for each in (batch.comm, batch.pid, batch.tid, batch.cpu))
         kinds = np.full(count, Record.SAMPLE)
         yield thread_texts(fields, form.stacked, batch.comms, *thread, kinds, batch.misc.take(samples))
-        if "time" in fields:
-            yield time_texts(times, nanoseconds=self._style.nanoseconds)
+        blocks = time_blocks(times, nanoseconds=self._style.nanoseconds) if "time" in fields else []
         if "period" in fields:
-            yield texts(count, digits(batch.period.take(samples), 10), b" ")
+            blocks += [digits(batch.period.take(samples), 10), b" "]
         if "event" in fields:
             name = printable(self._header.events[event].name).rjust(self._event_width)
-            yield repeat(f"{name}: ".encode())
+            blocks.append(f"{name}: ".encode())
+        yield texts(count, *blocks)
         tracepoint = self._header.events[event].tracepoint if "trace" in fields else None
         if tracepoint:
             yield encoded(self._details.traces(tracepoint, batch, samples))
