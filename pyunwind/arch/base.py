@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -168,13 +169,15 @@ class Arch:
     def word_mask(self) -> int:
         return (1 << 8 * self.word_size) - 1
 
-    @staticmethod
-    def plt_stubs(code: memoryview, address: int, got: int) -> Stubs:
+    def plt_stubs(self, code: memoryview, address: int, got: int) -> Stubs:
         """Yield each stub's start and end within a section's code, and the address of its GOT slot.
 
-        Going by the instructions suits every linker; counting entries does not.
+        Going by the instructions suits every linker; counting entries does not. The work is done by the
+        function with the architecture's name in its folder's `plt.py`, if there is one.
         """
-        return iter(())
+        folder = type(self).__module__.rpartition(".")[0]
+        find = getattr(import_module(f"{folder}.plt"), self.name, None)
+        return find(code, address, got) if find else iter(())
 
     def perf_pc_in(self, mask: int) -> int:
         """Return perf's index of the pc in a sample that has the registers of `mask`."""

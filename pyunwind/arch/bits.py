@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from typing import TYPE_CHECKING, TypeVar
 
-from pyunwind.columnar.arrays import STRUCT_ORDER
+from pyunwind.columnar.byte_order import STRUCT_ORDER
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import ByteOrder, Ints

@@ -1,6 +1,5 @@
 """64-bit ARM. AAPCS64 and AADWARF64: https://github.com/ARM-software/abi-aa"""
 
-from pyunwind.arch.aarch64 import plt
 from pyunwind.arch.base import (
     INTERRUPTED_PC,
     Arch,
@@ -19,7 +18,6 @@ RT_SIGRETURN = 139
 class Aarch64(Arch):
     name = "aarch64"
     machines = "aarch64|arm64"
-    plt_stubs = staticmethod(plt.aarch64)
     elf_machine = 183  # EM_AARCH64
     word_size = 8
     compat = "arm"

@@ -1,6 +1,5 @@
 """32-bit ARM, with Thumb. AAPCS32, AADWARF32 and EHABI: https://github.com/ARM-software/abi-aa"""
 
-from pyunwind.arch.arm import plt
 from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline, numbered
 
 THUMB_FP, FP, IP, SP, LR, PC = 7, 11, 12, 13, 14, 15
@@ -11,7 +10,6 @@ AARCH64_PERF_PC = 32  # PERF_REG_ARM64_PC
 class Arm(Arch):
     name = "arm"
     machines = r"armv\d\w*l|armhf|armel"
-    plt_stubs = staticmethod(plt.arm)
     elf_machine = 40  # EM_ARM
     exidx_segment = 0x70000001  # PT_ARM_EXIDX
     word_size = 4

@@ -10,7 +10,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline
-from pyunwind.arch.mips import plt
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import ByteOrder
@@ -76,7 +75,6 @@ class Mips(MipsFamily):
     word_size = 4
     perf_event_open = 4333
     libunwind = LibunwindTarget("mips", REGISTERS, sampled_pc=UNW_MIPS_PC, cursor_pc=RA)
-    plt_stubs = staticmethod(plt.mips)
     signal_trampolines = _o32_trampolines("big")
     # sc_pc and sc_regs, each of which has 64 bits even here.
     signal_context = tuple(word for slot in (INTERRUPTED_PC, None, *range(1, 32)) for word in (slot, None))
@@ -85,7 +83,6 @@ class Mips(MipsFamily):
 class Mipsel(Mips):
     name = "mipsel"
     byte_order = "little"
-    plt_stubs = staticmethod(plt.mipsel)
     system_calls = (SYSCALL.to_bytes(4, "little").hex(),)
     signal_trampolines = _o32_trampolines("little")
 

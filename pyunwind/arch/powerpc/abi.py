@@ -6,7 +6,6 @@
 """
 
 from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline, numbered
-from pyunwind.arch.powerpc import plt
 
 SP, FP, LR = 1, 31, 65
 PERF_NIP, PERF_LINK = 32, 36
@@ -34,7 +33,6 @@ class PowerPc(Arch):
 class Ppc32(PowerPc):
     name = "ppc32"
     machines = "ppc|powerpc"
-    plt_stubs = staticmethod(plt.ppc32)
     plt_sections = (".text", ".init")
     got_sections = (".got",)
     elf_machine = 20  # EM_PPC
@@ -55,7 +53,6 @@ class Ppc32(PowerPc):
 class Ppc64le(PowerPc):
     name = "ppc64le"
     machines = "powerpc64le|ppc64el"
-    plt_stubs = staticmethod(plt.ppc64le)
     plt_sections = (".text", ".init")
     got_sections = (".got",)
     elf_machine = 21  # EM_PPC64
@@ -72,7 +69,6 @@ class Ppc64le(PowerPc):
 class Ppc64(Ppc64le):
     name = "ppc64"
     machines = "powerpc64"
-    plt_stubs = staticmethod(plt.ppc64)
     byte_order = "big"
     compat = "ppc32"
     system_calls = PowerPc.system_calls

@@ -1,7 +1,6 @@
 """64-bit RISC-V. psABI: https://github.com/riscv-non-isa/riscv-elf-psabi-doc"""
 
 from pyunwind.arch.base import INTERRUPTED_PC, Arch, SignalTrampoline, VectorLength
-from pyunwind.arch.riscv64 import plt
 
 RA, SP, FP, A0, A7 = 1, 2, 8, 10, 17
 RT_SIGRETURN = 139
@@ -12,7 +11,6 @@ VLENB = 4096 + 0xC22
 class Riscv64(Arch):
     name = "riscv64"
     machines = "riscv64"
-    plt_stubs = staticmethod(plt.riscv64)
     elf_machine = 243  # EM_RISCV
     word_size = 8
     # perf has the pc in the place of x0, which is always zero.
