@@ -17,7 +17,8 @@ from support.code import bare_module
 from support.tools import run
 
 PLACES = 700
-CALL = re.compile(r"(call|bl|blx|bctrl|brasl|jal)\s")
+CALL = re.compile(r"(call|bl|blx|bctrl|brasl|jal|jalr|bal)\s")
+MIPS_BRANCH = re.compile(r"[bj]")
 PADDING = re.compile(r"(cs |data16 )*(nop|xchg +%ax|lea +0x0|\.|ori|udf|unimp)")
 
 
@@ -51,17 +52,20 @@ def compare(module, tables, address, exact):
 def test_instructions_agree_with_the_tables(arch):
     module, instructions = c_library(arch)
     tables, pick = Tables(module, module.elf, module.elf.arch, {}), random.Random(1).sample
-    returns = [after for (_, text), (after, _) in pairwise(instructions) if CALL.match(text)]
+    slot = 4 * arch.startswith("mips")
+    returns = [after + slot for (_, text), (after, _) in pairwise(instructions) if CALL.match(text)]
     results = Counter(compare(module, tables, address, False) for address in pick(returns, PLACES))
     if arch != "arm":  # EXIDX holds only at calls.
         # ELFv1 functions end in a traceback table, which objdump shows partly as instructions.
         tables_of_data = {
             address + n for address, text in instructions if text.startswith(".long") for n in (4, 8)
         }
+        # No sample is taken in a delay slot.
+        slots = {address + 4 for address, text in instructions if slot and MIPS_BRANCH.match(text)}
         pcs = [
             address
             for address, text in instructions
-            if not PADDING.match(text) and address not in tables_of_data
+            if not PADDING.match(text) and address not in tables_of_data and address not in slots
         ]
         results.update(compare(module, tables, address, True) for address in pick(pcs, PLACES))
     assert results["same"] > 3 * results["unknown"], results

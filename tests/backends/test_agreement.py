@@ -81,7 +81,7 @@ def random_program(rng, arch, oddness):
                 w.def_cfa_expression(random_expression(rng, arch)),
                 w.expression(number, random_expression(rng, arch)),
                 w.val_expression(number, random_expression(rng, arch)),
-                rng.choice([w.args_size(size), w.NEGATE_RA_STATE, b"\x2c", w.NOP]),
+                rng.choice([w.args_size(size), w.NEGATE_RA_STATE, b"\x2c", b"\x2b\x02\x7f", w.NOP]),
             ]
         instruction = rng.choice(choices)
         depth += (instruction == w.REMEMBER_STATE) - (instruction == w.RESTORE_STATE)

@@ -9,6 +9,8 @@ from support.tools import run
 
 X86 = ["AX", "BX", "CX", "DX", "SI", "DI", "BP", "SP", "IP"]
 POWERPC = ([*(f"GPR{n:02}" for n in range(32)), "NIP", "LR"], {"GPR03", "GPR04"})
+MIPS_NAMES = "pc at v0 v1 a0 a1 a2 a3 t0 t1 t2 t3 t4 t5 t6 t7 s0 s1 s2 s3 s4 s5 s6 s7 t8 t9 gp sp s8 ra"
+MIPS = (MIPS_NAMES.split(), {"v0"})
 
 # QEMU's names in perf's order (the kernel's asm/perf_regs.h), and those that the stub uses after storing.
 REGISTERS = {
@@ -21,6 +23,7 @@ REGISTERS = {
     "ppc64le": POWERPC,
     "s390x": ([*(f"{bank}{n:02}" for bank in "RF" for n in range(16)), "addr"], {"R02"}),
     "riscv64": (["pc", *(f"x{n}" for n in range(1, 32))], {"x10"}),
+    **dict.fromkeys(["mips", "mipsel", "mips64", "mips64el"], MIPS),
 }
 PC_NAMES = {"EIP", "RIP", "PC", "NIP", "addr", "pc"}
 
@@ -37,7 +40,7 @@ def emulator_registers(directory, arch, pc):
             values.setdefault(f"GPR{number:02}", int(value, 16))
     # s390x's floating-point registers are the upper halves of its vector registers.
     log = re.sub(r"\bV(\d\d=\w{16})\w{16}", r"F\1", log)
-    for name, value in re.findall(r"(\w+)(?:/\w+)?[ =]+([0-9a-f]{8,16})\b", log):
+    for name, value in re.findall(r"(\w+)(?:/\w+)?[ =]+(?:0x)?([0-9a-f]{8,16})\b", log):
         values.setdefault(name, int(value, 16))
     return values
 

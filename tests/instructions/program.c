@@ -91,6 +91,20 @@ FUNCTION int realigned(int n) {
     return leaf(n) + bytes[n];
 }
 
+/* On x86, gcc reaches the arguments of such a frame through a second pointer. */
+FUNCTION int realigned_with_alloca(int n) {
+    _Alignas(64) char bytes[64];
+    USE(bytes);
+    USE(alloca(n * 24));
+    return leaf(n) + bytes[n];
+}
+
+/* Its frame pointer must outlive the callee's. */
+FUNCTION int calls_realigned(int n) {
+    USE(alloca(n * 24));
+    return realigned_with_alloca(n) + n;
+}
+
 FUNCTION int large_frame(int n) {
     char bytes[34000];
     USE(bytes);
@@ -155,7 +169,7 @@ FUNCTION void traced(int n) {
     USE(tail_call_after_frame(n) + indirect_tail_call(leaf, n));
     USE(recursive(2));
     USE(with_alloca(n) + with_variable_array(n));
-    USE(realigned(n) + large_frame(n));
+    USE(realigned(n) + calls_realigned(n) + large_frame(n));
     USE(variadic(n, 1, 2, 3, 4, 5, 6, 7, 8, 9) + passes_struct(n));
     USE(with_switch(n) + with_switch(n + 1));
     USE(in_library(leaf, n) + in_library(tail_call, n)); /* The first of these binds the symbol. */

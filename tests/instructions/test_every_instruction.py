@@ -1,6 +1,7 @@
 """Unwind at every instruction of a program, and hold each stack against a shadow call stack."""
 
-from pathlib import Path
+import errno
+from itertools import product
 from typing import NamedTuple
 
 import pytest
@@ -12,10 +13,8 @@ from pyunwind.walk.walker import Walker
 from support.batches import snapshots, walk_together
 from support.captured import TOOLS
 from support.code import CODE_AT, elf_with_code
-from support.stepping import trace
-from support.tools import need, run
+from support.stepping import compile_and_trace
 
-HERE = Path(__file__).parent
 FRAMES_ABOVE_MAIN = 3
 """The C library's two, and _start."""
 LEAST_WHOLE = 0.93
@@ -58,22 +57,17 @@ def builds():
     yield Build("x86_64", "bare-O2", f"-O2 {NO_TABLES} -fcf-protection", "clang")
 
 
-def compile_and_trace(build, directory):
-    triplet, emulator = TOOLS[build.arch]
-    gcc = need(f"{triplet}-gcc")  # clang links with its tools too.
-    compiler = [gcc] if build.compiler == "gcc" else ["clang", f"--target={triplet}"]
-    command = [*compiler, *build.flags.split(), "-Wl,-z,lazy"]
-    library, program = directory / "library.so", directory / "program"
-    run(*command, HERE / "library.c", "-fPIC", "-shared", "-o", library)
-    run(*command, HERE / "program.c", library, "-o", program)
-    libc = Path(run(gcc, "-print-file-name=libc.so.6").stdout.strip()).resolve()
-    root = Path("/") if triplet in libc.parent.name else libc.parents[1]
-    arguments = ["-L", root, "-E", f"LD_LIBRARY_PATH={libc.parent}", program]
-    traced = trace(arch=build.arch, emulator=emulator, arguments=arguments, directory=directory)
-    # qemu looks for a file under the root first.
-    rooted = {path: root / path.lstrip("/") for *_, path in traced.mappings}
-    mappings = [(*place, rooted[path] if rooted[path].exists() else path) for *place, path in traced.mappings]
-    return traced._replace(mappings=mappings)
+def inside_sigreturn(arch, traced):
+    """qemu steps over a system call. Yield the states that a kernel would show while it serves one."""
+    pc_index = arch.perf_pc
+    result_index = next(index for index, n in arch.perf_registers.items() if n == arch.result_register)
+    for stop, (start, code), call in product(traced.stops, traced.trampolines.items(), arch.system_calls):
+        pc, *callers = stop.chain
+        if 0 <= pc - start < len(code) and code.startswith(bytes.fromhex(call), pc - start):
+            changed = {pc_index: pc + len(call) // 2}
+            if arch.name in ("x86", "x86_64", "s390x"):
+                changed[result_index] = -errno.ENOSYS & arch.word_mask
+            yield stop._replace(registers=stop.registers | changed, chain=(changed[pc_index], *callers))
 
 
 def address_space(arch, traced, directory):
@@ -81,11 +75,13 @@ def address_space(arch, traced, directory):
     for start, end, offset, path in traced.mappings:
         space.map(start, end, offset, str(path))
     # qemu has no vdso for its trampolines, so they get one here: with no symbols and no tables.
-    for address, code in traced.trampolines.items():
-        if not any(start <= address < end for start, end, _, _ in traced.mappings):
-            path = directory / f"{address:x}.so"
-            path.write_bytes(elf_with_code(arch=arch, code=code))
-            space.map(address, address + len(code), CODE_AT, str(path))
+    loose = [at for at in sorted(traced.trampolines) if not any(m[0] <= at < m[1] for m in traced.mappings)]
+    if loose:
+        code = b""
+        for address in loose:
+            code = code.ljust(address - loose[0], b"\0")[: address - loose[0]] + traced.trampolines[address]
+        (path := directory / "trampolines.so").write_bytes(elf_with_code(arch=arch, code=code))
+        space.map(loose[0], loose[0] + len(code), CODE_AT, str(path))
     return space
 
 
@@ -128,7 +124,8 @@ def describe(stack):
 
 @pytest.mark.parametrize("build", list(builds()), ids=lambda b: f"{b.arch}-{b.compiler}-{b.name}")
 def test_no_stack_is_wrong_at_any_instruction(build, tmp_path):
-    arch, traced = named(build.arch), compile_and_trace(build, tmp_path)
+    arch, traced = named(build.arch), compile_and_trace(build.arch, build.flags, tmp_path, build.compiler)
+    traced.stops.extend(list(inside_sigreturn(arch, traced)))
     space = address_space(arch, traced, tmp_path)
     stacks = list(unwind_all(arch, space, traced.stops, backend="python", replay=False))
     judged = {"whole": [], "short": [], "wrong": []}

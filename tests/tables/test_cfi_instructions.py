@@ -21,6 +21,9 @@ def slot(offset):
     [
         (b"", Place(RSP, 8)),
         (w.NOP + w.args_size(300) + w.NEGATE_RA_STATE, Place(RSP, 8)),
+        # set_ra_state with a state and a distance, short and long, whose bytes would also be instructions.
+        (bytes.fromhex("2b 01 00") + w.def_cfa_offset(24), Place(RSP, 24)),
+        (bytes.fromhex("2b 02 0e  2b 02 8e7e  2b 8200 0e") + w.def_cfa_register(RBX), Place(RBX, 8)),
         (w.def_cfa(RBP, 300), Place(RBP, 300)),
         (w.def_cfa_sf(RBP, 2), Place(RBP, -16)),
         (w.def_cfa_register(RBX), Place(RBX, 8)),

@@ -1,7 +1,6 @@
 """IBM Z. ELF ABI supplement: https://github.com/IBM/s390x-abi"""
 
 from pyunwind.arch.base import ENOSYS, INTERRUPTED_PC, Arch, SignalTrampoline, numbered
-from pyunwind.arch.s390x import plt
 
 FP, LINK, SP = 11, 14, 15
 FLOATS = (16, 20, 17, 21, 18, 22, 19, 23, 24, 28, 25, 29, 26, 30, 27, 31)
@@ -11,7 +10,6 @@ FLOATS = (16, 20, 17, 21, 18, 22, 19, 23, 24, 28, 25, 29, 26, 30, 27, 31)
 class S390x(Arch):
     name = "s390x"
     machines = "s390x"
-    plt_stubs = staticmethod(plt.s390x)
     elf_machine = 22  # EM_S390
     word_size = 8
     byte_order = "big"
@@ -24,8 +22,8 @@ class S390x(Arch):
     link = LINK
     result_register = 2
     perf_event_open = 331
-    # svc has the number in it, or 0 if that is in r1. Only these begin or end a thread: clone and exit.
-    system_calls = ("0a00", "0a78", "0a01")
+    # svc has the number in it, or 0 if that is in r1. Of the former only clone, exit and sigreturn matter.
+    system_calls = ("0a00", "0a78", "0a01", "0a77", "0aad")
     frame_registers = (FP,)
     # The caller provides the area in which a function saves registers.
     cfa_bias = 160

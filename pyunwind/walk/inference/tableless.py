@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, proxy
 
 from pyunwind.arch.base import INTERRUPTED_PC
+from pyunwind.arch.steps import STORE
 from pyunwind.rule import Method, Place, Rule, Stop
 from pyunwind.tables.cfi import CfiEntry
 from pyunwind.walk.inference.system_calls import AfterTrampoline, follows_system_call, without_stale_registers
@@ -139,11 +140,28 @@ def _any_function(_: Rows) -> bool:
 
 def doubts(arch: Arch, module: Module, exact: bool) -> Callable[[Rows], bool] | None:
     """Return a test for the module's functions whose rules `correct_cfi` may change, if there can be any."""
-    if exact and arch.unsaved_in_system_calls:
-        return _any_function
     if not arch.has_false_cfi:
         return None
     return _any_function if _is_loader(module) else _omits_epilogues if exact else None
+
+
+def saved_through_itself(arch: Arch, rule: Rule) -> int | None:
+    """Return the frame pointer, if its slot hangs on itself while the CFA hangs on another register.
+
+    gcc says so in the prologue and epilogue of a frame that it realigns, even after the slot is popped.
+    """
+    if not isinstance(rule.cfa, Place) or rule.signal:
+        return None
+    return next((r for r, slot in rule.saved if slot == (r, 0, True) and r in arch.frame_registers), None)
+
+
+def _without_popped(arch: Arch, module: Module, pc: int, rule: Rule, pointer: int) -> Rule:
+    """In the prologue a push lies ahead, and early in the epilogue the pop. Otherwise all is restored."""
+    reader = reader_of(arch, module)
+    ahead = (step for _, step in reader.code.run_from(pc)) if reader else ()
+    if any(kind == STORE or register == pointer for step in ahead for kind, register, *_ in step.effects):
+        return rule
+    return rule._replace(saved=tuple(item for item in rule.saved if not item[1] or item[1][0] != pointer))
 
 
 def correct_cfi(
@@ -154,12 +172,14 @@ def correct_cfi(
     clang up to 14 describes a prologue too late or too early, and no epilogue; gcc leaves out part of a large
     Thumb epilogue. glibc's CFI for its lazy-binding resolver is wrong on aarch64, PowerPC and RISC-V.
     """
-    if not doubts(arch, module, exact):
-        return rule
+    if exact and (register := saved_through_itself(arch, rule)) is not None:
+        return _without_popped(arch, module, address, rule, register)
     if exact and module.elf:
         sound = without_stale_registers(arch, module.elf, address, rule)
         if sound is not rule:
             return sound or rule_without_table(arch, module, address, exact) or Stop.NO_UNWIND_INFO
+    if not doubts(arch, module, exact):
+        return rule
     in_loader = _is_loader(module)
     is_doubtful = exact and isinstance(entry, CfiEntry) and _omits_epilogues(entry.rows())
     if not (in_loader or is_doubtful) or (reader := reader_of(arch, module)) is None:
