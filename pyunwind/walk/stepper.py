@@ -176,7 +176,8 @@ class Stepper:
         except StackEnds as end:
             # Hand-written assembly often has a table that is true only at its first instruction.
             if isinstance(end, RegisterUnknown) or (exact and end.stop is not Stop.DUMP_EXHAUSTED):
-                rule = self._read_code(frame.arch, self._sites[site][0], address + back, exact)
+                place = frame.arch, self._sites[site][0], address + back
+                rule = tableless.signal_trampoline(*place) or self._read_code(*place, exact)
                 try:
                     return self._without_table(rule, visit, mappings)
                 except StackEnds as second_end:
