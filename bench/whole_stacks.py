@@ -1,10 +1,10 @@
 """Prints how many stacks are whole with perf's default dump and with `pyunwind record`, and what it costs.
 
-    python bench/whole_stacks.py [--perf PROGRAM] [--seconds 5] [PROGRAM ...]
+    python bench/whole_stacks.py [--perf PROGRAM] [--seconds 5] [--keep DIR] [PROGRAM ...]
     python bench/whole_stacks.py --load 600
 
 Needs sqlite3, g++, clang++, rustc, node and a JDK on PATH. `--load` keeps every core busy for that many
-seconds, and prints the lost samples, our share of CPU time and our memory as it goes.
+seconds, and prints our memory as it goes, then the lost samples and our share of CPU time.
 """
 
 import argparse
@@ -16,147 +16,98 @@ import time
 from pathlib import Path
 
 import pyunwind
+from pyunwind.rule import UNFINISHED
 
 PROGRAMS = Path(__file__).resolve().parent / "programs"
 OURS = [sys.executable, "-m", "pyunwind", "record", "-q"]
 TICKS = os.sysconf("SC_CLK_TCK")
-SOURCES = {
-    "query.sql": """
-        create table t as with recursive c(x) as (select 1 union all select x + 1 from c where x < 400000)
-            select x, hex(x * 2654435761 % 99991) as h from c;
-        create index i on t(h);
-        select count(*), max(a.h) from t a join t b on a.h = b.h where a.x % 3 = 0;
-    """,
-    "work.js": """
-        const fib = (n) => (n < 2 ? n : fib(n - 1) + fib(n - 2));
-        for (let i = 0; i < 300; i++) {
-            const row = (_, k) => ({ key: `k${k * 79 % 2003}`, n: fib(k % 16) });
-            const rows = Array.from({ length: 2000 }, row);
-            JSON.parse(JSON.stringify(rows)).sort((a, b) => (a.key < b.key ? -1 : 1));
-        }
-    """,
-    "Work.java": """
-        import java.util.*;
-        public class Work {
-            static int fib(int n) { return n < 2 ? n : fib(n - 1) + fib(n - 2); }
-            public static void main(String[] arguments) {
-                for (int i = 0; i < 1500; i++) {
-                    Map<String, Integer> map = new TreeMap<>();
-                    for (int k = 0; k < 2000; k++) map.merge("k" + k * 79 % 2003, fib(k % 14), Integer::sum);
-                }
-            }
-        }
-    """,
-    "generic.rs": "use std::collections::*;\n"
-    + "".join(
-        f"pub fn f{n}(v: &[[u8; {n}]]) -> String {{ let mut m = BTreeMap::new(); let mut h = HashSet::new();"
-        ' for (i, x) in v.iter().enumerate() { m.insert(*x, i); h.insert(*x); } format!("{:?}{:?}", m, h) }\n'
-        for n in range(1, 9)
-    ),
-    "arrays.py": """if True:
-        import numpy as np
-        a = np.random.default_rng(1).random((400, 400))
-        for _ in range(60):
-            np.sort(a @ a, axis=0), np.fft.rfft2(a), np.exp(a).sum(), np.unique((a * 999).astype(int))
-    """,
-}
 COMPILE = ["-std=c++17", "-O2", "-S", "-o", "/dev/null", PROGRAMS / "templates.cpp"]
 JVM_FLAGS = ["-XX:+PreserveFramePointer", "-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit"]
-COMMANDS = {
-    "sqlite3": ["sqlite3", ":memory:", ".read query.sql"],
-    "CPython": [sys.executable, PROGRAMS / "interpreter.py", "2"],
-    "g++": ["g++", *COMPILE],
-    "node": ["node", "--perf-basic-prof", "work.js"],
-    "JVM": ["java", *JVM_FLAGS, "Work"],
-    "rustc": ["rustc", "-O", "--crate-type=lib", "--emit=obj", "generic.rs"],
-    "clang": ["clang++", *COMPILE],
-    "NumPy": [sys.executable, "arrays.py"],
-}
 
 
 def repeated(command, seconds):
     """Start a command again for as long as the time lasts."""
-    loop = f'end=$(($(date +%s) + {seconds})); while "$@" >/dev/null && [ $(date +%s) -lt $end ]; do :; done'
-    return ["sh", "-c", loop, "sh", *map(str, command)]
+    loop = f'while "$@" >/dev/null && ((SECONDS < {seconds})); do :; done'
+    return ["bash", "-c", loop, "bash", *command]
+
+
+def commands(seconds):
+    return {
+        "sqlite3": repeated(["sqlite3", ":memory:", f".read {PROGRAMS}/queries.sql"], seconds),
+        "CPython": [sys.executable, PROGRAMS / "interpreter.py", str(seconds)],
+        "g++": repeated(["g++", *COMPILE], seconds),
+        "node": ["node", "--perf-basic-prof", PROGRAMS / "service.js", str(seconds)],
+        "JVM": ["java", *JVM_FLAGS, PROGRAMS / "Service.java", str(seconds)],
+        "rustc": repeated(["rustc", "-O", "--crate-type=lib", PROGRAMS / "generics.rs"], seconds),
+        "clang": repeated(["clang++", *COMPILE], seconds),
+        "NumPy": [sys.executable, PROGRAMS / "arrays.py", str(seconds)],
+    }
 
 
 def whole_share(path):
+    """Return it, and the number of lost samples."""
     with pyunwind.open(path, inline=False) as recording:
         recording.profile(lines=False, threads=False)
         stops = recording.stops
     stops.pop(pyunwind.Stop.NO_USER_REGISTERS, None)  # An exiting process has no stack.
-    whole = stops.get(pyunwind.Stop.COMPLETE, 0) + stops.get(pyunwind.Stop.JOINED, 0)
-    return whole / sum(stops.values()), recording.lost
-
-
-def cpu_seconds(pid):
-    """Return a process's own CPU time, and that of the children that it has waited for."""
-    fields = [int(field) for field in Path(f"/proc/{pid}/stat").read_text().split(")")[1].split()[11:15]]
-    return sum(fields[:2]) / TICKS, sum(fields[2:]) / TICKS
-
-
-def run_ours(flags, command, each_second=lambda pid: None):
-    """Return our CPU time as a share of the program's."""
-    timed = ["bash", "-c", 'TIMEFORMAT="%U %S"; { time "$@" 2>&3; } 3>&2 2>times', "bash", *command]
-    with subprocess.Popen([*OURS, *flags, "--", *timed]) as process:
-        while not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-            each_second(process.pid)
-            time.sleep(1)
-        ours, _ = cpu_seconds(process.pid)
-    assert process.returncode == 0
-    return ours / sum(map(float, Path("times").read_text().split()))
+    return 1 - sum(stops.get(stop, 0) for stop in UNFINISHED) / sum(stops.values()), recording.lost
 
 
 def compare(names, perf, seconds):
-    print("| Program | `perf record --call-graph dwarf` | `record` | `--join-stacks` | Lost | Our CPU time |")
-    print("|---|---|---|---|---|---|")
+    print("| Program | `perf record --call-graph dwarf` | `record` | `record --join-stacks` | Lost |")
+    print("|---|---|---|---|---|")
+    recorders = {
+        "plain": [perf, "record", "-qN", "-F999", "--call-graph=dwarf"],
+        "ours": [*OURS, "--perf", perf],
+        "joined": [*OURS, "--perf", perf, "--join-stacks"],
+    }
     for name in names:
-        command = repeated(COMMANDS[name], seconds)
-        plain = [perf, "record", "-qN", "-F999", "--call-graph=dwarf", "-o", "plain.data", "--", *command]
-        subprocess.run(plain, check=True)
-        cost = run_ours(["--perf", perf, "-o", "ours.data"], command)
-        run_ours(["--perf", perf, "--join-stacks", "-o", "joined.data"], command)
-        (plain, _), (ours, lost), (joined, _) = (
-            whole_share(f"{n}.data") for n in ("plain", "ours", "joined")
-        )
-        print(f"| {name} | {plain:.1%} | {ours:.1%} | {joined:.1%} | {lost} | {cost:.1%} |", flush=True)
+        results = []
+        for kind, recorder in recorders.items():
+            path = f"{name}-{kind}.data"
+            subprocess.run([*recorder, "-o", path, "--", *commands(seconds)[name]], check=True)
+            results.append(whole_share(path))
+        shares = " | ".join(f"{share:.1%}" for share, _ in results)
+        print(f"| {name} | {shares} | {sum(lost for _, lost in results[1:])} |", flush=True)
 
 
-def load(perf, seconds):
-    began, reported = time.monotonic(), []
-
-    def report(pid):
-        if time.monotonic() - began >= seconds * (len(reported) + 0.9) / 10:
-            status = dict(line.split(":") for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-            reported.append(int(status.get("VmRSS", "0").split()[0]) >> 10)
-            print(f"{time.monotonic() - began:4.0f} s: {reported[-1]} MiB", flush=True)
-
+def load(perf, name, seconds):
     cores = len(os.sched_getaffinity(0))
-    each = f'for _ in $(seq {cores}); do "$@" & done; wait'
-    command = ["sh", "-c", each, "sh", *repeated(COMMANDS["sqlite3"], seconds)]
-    cost = run_ours(["--perf", perf, "-o", "ours.data"], command, report)
-    share, lost = whole_share("ours.data")
-    print(f"{cores} cores: {lost} samples lost, {share:.1%} whole, {cost:.1%} of the program's CPU time")
+    each = f'TIMEFORMAT="%U %S"; {{ time {{ for _ in $(seq {cores}); do "$@" & done; wait; }} }} 2>times'
+    command = ["bash", "-c", each, "bash", *commands(seconds)[name]]
+    with subprocess.Popen([*OURS, "--perf", perf, "-o", "load.data", "--", *command]) as process:
+        began, reports, own = time.monotonic(), 0, Path(f"/proc/{process.pid}")
+        # It is left unreaped, as only /proc has its CPU time without its children's.
+        while not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            if (passed := time.monotonic() - began) >= seconds * (reports + 0.9) / 10:
+                resident = int((own / "statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+                print(f"{passed:4.0f} s: {resident >> 20} MiB", flush=True)
+                reports += 1
+            time.sleep(0.5)
+        ours = sum(map(int, (own / "stat").read_text().split(")")[1].split()[11:13])) / TICKS
+    assert process.returncode == 0
+    theirs = sum(map(float, Path("times").read_text().splitlines()[-1].split()))
+    share, lost = whole_share("load.data")
+    print(
+        f"{cores} cores: {lost} lost, {share:.1%} whole, {ours / theirs:.1%} of the program's {theirs:.0f} s"
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="PROGRAM", default=list(COMMANDS))
+    parser.add_argument("names", nargs="*", metavar="PROGRAM", default=list(commands(0)))
     parser.add_argument("--perf", default="perf")
     parser.add_argument("--seconds", type=int, default=5)
-    parser.add_argument("--load", type=int, metavar="SECONDS")
+    parser.add_argument("--load", type=int, metavar="SECONDS", help="with the first PROGRAM")
+    parser.add_argument("--keep", metavar="DIR", help="leave the recordings in this folder")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        os.environ["PERF_BUILDID_DIR"] = f"{folder}/cache"
-        for name, text in SOURCES.items():
-            Path(name).write_text(text)
+        os.chdir(arguments.keep or folder)
+        os.environ["PERF_BUILDID_DIR"] = os.path.abspath("cache")
         if arguments.load:
-            load(arguments.perf, arguments.load)
-            return
-        if "JVM" in arguments.names:
-            subprocess.run(["javac", "Work.java"], check=True)
-        compare(arguments.names, arguments.perf, arguments.seconds)
+            load(arguments.perf, arguments.names[0], arguments.load)
+        else:
+            compare(arguments.names, arguments.perf, arguments.seconds)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from pyunwind.collect.mapped import HeldFiles
 from pyunwind.collect.perf_flags import Flag, has_target
 from pyunwind.collect.result import Result, check_output
 from pyunwind.collect.saving import Saver
+from pyunwind.collect.stack_pages import StackPages
 from pyunwind.collect.tap import Tap
 from pyunwind.collect.watching import Watcher
 from pyunwind.engine.passes import Passes
@@ -79,7 +80,9 @@ def record(
             raise perf.failure()
         result = Result(path, passes, saver, saved, command.pid if command else None)
         resources.callback(result.close)
+        pages = StackPages()
         for batch, stacks in passes.unwound():
+            pages.bring_in(batch, stacks)
             result.add(batch, stacks)
             saver.later(runtimes.save_ended)
         tap.close()
