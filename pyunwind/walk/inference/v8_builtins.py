@@ -157,7 +157,7 @@ class _V8Returns(ReturnFinder):
 
 
 class V8Reader(FrameReader):
-    """Reads a builtin from its entry, and other functions as usual."""
+    """Reads a builtin from its entry where looking ahead does not tell, and other functions as usual."""
 
     return_finder = _V8Returns
     code: V8Code
@@ -179,7 +179,8 @@ class V8Reader(FrameReader):
         symbol = self.code.symbol(address)
         if symbol is None or not symbol.name.startswith(PREFIX):
             return False
-        return symbol.end - symbol.start >= SHORTEST_REGULAR and not re.match(IRREGULAR, symbol.name)
+        may_be_compiled = symbol.end - symbol.start >= SHORTEST_REGULAR or symbol.name.endswith("Handler")
+        return may_be_compiled and not re.match(IRREGULAR, symbol.name)
 
     def _reads_from_entry_first(self, entry: int, end: int) -> bool:
         return _is_builtin(self.code, entry) or super()._reads_from_entry_first(entry, end)
