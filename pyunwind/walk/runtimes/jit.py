@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pyunwind.binary.jit.layer import Layer
-from pyunwind.binary.jit.process import is_generated  # noqa: F401
 from pyunwind.binary.module import Kind, Module, Symbol
 from pyunwind.walk.runtimes import frame_pointer, hotspot, v8
 from pyunwind.walk.runtimes.choosing import Chooser, Judge, Question
