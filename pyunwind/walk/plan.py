@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from itertools import count
+from itertools import compress, count
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from pyunwind.tables.search import Tables
 from pyunwind.walk import handlers, starts
 from pyunwind.walk.arrival import Arrival
 from pyunwind.walk.inference import tableless
+from pyunwind.walk.inference.system_calls import AfterTrampoline, follow_system_calls
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from pyunwind.tables.cfi_program import Rows
     from pyunwind.tables.entry import Entry
     from pyunwind.walk.runtimes.choosing import Chooser
+
+    Way = Rule | Chooser | AfterTrampoline | Stop
 
 PROBE_PAGE = "[uprobes]"
 """Where a return probe sends a function's return. Only the kernel has the true address."""
@@ -42,7 +45,7 @@ class Plan(NamedTuple):
 
     back: int
     """How far before the found address the frame's instruction is: a return address lies after its call."""
-    way: Rule | Chooser | Stop
+    way: Way
     entry: Entry | None = None
     """The table entry that `way` was read from, and that the backend gets to step."""
     address: int = 0
@@ -112,6 +115,8 @@ class Planner:
         if address is None or elf.arch is not arch:
             return UNMAPPED if exact else None
         found = address + back
+        if exact and (way := tableless.after_trampoline(arch, module, found)):
+            return Plan(back, way)
 
         rule = entry = None
         stop = Stop.NO_UNWIND_INFO
@@ -166,6 +171,9 @@ class Planner:
             covered, found, outside = finder.rows(places, margin=not exact)
             decided, rows = np.concatenate([decided, left.take(covered)]), rows + found
             left, places = left.take(outside), places.take(outside)
+        if exact and arch.has_false_cfi:  # A sample in a system call may not be where its pc's row says.
+            is_plain = ~follow_system_calls(arch, elf, offsets.take(decided))
+            return decided[is_plain], list(compress(rows, is_plain))
         return decided, rows
 
     def stand_ins(self, module: Module, offsets: Ints, arrival: Arrival) -> Ints:

@@ -12,7 +12,6 @@ from pyunwind.arch.base import (
     SignalTrampoline,
     V8Layout,
 )
-from pyunwind.arch.x86 import plt
 
 EAX, ECX, EDX, EBX, ESP, EBP, ESI, EDI, EIP = range(9)
 RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP = range(8)
@@ -23,7 +22,6 @@ STEMS = ("ax", "bx", "cx", "dx", "si", "di", "bp", "sp", "ip", "flags")
 class X86(Arch):
     name = "x86"
     machines = "i[3-6]86"
-    plt_stubs = staticmethod(plt.x86)
     elf_machine = 3  # EM_386
     word_size = 4
     perf_registers = dict(enumerate((EAX, EBX, ECX, EDX, ESI, EDI, EBP, ESP)))
@@ -58,7 +56,6 @@ class X86(Arch):
 class X86_64(Arch):
     name = "x86_64"
     machines = "x86_64|amd64"
-    plt_stubs = staticmethod(plt.x86_64)
     elf_machine = 62  # EM_X86_64
     word_size = 8
     compat = "x86"

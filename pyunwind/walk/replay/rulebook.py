@@ -13,6 +13,8 @@ from pyunwind.columnar.arrays import pick
 from pyunwind.rule import CFA, STOPS, TABLE_METHODS, Place, Rule, Stop, Value
 from pyunwind.tables.expression import is_straight
 from pyunwind.walk.arrival import ARRIVALS, Arrival
+from pyunwind.walk.inference.system_calls import AfterTrampoline
+from pyunwind.walk.inference.tableless import saved_through_itself
 from pyunwind.walk.node import (
     LAST_RULE,
     NOWHERE,
@@ -30,6 +32,7 @@ from pyunwind.walk.sites import Sites
 if TYPE_CHECKING:
     from pyunwind.binary.module import Module
     from pyunwind.columnar.arrays import Ints
+    from pyunwind.walk.plan import Way
     from pyunwind.walk.runtimes.choosing import Chooser
     from pyunwind.walk.runtimes.clues import Clues
 
@@ -91,11 +94,11 @@ class Rulebook:
         self._arch = planner.arch
         self._backend = backend
         self._sites = sites
-        self.ways: list[Rule | Chooser | Stop] = []
+        self.ways: list[Way] = []
         self.shapes: list[Shape] = []
         self.has_choosers = False
-        self._bits: dict[tuple[Rule | Chooser | Stop, bool], int] = {}
-        self._told: dict[Rule | Chooser | Stop, Rule | Chooser | Stop] = {}
+        self._bits: dict[tuple[Way, bool], int] = {}
+        self._told: dict[Way, Way] = {}
         self._row_bits: list[dict[Hashable, int]] = [{} for _ in range(ARRIVALS)]
         self._ending = Shape(slots=(UNCHANGED,) * len(self._arch.frame_registers))
         self._table = np.zeros((len(Shape._fields) - 1 + len(self._ending.slots), 0), np.int64)
@@ -142,7 +145,10 @@ class Rulebook:
         for index in (bits < 0).nonzero()[0].tolist():
             if (row := rows[index]) not in known:
                 plan = self._planner.plan(module, offsets.item(index), arrival)
-                ordinary = plan and plan.entry and isinstance(plan.way, Rule) and not plan.way.signal
+                rule = plan.way if plan and plan.entry and isinstance(plan.way, Rule) else None
+                ordinary = rule and not rule.signal
+                if rule and arrival == Arrival.EXACT and saved_through_itself(self._arch, rule) is not None:
+                    ordinary = False
                 known[row] = self._bits_for(plan, arrival == Arrival.EXACT) if plan and ordinary else 0
             bits[index] = known[row]
         return bits
@@ -156,7 +162,7 @@ class Rulebook:
             told = self._told[way] = self._backend.rule(entry, address) or way
         return self.bits(told, exact)
 
-    def bits(self, way: Rule | Chooser | Stop, exact: bool) -> int:
+    def bits(self, way: Way, exact: bool) -> int:
         """Return the rule and how fields of a node."""
         bits = self._bits.get((way, exact))
         if bits is None:
@@ -195,9 +201,11 @@ class Rulebook:
     def _again(self) -> Shape:
         return self._ending._replace(stop=WALK_AGAIN)
 
-    def _shape(self, way: Rule | Chooser | Stop, exact: bool) -> Shape:
+    def _shape(self, way: Way, exact: bool) -> Shape:
         if isinstance(way, Stop):
             return self._ending._replace(stop=STOPS.index(way))
+        if isinstance(way, AfterTrampoline):
+            return self._again()
         if not isinstance(way, Rule):
             self.has_choosers = True
             return self._again()._replace(kind=CHOSEN, least_rise=int(not exact))
