@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import mmap
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -16,12 +16,14 @@ from pyunwind.walk.joining import Testimony, Witnesses
 from pyunwind.walk.stacks import Chains
 
 if TYPE_CHECKING:
+    from pyunwind.columnar.arrays import Buffer
     from pyunwind.walk.stacks import Stacks
 
 WITNESS_BYTES = 96 << 20
-"""A stack has at least this much of earlier samples as witnesses, and as much of later ones."""
-_BYTES_PER_FRAME = 128
-"""Roughly, with the tables that are made to join them."""
+"""A stack has this much of earlier samples as witnesses, and as much of later ones.
+
+A stream's records count too, as they must be copied. A file's are read where they lie.
+"""
 _LEAST_BATCH_BYTES = 1 << 20
 """What a batch counts as at least, so that those of a nearly idle program do not wait for long."""
 
@@ -44,8 +46,10 @@ def joined(unwound: Iterable[tuple[Batch, Stacks]], max_depth: int) -> Iterator[
         for _ in range(count):
             batch, stacks, part = waiting.popleft()
             if _has_short(stacks):
-                witnesses = witnesses or Witnesses(parts)
+                witnesses = witnesses or Witnesses(parts, WITNESS_BYTES)
                 _finish(stacks, witnesses, first, max_depth)
+                if _is_mapped_file(batch.data):  # Comparing has brought back pages that the reader let go of.
+                    batch.data.madvise(mmap.MADV_DONTNEED)
             first += len(batch)
             earlier.append(part)
             yield batch, stacks
@@ -54,16 +58,17 @@ def joined(unwound: Iterable[tuple[Batch, Stacks]], max_depth: int) -> Iterator[
             excess -= earlier.popleft().size
 
     for batch, stacks in unwound:
-        batch, dumps, size = _detached(batch)
-        testimony = Testimony.of(stacks, batch.tid, dumps)
-        size = max(size + _BYTES_PER_FRAME * len(testimony.key), _LEAST_BATCH_BYTES)
+        is_copied = not _is_mapped_file(batch.data)
+        batch = _copied(batch) if is_copied else batch
+        testimony = Testimony.of(stacks, batch.tid, batch.data, batch.stack_at, batch.stack_size)
+        size = max(int(testimony.weights.sum()) + len(batch.data) * is_copied, _LEAST_BATCH_BYTES)
         waiting.append((batch, stacks, _Part(testimony, size)))
         sizes = np.array([part.size for _, _, part in waiting])
         later = sizes.sum() - sizes.cumsum()
-        if not _has_short(waiting[0][1]):
-            yield from release(1)
-        elif later[0] + sizes[0] > 2 * WITNESS_BYTES:  # Many at once share the cost of the tables.
+        if later[0] + sizes[0] > 2 * WITNESS_BYTES:  # Many at once share the cost of the tables.
             yield from release(int((later >= WITNESS_BYTES).sum()))
+        while waiting and not _has_short(waiting[0][1]):
+            yield from release(1)
     yield from release(len(waiting))
 
 
@@ -81,23 +86,21 @@ def _finish(stacks: Stacks, witnesses: Witnesses, first: int, max_depth: int) ->
     stacks.stop[samples] = np.where(is_cut, STOPS.index(Stop.DEPTH_LIMIT), STOPS.index(Stop.JOINED))
 
 
-def _detached(batch: Batch) -> tuple[Batch, list[memoryview], int]:
-    """Return a batch that outlives the next, its samples' dumps, and the bytes that were copied."""
+def _is_mapped_file(data: Buffer) -> TypeGuard[mmap.mmap]:
+    """A file's records stay where they are, but a stream's buffer is refilled."""
+    with memoryview(data) as view:
+        return view.readonly and isinstance(data, mmap.mmap)
+
+
+def _copied(batch: Batch) -> Batch:
+    """Return a batch that outlives the next."""
+    starts, sizes = batch.records.at, batch.records.size
     with memoryview(batch.data) as data:
-        is_file = data.readonly
-        # A file's records stay where they are, but the reader lets go of their pages.
-        starts, sizes = (
-            (batch.stack_at, batch.stack_size) if is_file else (batch.records.at, batch.records.size)
-        )
         spans = zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
         copy = b"".join([data[start:end] for start, end in spans])
-    bounds, view = row_bounds(sizes), memoryview(copy)
-    if is_file:
-        return batch, [view[start:end] for start, end in pairwise(bounds.tolist())], len(copy)
+    bounds = row_bounds(sizes)[:-1]
     by_position = starts.argsort()
-    record = by_position.take(starts.searchsorted(batch.record_at, sorter=by_position))
-    shift = bounds.take(record) - batch.record_at
+    rows = by_position.take(starts.searchsorted(batch.record_at, sorter=by_position))
+    shift = bounds.take(rows) - batch.record_at
     moved = {name: column + shift for name, column in vars(batch).items() if name.endswith("_at")}
-    batch = Batch(**vars(batch) | moved | {"data": copy, "records": batch.records._replace(at=bounds[:-1])})
-    spans = zip(batch.stack_at.tolist(), (batch.stack_at + batch.stack_size).tolist(), strict=True)
-    return batch, [view[start:end] for start, end in spans], len(copy)
+    return Batch(**vars(batch) | moved | {"data": copy, "records": batch.records._replace(at=bounds)})

@@ -31,6 +31,8 @@ _SAVED = attrgetter("saved")
 
 def may_install(arch: Arch, rows: Rows) -> bool:
     """A handler gets the exception in the result register, so these functions save it, unlike most."""
+    if arch.result_register not in rows.rows[0].owner.saved_registers:
+        return False
     fullest: Saved = max(map(_SAVED, rows.rows), key=len)
     return arch.result_register in dict(fullest)
 
