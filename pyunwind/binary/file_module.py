@@ -78,7 +78,7 @@ class FileModule(Module):
     @cached_property
     def _debug_files(self) -> DebugFiles:
         assert self.elf
-        return DebugFiles(self._search, self.wanted.present_path, self.elf, self.attempts)
+        return DebugFiles(self._search, self.wanted, self.elf, self.attempts)
 
     @cached_property
     def debug_elf(self) -> Elf | None:

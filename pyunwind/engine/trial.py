@@ -16,7 +16,7 @@ from pyunwind.binary.file_module import FileModule
 from pyunwind.columnar.arrays import distinct, groups, word_view
 from pyunwind.rule import STOPS, TABLE_METHODS, Stop
 from pyunwind.walk.inference.tableless import reader_of
-from pyunwind.walk.node import HOWS, back_of
+from pyunwind.walk.node import HOWS, back_of, how_of
 
 if TYPE_CHECKING:
     from pyunwind.binary.mappings import Mappings
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     """A file, an offset in it, and whether that is known to be a return address or only may be one."""
 
 MOST_FRAMES = 2048
-"""A batch's witnesses are chosen from so many of its frames."""
+"""A batch's witnesses are chosen from about so many of its frames."""
 MOST_WITNESSES = 12
 """Per file, from the frames or from one stack dump. So many that agree acquit it."""
 MOST_DUMPS = 2
@@ -100,7 +100,7 @@ class Trial:
             if isinstance(module, FileModule) and module.is_on_trial
             if module not in self._acquitted and module not in self._stand_ins
         }
-        visited = distinct(sites.module[known:]).tolist() if suspects else []
+        visited = np.bincount(sites.module[known:]).nonzero()[0].tolist() if suspects else []
         return {number: suspects[number] for number in visited if number in suspects}
 
     def _clears(self, batch: Batch) -> bool:
@@ -120,13 +120,15 @@ class Trial:
 
     def _in_frames(self, on_trial: dict[int, FileModule], stacks: Stacks) -> Iterator[Witness]:
         """List return addresses that tables led to."""
-        sites, frames = self._sites, _spread(np.arange(stacks.bounds[-1]), MOST_FRAMES)
-        by_table = np.array([method in TABLE_METHODS for method, _ in HOWS])
-        frames = frames[by_table.take(stacks.hows.take(frames))]
-        # The first frame of a thread or a coroutine is made by hand.
+        sites, total = self._sites, stacks.bounds.item(-1)
+        frames = np.arange(0, total, total // MOST_FRAMES | 1)
         samples = stacks.bounds.searchsorted(frames, "right") - 1
-        is_whole = stacks.stop.take(samples) == STOPS.index(Stop.COMPLETE)
-        frames = frames[~is_whole | (frames + 1 < stacks.bounds.take(samples + 1))]
+        leaves = stacks.bounds.take(samples) + stacks.recorded.take(samples)
+        # The first frame of a thread or a coroutine is made by hand.
+        ends = stacks.bounds.take(samples + 1) - (stacks.stop.take(samples) == STOPS.index(Stop.COMPLETE))
+        frames = frames[(leaves < frames) & (frames < ends)]
+        by_table = np.array([method in TABLE_METHODS for method, _ in HOWS])
+        frames = frames[by_table.take(how_of(stacks.nodes.take(frames - 1)))]
         for number, rows in groups(sites.module.take(stacks.sites.take(frames))):
             if (module := on_trial.get(number)) and module.elf and (arch := module.elf.arch):
                 own = frames.take(rows)

@@ -138,6 +138,10 @@ class TestWithoutBuildId:
         with pytest.warns(RecordingWarning, match="inode"):
             assert not mapped(program, inode=(*inode_of(program), 6)).elf
 
+    def test_the_generation_of_a_file_from_perf_inject_is_made_up(self, program, tmp_path):
+        image = put(program, tmp_path / "jitted-12-34.so")
+        assert is_program(mapped(image, inode=(*inode_of(image), 1)), program)
+
     def test_this_machines_file_is_not_used_for_another_machine(self, program):
         finder = FileFinder()
         finder.describe(Origin(hostname="another-" + os.uname().nodename))

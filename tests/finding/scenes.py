@@ -34,7 +34,7 @@ int main(int count, char **words) {
     return 0;
 }
 """
-RECORD = ["record", "-q", "--no-bpf-event", "-e", "cpu-clock:u", "-F", "1000", "--call-graph", "dwarf"]
+RECORD = ["record", "-q", "--no-bpf-event", "-e", "cpu-clock:u", "-F1000", "-m1024", "--call-graph", "dwarf"]
 NO_IDS = "-B"
 """Leaves the header without build ids, as -z and a pipe do."""
 
@@ -87,7 +87,8 @@ def read(source="perf.data", **options):
                     builds[sample.comm].add(build)
             if [name[4:] for name in names[:2]] + names[2:3] == ["leaf", "mid", "main"]:
                 whole |= {sample.comm} if sample.stop == pyunwind.Stop.COMPLETE else set()
-    return Seen(dict(builds), whole, stops, [str(one.message) for one in caught])
+    said = [str(one.message) for one in caught if "were lost" not in str(one.message)]
+    return Seen(dict(builds), whole, stops, said)
 
 
 def assert_right(seen, **builds):

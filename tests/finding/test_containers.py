@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from finding.scenes import NO_IDS, RECORD, SPIN, assert_right, attach, read, record, running
 
-from support.modules import build, put
+from support.modules import build, build_id_of, put
 from support.tools import run
 
 UNSHARE = ["unshare", "--map-root-user", "--mount"]
@@ -44,6 +44,16 @@ def test_a_running_containers_files_need_no_flag(mount, flag, old):
         attach([pid], flag)
         assert_right(read(), inside="old")
     assert_right(read(symfs="image"), inside="old")
+
+
+def test_a_containers_own_debug_files_are_used(old):
+    image("image", old)
+    run("objcopy", "--strip-all", "image/srv/app")
+    build_id = build_id_of(old)
+    put(old, Path(f"image/usr/lib/debug/.build-id/{build_id[:2]}/{build_id[2:]}.debug"))
+    with contained(MOUNTS["tmpfs"], "/srv/app inside forever") as pid:
+        attach([pid], "-N")
+        assert_right(read(), inside="old")
 
 
 @pytest.mark.parametrize("flag", ["-q", NO_IDS])

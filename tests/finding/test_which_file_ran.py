@@ -128,6 +128,13 @@ def test_each_run_of_one_recording_has_its_own_build(replace, flag, app, new):
     assert len(seen.said) == 1
 
 
+@pytest.mark.parametrize("replace", ["cp {} next; mv next app", "cp {} app"])
+def test_so_it_has_in_a_recording_that_was_copied_or_piped(replace, app, new):
+    record(f"./app first; sleep 0.03; {replace.format(new)}; ./app second")
+    for source in (shutil.copy("perf.data", "copy.data"), io.BytesIO(Path("perf.data").read_bytes())):
+        assert read(source).builds == {"second": {"new"}}
+
+
 def test_the_first_runs_build_is_found_by_its_mappings_id(app, old, new):
     record(f"./app first; rm app; cp {new} app; ./app second", "--buildid-mmap")
     assert_right(read(binaries=[old.parent]), first="old", second="new")

@@ -77,7 +77,7 @@ def unpack(file: IO[bytes], folder: str) -> None:
     file.seek(start)
     limit = min(max(packed * MAX_RATIO, SMALL_BYTES), MAX_UNPACKED_BYTES)
     room, folders = limit, {""}
-    with _damage_named(), tarfile.open(None, "r|", decompressed(file), tarinfo=_Member) as archive:
+    with _damage_named(), tarfile.open(None, "r:", decompressed(file), tarinfo=_Member) as archive:
         for count, member in enumerate(iter(archive.next, None)):
             archive.members.clear()  # type: ignore[attr-defined]
             room -= member.size + member.offset_data - member.offset

@@ -83,18 +83,19 @@ class Candidates:
     @cached_property
     def _caches(self) -> list[Location]:
         own = os.environ.get("PERF_BUILDID_DIR") or os.path.expanduser("~/.debug")
-        return [
+        named = [
             cache
-            for cache in (*self._named_caches, Location("", own))
+            for cache in self._named_caches
             if cache.root not in self.symfs or os.path.isdir(os.path.join(str(cache), ".build-id"))
         ]
+        return [*named, Location(os.path.abspath(own))]
 
     def in_symfs(self, path: str) -> list[Location]:
         return [Location(path, root) for root in self.symfs]
 
-    def at_path(self, path: str) -> list[Location]:
-        """List where a path of the recording machine is."""
-        return self.in_symfs(path) or [Location(path)]
+    def at_path(self, path: str, container: str = "") -> list[Location]:
+        """List where a path of the recording machine is. `container` is the root of a running process."""
+        return self.in_symfs(path) or [Location(path, root) for root in dict.fromkeys([container, ""])]
 
     def saved(self, name: str) -> Iterator[Location]:
         """List a file among those that were saved with this recording."""
@@ -133,20 +134,20 @@ class Candidates:
                     continue
                 yield from (Location(f"{folder.path}/{build}/vdso", cache.root) for build in builds)
 
-    def debug_files(self, build_id: str) -> Iterator[Location]:
+    def debug_files(self, build_id: str, container: str = "") -> Iterator[Location]:
         """List where the debug file of a build may be."""
         if build_id:
-            yield from self.at_path(f"{DEBUG_ROOT}/{_id_path(build_id)}.debug")
+            yield from self.at_path(f"{DEBUG_ROOT}/{_id_path(build_id)}.debug", container)
             yield from self.cached(build_id, "debug")
             # An unstripped copy is as good as a debug file.
             yield from self.cached(build_id, "elf")
             yield from self.trees.by_build_id(build_id)
 
-    def linked(self, name: str, recorded_path: str, found_path: str) -> Iterator[Location]:
+    def linked(self, name: str, recorded_path: str, found_path: str, container: str) -> Iterator[Location]:
         """List where GDB would look for the file that a .gnu_debuglink names."""
         folder = os.path.dirname(recorded_path)
         for prefix in (folder, f"{folder}/.debug", DEBUG_ROOT + folder):
-            yield from self.at_path(f"{prefix}/{name}")
+            yield from self.at_path(f"{prefix}/{name}", container)
         if found_path:
             yield Location(name, os.path.dirname(found_path) or ".")
         yield from self.trees.by_name(name)

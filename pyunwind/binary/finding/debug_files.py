@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 
 from pyunwind.binary.elf.file import Elf
+from pyunwind.binary.finding import live
 from pyunwind.binary.finding.candidates import DEBUG_ROOT
 from pyunwind.binary.finding.contents import has_code_of, other_build
 from pyunwind.binary.finding.locations import Location
 from pyunwind.binary.finding.search import USED_FOR_DEBUG, Check, Search, first_right
 from pyunwind.binary.finding.trees import shared_names
+from pyunwind.binary.finding.wanted import Wanted
 from pyunwind.binary.module import Attempt
 from pyunwind.columnar.strings import c_string
 
@@ -19,11 +22,13 @@ MAX_LINK_BYTES = 8192
 
 
 class DebugFiles:
-    """Those of `elf`, which was recorded as `path`."""
+    """Those of `elf`, which was found for `wanted`."""
 
-    def __init__(self, search: Search, path: str, elf: Elf, attempts: list[Attempt]) -> None:
+    def __init__(self, search: Search, wanted: Wanted, elf: Elf, attempts: list[Attempt]) -> None:
         self._candidates, self._debuginfod = search.candidates, search.debuginfod
-        self._path, self._elf, self._attempts = path, elf, attempts
+        self._path, self._elf, self._attempts = wanted.present_path, elf, attempts
+        holder = None if search.evidence.is_elsewhere() else wanted.holder
+        self._container = live.container_of(holder.pid, elf.path) if holder else ""
 
     def _first(self, locations: Iterable[Location], check: Check) -> Elf | None:
         return first_right(locations, check, self._attempts, USED_FOR_DEBUG)
@@ -53,13 +58,24 @@ class DebugFiles:
         def check_code(copy: Elf) -> str | None:
             return check(copy) or (None if has_code_of(copy, elf) else "has other code")
 
-        linked = candidates.linked(os.path.basename(name), self._path, elf.path) if name else ()
+        linked = (
+            candidates.linked(os.path.basename(name), self._path, elf.path, self._container) if name else ()
+        )
+        by_id = (
+            one for one in candidates.debug_files(elf.build_id, self._container) if not self._is_own(one)
+        )
         return (
-            self._first(candidates.debug_files(elf.build_id), check_id)
+            self._first(by_id, check_id)
             or self._first(linked, check_crc)
             or self._first(self._copies(), check_code)
             or self._first(self._debuginfod.fetch(elf.build_id, "debuginfo", self._attempts), check_id)
         )
+
+    def _is_own(self, location: Location) -> bool:
+        """perf's cache mostly has a link to the very file."""
+        with suppress(OSError, ValueError):
+            return os.path.samefile(str(location), self._elf.path)
+        return False
 
     def _copies(self) -> Iterator[Location]:
         """List files that may be the binary before it was stripped."""
@@ -68,7 +84,7 @@ class DebugFiles:
             candidates.trees.shaped_like(self._elf), key=lambda one: -shared_names(one.path, self._path)
         )
         others = candidates.in_symfs(self._path) if len(candidates.symfs) > 1 else []
-        return (one for one in (*others, *alike) if str(one) != self._elf.path)
+        return (one for one in (*others, *alike) if not self._is_own(one))
 
     def supplement(self, debug: Elf) -> Elf | None:
         """Find the file into which dwz moved what `debug` shares with others."""
@@ -79,8 +95,8 @@ class DebugFiles:
         if not path.startswith("/"):
             path = os.path.join(os.path.dirname(self._as_recorded(debug.path)), path)
         locations = chain(
-            self._candidates.at_path(path),
-            self._candidates.debug_files(build_id),
+            self._candidates.at_path(path, self._container),
+            self._candidates.debug_files(build_id, self._container),
             self._debuginfod.fetch(build_id, "debuginfo", self._attempts),
         )
         return self._first(locations, lambda elf: other_build(build_id, elf))
@@ -95,12 +111,12 @@ class DebugFiles:
                 stem = self._as_recorded(debug.path)
                 paths += [f"{stem}.dwp", f"{stem.removesuffix('.debug')}.dwp"]
         last_name = os.path.basename(paths[0])
-        locations = [location for path in paths for location in self._candidates.at_path(path)]
+        locations = [
+            location for path in paths for location in self._candidates.at_path(path, self._container)
+        ]
         locations += [
             Location(last_name, os.path.dirname(one.path)) for one in (self._elf, debug) if one and one.path
         ]
-        if self._elf.path.startswith("/proc/") and "/root/" in self._elf.path:
-            locations.append(Location(paths[0], self._elf.path.partition("/root/")[0] + "/root"))
         locations += self._candidates.trees.by_name(paths[0])
         # A program has thousands of units, which are not all worth a line in `doctor`.
         attempts = self._attempts if not name else []
@@ -112,6 +128,8 @@ class DebugFiles:
 
     def _as_recorded(self, found: str) -> str:
         """Return the path that a file has on the recording machine."""
+        if self._container and found.startswith(self._container + "/"):
+            return found.removeprefix(self._container)
         path = os.path.realpath(found)
         roots = (os.path.realpath(root).rstrip("/") for root in self._candidates.symfs)
         return next((path.removeprefix(root) for root in roots if path.startswith(root + "/")), path)

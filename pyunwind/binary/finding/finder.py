@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -18,7 +17,7 @@ from pyunwind.binary.finding.identity import last_write
 from pyunwind.binary.finding.locations import IN_APK
 from pyunwind.binary.finding.search import Search
 from pyunwind.binary.finding.wanted import VDSO_NAMES, Holder, Inode, Wanted
-from pyunwind.binary.jit.process import JitModule
+from pyunwind.binary.jit.process import JitModule, is_injected
 from pyunwind.binary.kernel import KERNEL, Kernel, KernelModule, KernelSymbols
 from pyunwind.binary.module import Module
 
@@ -26,9 +25,6 @@ if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Buffer
 
 __all__ = ["Clock", "FileFinder", "Origin"]
-
-INJECTED_IMAGE = r"/jitted-\d+-\d+\.so$"
-"""`perf inject --jit` writes these after the code ran, and makes their generation up."""
 
 
 def _several(paths: PathName | Iterable[PathName] | None) -> Iterable[PathName]:
@@ -56,7 +52,8 @@ class FileFinder:
         self._kernel: dict[object, Module] = {}
         self._generated: WeakValueDictionary[object, Module] = WeakValueDictionary()
         """Every process has one, and few are ever in a stack."""
-        self._writes: dict[tuple[str, Inode], float] = {}
+        self._late_writes: dict[tuple[str, Inode], float | None] = {}
+        """When each file was last written, if that was after its first mapping."""
         self._apks: dict[str, dict[str, range]] = {}
 
     @property
@@ -100,8 +97,8 @@ class FileFinder:
         time: int = 0,
     ) -> FileModule:
         """Return the module of an executable mapping. The keywords are the fields of `Wanted`."""
-        is_injected = "/jitted-" in path and re.search(INJECTED_IMAGE, path)
-        inode = inode if inode and inode[2] and not is_injected else None
+        # `perf inject --jit` writes its files after the code ran, and makes their generation up.
+        inode = inode if inode and inode[2] and not is_injected(path) else None
         is_low, listed = end <= 1 << 32, () if build_id else tuple(listed)
         is_early = self.was_written_since(path, inode, time)
         key = (path, build_id or inode or listed, is_low and path in VDSO_NAMES, is_early)
@@ -120,13 +117,17 @@ class FileFinder:
         evidence = self._search.evidence
         if not (inode and time):
             return False
-        if (path, inode) not in self._writes:
-            self._writes[path, inode] = 0
+
+        def is_later(written: float) -> bool:
+            return evidence.is_after_mapping(written, time, path) is not False
+
+        if (path, inode) not in self._late_writes:
+            self._late_writes[path, inode] = None
             with suppress(OSError, ValueError):
-                if not evidence.is_elsewhere() and (status := os.stat(path)).st_ino == inode[2]:
-                    self._writes[path, inode] = last_write(path, status)
-        written = self._writes[path, inode]
-        return bool(written) and evidence.is_after_mapping(written, time, path) is not False
+                is_same = not evidence.is_elsewhere() and (status := os.stat(path)).st_ino == inode[2]
+                if is_same and is_later(written := last_write(path, status)):
+                    self._late_writes[path, inode] = written
+        return (late := self._late_writes[path, inode]) is not None and is_later(late)
 
     def image(self, path: str, data: Buffer) -> FileModule:
         """Return the module of an ELF file that is at hand. Raises FormatError."""

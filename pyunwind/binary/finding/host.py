@@ -88,10 +88,11 @@ class Evidence:
 
         A copy of the recording has lost that time. Then the file must have `arrived` after all samples.
         """
-        if self.ended is None or moment > self.ended:
+        last, ended = self.clock.last_sample, self.ended
+        if ended is not None and moment > ended:
             return True
-        last, born = self.clock.last_sample, birth_time(self.path) if self.path else None
-        is_copy = born is not None and born <= self.ended and self.is_after_mapping(born, last)
+        born = birth_time(self.path) if self.path else None
+        is_copy = ended and born and born <= ended and self.is_after_mapping(born, last)
         return bool((is_copy or not self.is_recent()) and self.is_after_mapping(arrived, last))
 
     def is_after_mapping(self, moment: float, timestamp: int, path: str = "") -> bool | None:

@@ -218,12 +218,13 @@ class Judge:
             verdict = self._same_inode(host, Source.HOST)
             return verdict if verdict.grade >= Grade.SUSPECT else None
         status = os.stat(host.path)
-        if evidence.is_after_listing(status.st_ctime, birth_time(host.path) or 0):
+        if evidence.is_after_listing(status.st_ctime, born := birth_time(host.path) or 0):
             return None  # The same build was installed again.
         reason = "has the build id that perf found at that path when it ended, but in another file than ran"
         # In another mount namespace perf reads the right file, and copies it to its cache instead of linking.
         is_read_here = is_on_device(status, inode) and not self._has_cached_copy(host.build_id, status)
-        return Verdict(Grade.SUSPECT if is_read_here and evidence.is_recent() else Grade.DOUBTFUL, reason)
+        is_this_boot = evidence.is_recent() or evidence.is_after_mapping(born, self._wanted.time)
+        return Verdict(Grade.SUSPECT if is_read_here and is_this_boot else Grade.DOUBTFUL, reason)
 
     def _has_cached_copy(self, build_id: str, original: os.stat_result) -> bool:
         if len(self._wanted.listed) > 1:

@@ -21,6 +21,14 @@ def root_of(pid: int) -> Location | None:
     return Location("/", root) if os.path.isdir(root) else None
 
 
+def container_of(pid: int, found: str) -> str:
+    """Return the "/" of the process that led to a file, or else of `pid`, unless it is ours."""
+    root = f"/proc/{found.split('/')[2] if found.startswith('/proc/') else pid}/root"
+    with suppress(OSError):
+        return "" if os.path.samefile(root, "/") else root
+    return ""
+
+
 def inner_pid(pid: int) -> int | None:
     """Return the number by which a process knows itself."""
     with suppress(OSError), open(f"/proc/{pid}/status", "rb") as lines:
