@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from pyunwind.columnar.byte_order import STRUCT_ORDER
 
@@ -11,6 +11,22 @@ if TYPE_CHECKING:
     from pyunwind.columnar.arrays import ByteOrder, Ints
 
 Number = TypeVar("Number", int, "Ints")
+
+
+class Encoding(NamedTuple):
+    """The bits that tell an instruction from all others."""
+
+    mask: int
+    value: int
+
+    def matches(self, word: int) -> bool:
+        return (word & self.mask) == self.value
+
+
+def encoding(bits: str) -> Encoding:
+    """Read bits as the manuals draw them, the highest first. A dot is a bit of an operand."""
+    bits = bits.replace(" ", "")
+    return Encoding(int(bits.replace("0", "1").replace(".", "0"), 2), int(bits.replace(".", "0"), 2))
 
 
 def signed(value: Number, bits: int) -> Number:

@@ -40,7 +40,7 @@ class Arm(Arch):
 
     def perf_pc_in(self, mask: int) -> int:
         # A 64-bit kernel has the pc in its own place; only newer ones repeat it as r15.
-        return AARCH64_PERF_PC if mask >> AARCH64_PERF_PC & 1 else PC
+        return AARCH64_PERF_PC if mask & (1 << AARCH64_PERF_PC) else PC
 
 
 ARCHITECTURES = (Arm(),)

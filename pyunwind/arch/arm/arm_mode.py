@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from pyunwind.arch.arm import arm_opcodes as op
 from pyunwind.arch.arm.abi import LR, PC
-from pyunwind.arch.bits import signed
+from pyunwind.arch.bits import bit, field, signed
 from pyunwind.arch.steps import (
     COMPUTED_JUMP,
     SCRATCH,
@@ -22,34 +23,34 @@ from pyunwind.arch.steps import (
     store,
 )
 
-ALWAYS = 14
-MOV_LR_PC = 0x01A0E00F
-SUB, ADD, MOV = 2, 4, 13
-VENEER = 0x051FF004
-"""ldr pc, [pc, #-4]"""
+
+def expanded(word: int) -> int:
+    """Return the immediate of a data-processing instruction: a byte, rotated to the right."""
+    byte, rotation = word & 255, 2 * field(word, 11, 8)
+    return ((byte >> rotation) | (byte << (32 - rotation))) & 0xFFFFFFFF
 
 
-def transfer_multiple(word: int, following: int) -> Steps:
+def transfer_multiple(word: int, base: int, following: int) -> Steps:
     """Decode ldm or stm, which Thumb encodes with the same bits."""
-    before, upwards, writes_back, loads = word >> 24 & 1, word >> 23 & 1, word >> 21 & 1, word >> 20 & 1
-    base, registers = word >> 16 & 15, [r for r in range(16) if word >> r & 1]
+    before, loads = bool(word & op.BEFORE), word & op.LOADS
+    registers = [r for r in range(16) if word & (1 << r)]
     size = 4 * len(registers)
-    first = 4 * before if upwards else 4 * (1 - before) - size
-    effects = [move(SCRATCH, base)] + [move(base, base, size if upwards else -size)] * writes_back
+    first, change = (4 * before, size) if word & op.UPWARDS else (4 * (1 - before) - size, -size)
+    effects = [move(SCRATCH, base)] + [move(base, base, change)] * bool(word & op.WRITES_BACK)
     effects += [(load if loads else store)(r, SCRATCH, first + 4 * n) for n, r in enumerate(registers)]
     return return_to(PC, *effects) if loads and PC in registers else go(following, *effects)
 
 
-def transfer(word: int, registers: list[int], offset: int, whole: bool, following: int) -> Steps:
+def transfer(flags: int, base: int, registers: list[int], offset: int, whole: bool, following: int) -> Steps:
     """Decode a load or store with an immediate offset, given the P, U, W and L bits in their A32 places."""
-    before, upwards, loads, base = word >> 24 & 1, word >> 23 & 1, word >> 20 & 1, word >> 16 & 15
-    offset = offset if upwards else -offset
-    effects = [move(SCRATCH, base, offset * before)]
+    before, loads = flags & op.BEFORE, flags & op.LOADS
+    offset = offset if flags & op.UPWARDS else -offset
+    effects = [move(SCRATCH, base, offset if before else 0)]
     if whole and base != PC:
         effects += [(load if loads else store)(r, SCRATCH, 4 * n) for n, r in enumerate(registers)]
     elif loads:
         effects += map(lose, registers)
-    if word >> 21 & 1 or not before:
+    if flags & op.WRITES_BACK or not before:
         effects.append(move(base, base, offset))
     if loads and whole and PC in registers:
         # Only a pop is a return.
@@ -59,12 +60,17 @@ def transfer(word: int, registers: list[int], offset: int, whole: bool, followin
 
 def coprocessor(word: int) -> list[Effect]:
     """Decode vpush, vpop and the moves to core registers, which Thumb encodes with the same bits."""
-    base, register = word >> 16 & 15, word >> 12 & 15
-    if word & 0x0FF00000 == 0x0C500000:
+    base, register = field(word, 19, 16), field(word, 15, 12)
+    if op.MRRC.matches(word):
         return [lose(base), lose(register)]
-    if word & 0x0E200000 == 0x0C200000:
-        return [move(base, base, (word & 255) * (4 if word >> 23 & 1 else -4))]
-    return [lose(register)] if word & 0x0F100010 == 0x0E100010 else []
+    if op.VLDM_OR_VSTM_WRITING_BACK.matches(word):
+        return [move(base, base, (word & 255) * (4 if word & op.UPWARDS else -4))]
+    return [lose(register)] if op.MRC.matches(word) else []
+
+
+def neon_transfer(word: int) -> list[Effect]:
+    """Decode vld or vst, which step their base unless their last field names the pc."""
+    return [] if word & 15 == PC else [lose(field(word, 19, 16))]
 
 
 def exchange(register: int) -> Steps:
@@ -75,65 +81,66 @@ def exchange(register: int) -> Steps:
 def decode(number: Callable[[int], int], address: int) -> Steps:
     """Decode an instruction as if its condition held."""
     word, following = number(address), address + 4
-    group, base, register = word >> 25 & 7, word >> 16 & 15, word >> 12 & 15
-    if word == 0 or word & 0x0FF000F0 in (0x07F000F0, 0x01200070):  # udf, bkpt
+    group, base, register = field(word, 27, 25), field(word, 19, 16), field(word, 15, 12)
+    if word == 0 or op.UDF.matches(word) or op.BKPT.matches(word):
         return ()
-    if group == 5:
+    if group == op.BRANCH:
         target = address + 8 + 4 * signed(word, 24)
-        if word >> 28 == 15:
-            return call(following, target + (word >> 23 & 2) + 1)
-        return call(following, target) if word >> 24 & 1 else go(target)
-    if word >> 28 == 15:  # Of NEON's, a load or store may step its base.
-        return go(following, *[lose(base)] * (word >> 24 == 0xF4 and word & 0x10000F < 15))
-    if number(address - 4) & 0x0FFFFFFF == MOV_LR_PC:  # Before ARMv5, a jump after it was the indirect call.
+        if word >> 28 == op.UNCONDITIONAL:  # blx, to Thumb
+            return call(following, target + 2 * bit(word, 24) + 1)
+        return call(following, target) if bit(word, 24) else go(target)
+    if word >> 28 == op.UNCONDITIONAL:
+        return go(following, *(neon_transfer(word) if op.NEON_TRANSFER.matches(word) else ()))
+    # Before ARMv5, the indirect call was a jump after `mov lr, pc`.
+    if op.BLX.matches(word) or op.MOV_LR_PC.matches(number(address - 4)):
         return call(following)
-    if word & 0x0FFFFFD0 == 0x012FFF10:
-        return call(following) if word & 0x20 else exchange(word & 15)
-    if word & 0x0FFFFFFF == VENEER:
+    if op.BX.matches(word):
+        return exchange(word & 15)
+    if op.LDR_PC_FROM_NEXT_WORD.matches(word):  # A linker's veneer.
         return return_to(LR)
-    if group == 4:
-        return transfer_multiple(word, following)
-    if group == 2:
-        return transfer(word, [register], word & 0xFFF, not word >> 22 & 1, following)
-    if group == 3:
-        if word & 0x10:  # The media instructions. Those that multiply write to the other field.
-            return go(following, lose(base if word >> 23 & 3 == 2 else register))
-        loads = word >> 20 & 1
-        return COMPUTED_JUMP if loads and register == PC else go(following, *[lose(register)] * loads)
-    if group > 5:
+    if group == op.MULTIPLE:
+        return transfer_multiple(word, base, following)
+    if group == op.TRANSFER:
+        return transfer(word, base, [register], word & 0xFFF, not word & op.BYTE, following)
+    if group == op.INDEXED_TRANSFER:
+        if op.MEDIA.matches(word):
+            return go(following, lose(base if op.SIGNED_MULTIPLY.matches(word) else register))
+        if not word & op.LOADS:
+            return go(following)
+        return COMPUTED_JUMP if register == PC else go(following, lose(register))
+    if group > op.BRANCH:
         return go(following, *coprocessor(word))
-    if group == 0 and word & 0x90 == 0x90:
-        return _extra_transfer(word, following)
-    return _data_processing(word, following)
+    if op.MULTIPLY_OR_EXTRA_TRANSFER.matches(word):
+        return _extra_transfer(word, base, register, following)
+    return _data_processing(word, base, register, following)
 
 
-def _extra_transfer(word: int, following: int) -> Steps:
-    register, kind = word >> 12 & 15, word >> 5 & 3
-    if kind == 0:  # A multiplication, or an exclusive access.
-        return go(following, lose(register if word >> 24 & 1 else word >> 16 & 15))
-    is_pair = kind > 1 and not word >> 20 & 1
+def _extra_transfer(word: int, base: int, register: int, following: int) -> Steps:
+    kind = field(word, 6, 5)
+    if kind == 0:  # An exclusive access, or a multiplication.
+        return go(following, lose(register if bit(word, 24) else base))
+    # ldrd and strd have the encodings of the signed stores, which would be of no use.
+    is_pair = kind > 1 and not word & op.LOADS
     registers = [register, register + 1] if is_pair else [register]
-    word |= (is_pair and kind == 2) << 20
-    if word >> 22 & 1:
-        return transfer(word, registers, word >> 4 & 0xF0 | word & 15, is_pair, following)
-    return go(following, *map(lose, registers * (word >> 20 & 1)))
+    if is_pair and kind == 2:
+        word |= op.LOADS
+    if bit(word, 22):  # The offset is an immediate.
+        return transfer(word, base, registers, (field(word, 11, 8) << 4) | (word & 15), is_pair, following)
+    return go(following, *map(lose, registers if word & op.LOADS else ()))
 
 
-def _data_processing(word: int, following: int) -> Steps:
-    operation, source, register = word >> 21 & 15, word >> 16 & 15, word >> 12 & 15
-    effect = lose(register)
-    if word & 0x0FF00000 == 0x03000000:  # movw
-        effect = move(register, ZERO, word >> 4 & 0xF000 | word & 0xFFF)
-    elif operation >> 2 == 2:  # Comparisons and hints write nothing; movt, clz and mrs do.
-        return go(following, *[effect] * (not word >> 20 & 1 and register != PC))
-    elif word >> 25 & 1:
-        value = (word & 255) * 0x100000001 >> 2 * (word >> 8 & 15) & 0xFFFFFFFF
-        if operation in (ADD, SUB, MOV):
-            effect = move(
-                register, ZERO if operation == MOV else source, -value if operation == SUB else value
-            )
-    elif word & 0xFF0 == 0 and operation == MOV:
+def _data_processing(word: int, source: int, register: int, following: int) -> Steps:
+    operation, effect = field(word, 24, 21), lose(register)
+    if op.MOVW.matches(word):
+        effect = move(register, ZERO, (source << 12) | (word & 0xFFF))
+    elif op.TST <= operation <= op.CMN:  # Comparisons and hints write nothing; movt, clz and mrs do.
+        return go(following) if bit(word, 20) or register == PC else go(following, effect)
+    elif field(word, 27, 25) == op.WITH_IMMEDIATE:
+        if operation in (op.ADD, op.SUB, op.MOV):
+            value = -expanded(word) if operation == op.SUB else expanded(word)
+            effect = move(register, ZERO if operation == op.MOV else source, value)
+    elif op.UNSHIFTED.matches(word) and operation == op.MOV:
         return exchange(word & 15) if register == PC else go(following, move(register, word & 15))
-    elif word & 0xFF0 == 0 and operation in (ADD, SUB):
-        effect = add(register, source, word & 15, subtract=operation == SUB)
+    elif op.UNSHIFTED.matches(word) and operation in (op.ADD, op.SUB):
+        effect = add(register, source, word & 15, subtract=operation == op.SUB)
     return COMPUTED_JUMP if register == PC else go(following, effect)

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pyunwind.arch.arm import arm_mode, thumb_mode
+from pyunwind.arch.arm import arm_opcodes as arm_op
+from pyunwind.arch.arm import thumb_opcodes as thumb_op
 from pyunwind.arch.arm.abi import LR, SP
+from pyunwind.arch.arm.likeness import guess_mode
+from pyunwind.arch.bits import Encoding, bit, field
 from pyunwind.arch.steps import GO, Decoder, Effect, Prologue, Steps, go, load, move
 
 if TYPE_CHECKING:
@@ -18,53 +21,41 @@ if TYPE_CHECKING:
     from pyunwind.arch.steps import Read
 
 MAX_CONDITIONAL_RUN = 8
-BX_PC = 0x4778
-BX_LR = 0xE12FFF1E
-VENEER_STARTS = (0x46C0 << 16 | BX_PC, 0xE7FD << 16 | BX_PC)
+VENEER_STARTS = tuple(
+    (filler << 16) | thumb_op.BX_PC for filler in (thumb_op.MOV_R8_R8, thumb_op.B_TO_PREVIOUS)
+)
 """Thumb's `bx pc` and a filler, after which a linker's veneer goes on in A32."""
-CLEAR_SCORE = 0.5
-NEIGHBOURS = 16
 LITERAL_REACH = 4096
+LITERAL_LOADS = (arm_op.LDR_LITERAL, arm_op.VLDR_LITERAL)
 CACHED_PAGES = 256
-THUMB_PADDING = (0xBF00, 0x46C0, 0)
-ARM_PADDING = (0xE320F000, 0xE1A00000, 0x8000F3AF)
-"""The last is Thumb's wide nop."""
+
+
+def _swapped(word: int) -> int:
+    """Turn a wide Thumb instruction from how the manual draws it to how it reads as one word."""
+    return (word >> 16) | ((word & 0xFFFF) << 16)
+
+
+def _as_words(*encodings: Encoding) -> tuple[Encoding, ...]:
+    return tuple(Encoding(*map(_swapped, wide)) for wide in encodings)
+
+
+THUMB_PADDING = (thumb_op.NOP, thumb_op.MOV_R8_R8, 0)
+WORDS_OF_PADDING = (arm_op.NOP, arm_op.MOV_R0_R0, _swapped(thumb_op.NOP_W))
 ARM_PROLOGUE = Prologue(
-    # push {...}; str r, [sp, #-4]!; sub sp, sp, #n
-    lowers_sp=((0xFFFF0000, 0xE92D0000), (0xFFFF0FFF, 0xE52D0004), (0xFFFFF000, 0xE24DD000)),
-    # push {..., lr}; str lr, [sp, #-4]!
-    saves_link=((0xFFFF4000, 0xE92D4000), (0xFFFFFFFF, 0xE52DE004)),
+    lowers_sp=(arm_op.PUSH, arm_op.PUSH_ONE, arm_op.SUB_SP), saves_link=(arm_op.PUSH_WITH_LR, arm_op.PUSH_LR)
 )
 THUMB_PROLOGUE = Prologue(
-    # The same, narrow and wide. The first halfword is the low one.
-    lowers_sp=((0xFE00, 0xB400), (0xA000FFFF, 0xE92D), (0x0FFFFFFF, 0x0D04F84D), (0xFF80, 0xB080)),
-    saves_link=((0xFF00, 0xB500), (0xE000FFFF, 0x4000E92D), (0xFFFFFFFF, 0xED04F84D)),
+    lowers_sp=(thumb_op.PUSH, thumb_op.SUB_SP, *_as_words(thumb_op.PUSH_W, thumb_op.PUSH_ONE)),
+    saves_link=(thumb_op.PUSH_WITH_LR, *_as_words(thumb_op.PUSH_W_WITH_LR, thumb_op.PUSH_LR)),
 )
 
 
 def _it_block(half: int) -> list[bool]:
     """For each instruction that an IT instruction covers, tell whether it has the first one's condition."""
-    if half >> 8 != 0xBF:
+    if half >> 8 != thumb_op.IT_OR_HINT or not half & 15:
         return []
-    mask, low = half & 15, half >> 4 & 1
-    return [True] * bool(mask) + [mask >> bit & 1 == low for bit in (3, 2, 1) if mask & (1 << bit) - 1]
-
-
-def _is_plain_arm(word: int) -> bool:
-    return 0xE0 <= word >> 24 <= 0xE5 or word >> 16 in (0xE92D, 0xE8BD)
-
-
-def _arm_likeness(previous: int, word: int) -> float:
-    top = word >> 24
-    if _is_plain_arm(word):
-        return 1
-    if top in (0x00, 0xFF):  # Data.
-        return 0
-    if top >> 4 == arm_mode.ALWAYS or 0xF2 <= top <= 0xF5:  # Or the start of a wide Thumb instruction.
-        return 0.25
-    if top >> 5 == previous >> 29 and top >> 5 in (0, 1, 5, 6):  # Conditional instructions come in runs.
-        return 0
-    return -0.25 if top & 15 == 10 or top >> 5 == 0 else -1
+    # The mask has a bit for each further instruction, and then a 1.
+    return [True] + [bit(half, n) == bit(half, 4) for n in (3, 2, 1) if field(half, n - 1, 0)]
 
 
 class ArmDecoder(Decoder):
@@ -83,7 +74,7 @@ class ArmDecoder(Decoder):
             block = _it_block(self.number(address - 1, 2))
             return self._thumb_block(address + 2, block) if block else thumb_mode.decode(self, address)
         condition = self.number(address) >> 28
-        if condition >= arm_mode.ALWAYS:
+        if condition >= arm_op.ALWAYS:
             return arm_mode.decode(self.number, address)
         end = address + 4
         while end - address < 4 * MAX_CONDITIONAL_RUN and self.number(end) >> 28 == condition:
@@ -130,10 +121,10 @@ class ArmDecoder(Decoder):
     def _loads_of(self, address: int) -> list[int]:
         if address & 2 and self.number(address - 1, 2) not in THUMB_PADDING:
             return []
-        word, thumb = address + 1 & ~3, address & 1
+        word, thumb = (address + 1) & ~3, address & 1
         page = word & -LITERAL_REACH
         # A pool that starts with a double may follow a word of padding.
-        words = {word, word + 4} if self.number(word) in ARM_PADDING else {word}
+        words = {word, word + 4} if self.number(word) in WORDS_OF_PADDING else {word}
         pages = (self._literals(start, thumb) for start in (page, page - LITERAL_REACH))
         return [load for literals in pages for word in words for load in literals.get(word, ())]
 
@@ -142,15 +133,13 @@ class ArmDecoder(Decoder):
         data = self.read(page, LITERAL_REACH + 4)
         halves = np.frombuffer(data, "<u2", len(data) // 4 * 2).astype(np.int64)
         first, second, at = halves[:-1], halves[1:], page + 2 * np.arange(len(halves) - 1)
-        high, low, pc = (first, second, at + 4 & ~3) if thumb else (second, first, at + 8)
-        is_whole = np.True_ if thumb else at % 4 == 0
-        is_ldr = high == 0xF8DF if thumb else high & 0xFFF == 0x59F
-        found = [
-            (pc + (low & 0xFFF), is_whole & is_ldr),
-            (pc + 4 * (low & 255), is_whole & (high & 0xFBF == 0xD9F)),
-        ]
-        if thumb:  # The narrow ldr and adr.
-            is_narrow = (first >> 11 == 0x09) | (first >> 11 == 0x14)
+        high, low, pc = (first, second, (at + 4) & ~3) if thumb else (second, first, at + 8)
+        words, is_whole = (high << 16) | low, np.True_ if thumb else at % 4 == 0
+        is_arm_ldr, is_vldr = ((words & mask) == value for mask, value in LITERAL_LOADS)
+        is_ldr = high == thumb_op.LDR_LITERAL_W if thumb else is_arm_ldr
+        found = [(pc + (low & 0xFFF), is_whole & is_ldr), (pc + 4 * (low & 255), is_whole & is_vldr)]
+        if thumb:
+            is_narrow = ((first >> 11) == thumb_op.LDR_LITERAL) | ((first >> 11) == thumb_op.ADR)
             found.append((pc + 4 * (first & 255), is_narrow))
         loads: dict[int, list[int]] = {}
         for targets, is_load in found:
@@ -159,22 +148,12 @@ class ArmDecoder(Decoder):
         return loads
 
     def with_mode(self, pc: int) -> int | None:
-        """Most A32 instructions start with the condition "always", and few pairs of Thumb halfwords do."""
-        if pc & 2 or self.number(pc, 2) == BX_PC:
+        if pc & 2 or self.number(pc, 2) == thumb_op.BX_PC:
             return pc | 1
-        if self.number(pc) == BX_LR or self.number(pc - 4) in VENEER_STARTS:
+        if self.number(pc) == arm_op.BX_LR or self.number(pc - 4) in VENEER_STARTS:
             return pc
-        # The nearest words count most: those further off may be another function's, in the other mode.
-        words = pairwise(self.number(pc + 4 * n) for n in range(-9, 9))
-        score = sum(_arm_likeness(*pair) / (2 + abs(n)) for n, pair in enumerate(words, -8))
-        if score > CLEAR_SCORE:
-            return pc
-        # Hand-written A32 has runs of mixed conditions that look like Thumb, but plain A32 is close by.
-        sides = (range(pc, pc + step * NEIGHBOURS, step) for step in (-4, 4))
-        is_near_arm = any(
-            3 * sum(_is_plain_arm(self.number(at)) for at in side) > NEIGHBOURS for side in sides
-        )
-        return pc | 1 if score < -CLEAR_SCORE and not is_near_arm else None
+        mode = guess_mode(self.number, pc)
+        return None if mode is None else pc | mode
 
 
 def _joined(run: Iterable[tuple[Steps, int]], end: int) -> Steps:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from pyunwind.arch.arm import arm_opcodes as op
+from pyunwind.arch.arm.arm_mode import expanded
+from pyunwind.arch.arm.thumb_opcodes import BX_PC
 from pyunwind.arch.base import Stubs
-from pyunwind.arch.bits import words_of
+from pyunwind.arch.bits import field, words_of
 
 
 def arm(code: memoryview, address: int, got: int) -> Stubs:
@@ -11,11 +14,9 @@ def arm(code: memoryview, address: int, got: int) -> Stubs:
     words = words_of(code)
     start = slot = 0
     for at, word in enumerate(words):
-        value, rotation = word & 0xFF, 2 * (word >> 8 & 15)
-        immediate = (value >> rotation | value << 32 - rotation) & 0xFFFFFFFF
-        if word >> 12 == 0xE28FC:
-            start, slot = at - (words[at - 1] & 0xFFFF == 0x4778), address + 4 * at + 8 + immediate
-        elif word >> 12 == 0xE28CC:
-            slot += immediate
-        elif word >> 12 == 0xE5BCF:
-            yield 4 * start, 4 * at + 4, slot + (word & 0xFFF) & 0xFFFFFFFF
+        if op.ADD_IP_PC.matches(word):
+            start, slot = at - (field(words[at - 1], 15, 0) == BX_PC), address + 4 * at + 8 + expanded(word)
+        elif op.ADD_IP_IP.matches(word):
+            slot += expanded(word)
+        elif op.LDR_PC_IP.matches(word):
+            yield 4 * start, 4 * at + 4, (slot + field(word, 11, 0)) & 0xFFFFFFFF

@@ -8,25 +8,25 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pyunwind.arch.base import Stubs
-from pyunwind.arch.bits import signed
-from pyunwind.columnar.arrays import STRUCT_ORDER
+from pyunwind.arch.bits import Encoding, field, signed
+from pyunwind.arch.powerpc import opcodes as op
+from pyunwind.columnar.byte_order import STRUCT_ORDER
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import ByteOrder
 
+TOC, TOC_BIAS = 2, 0x8000
+"""r2 points that far into the GOT."""
 
-def _powerpc_runs(
-    code: memoryview, byte_order: ByteOrder, mask: int, first: int
-) -> Iterator[tuple[int, list[int]]]:
+
+def _runs(code: memoryview, byte_order: ByteOrder, first: Encoding) -> Iterator[tuple[int, list[int]]]:
     """Find the runs of at most 8 instructions from one that matches up to a bctr. Stubs lie in .text."""
     words = np.frombuffer(code, STRUCT_ORDER[byte_order] + "u4", len(code) // 4)
-    for at in np.flatnonzero(words & mask == first).tolist():
+    for at in np.flatnonzero((words & first.mask) == first.value).tolist():
         run = words[at : at + 8].tolist()
         # ELFv1 stubs may end in bnectr+ and a branch to the resolver.
         ends = [
-            index + 1 + (word != 0x4E800420)
-            for index, word in enumerate(run)
-            if word in (0x4E800420, 0x4CE20420)
+            n + 1 + (word != op.BCTR) for n, word in enumerate(run) if word in (op.BCTR, op.BNECTR_LIKELY)
         ]
         if ends and ends[0] >= 4:
             yield 4 * at, run[: ends[0]]
@@ -37,20 +37,19 @@ def ppc32(code: memoryview, address: int, got: int) -> Stubs:
 
     A position-independent stub goes by r30, whose value only its caller's code knows.
     """
-    for start, run in _powerpc_runs(code, "big", 0xFFFF0000, 0x3D600000):
-        if run[1] >> 16 == 0x816B and len(run) == 4:
-            yield start, start + 16, (run[0] << 16) + signed(run[1], 16) & 0xFFFFFFFF
+    for start, run in _runs(code, "big", op.LIS_R11):
+        if op.LWZ_R11_R11.matches(run[1]) and len(run) == 4:
+            yield start, start + 16, ((run[0] << 16) + signed(run[1], 16)) & 0xFFFFFFFF
 
 
 def ppc64(code: memoryview, address: int, got: int, byte_order: ByteOrder = "big") -> Stubs:
     """std r2, 24 or 40(r1); [addis rX, r2, high]; ld r12, low(rX or r2); mtctr r12; ...; bctr"""
-    for start, run in _powerpc_runs(code, byte_order, 0xFFFFFFCF, 0xF8410008):
-        has_high = run[1] & 0xFC1F0000 == 0x3C020000
+    for start, run in _runs(code, byte_order, op.SAVE_R2):
+        has_high = op.ADDIS_FROM_R2.matches(run[1])
         load = run[1 + has_high]
-        if load & 0xFFE00003 == 0xE9800000 and (has_high or load >> 16 & 31 == 2):
-            # r2 points 32 KiB into the GOT.
-            slot = got + 0x8000 + (signed(run[1], 16) << 16 if has_high else 0) + signed(load, 16)
-            yield start, start + 4 * len(run), slot
+        if op.LD_R12.matches(load) and (has_high or field(load, 20, 16) == TOC):
+            high = (signed(run[1], 16) << 16) if has_high else 0
+            yield start, start + 4 * len(run), got + TOC_BIAS + high + signed(load, 16)
 
 
 def ppc64le(code: memoryview, address: int, got: int) -> Stubs:

@@ -5,12 +5,15 @@ from __future__ import annotations
 from itertools import pairwise
 
 from pyunwind.arch.base import Stubs
-from pyunwind.arch.bits import signed, words_of
+from pyunwind.arch.bits import encoding, signed, words_of
+
+AUIPC_T3 = encoding(".................... 11100 0010111")
+LD_T3_T3 = encoding("............ 11100 011 11100 0000011")
 
 
 def riscv64(code: memoryview, address: int, got: int) -> Stubs:
     """auipc t3, high; ld t3, low(t3); jalr t1, t3; nop"""
     words = words_of(code)
     for at, (auipc, load) in enumerate(pairwise(words)):
-        if auipc & 0xFFF == 0xE17 and load & 0xFFFFF == 0xE3E03:
-            yield 4 * at, 4 * at + 16, address + 4 * at + signed(auipc & -4096, 32) + signed(load >> 20, 12)
+        if AUIPC_T3.matches(auipc) and LD_T3_T3.matches(load):
+            yield 4 * at, 4 * at + 16, address + 4 * at + signed(auipc & ~0xFFF, 32) + signed(load >> 20, 12)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from pyunwind.arch.bits import signed
+from pyunwind.arch.bits import field, signed
+from pyunwind.arch.s390x import opcodes as op
 from pyunwind.arch.s390x.abi import FLOATS, LINK, SP
 from pyunwind.arch.steps import (
     COMPUTED_JUMP,
@@ -22,11 +23,15 @@ from pyunwind.arch.steps import (
 ALWAYS = 15
 SAVED_SP = 120
 """The place of r15 in the register save area, from the caller's sp."""
-COMPARE_AND_BRANCH = {0x44, 0x45, 0x64, 0x65, 0x76, 0x77, 0x7C, 0x7D, 0x7E, 0x7F}
-"""The last bytes of those that start with EC."""
-LOADS_AND_ARITHMETIC = {0x02, 0x08, 0x09, 0x12, 0x14, 0x15, 0x16, 0x58, 0x77, 0x80, 0x81, 0x90, 0x91, 0x94}
-"""The last bytes of the common ones that start with E3."""
-COMPARISONS = {0x15, 0x19, 0xB920, 0xB921, 0xB930, 0xB931}
+
+
+def _opcode(word: int) -> int:
+    first = word >> 40
+    if first in op.WITH_NIBBLE:
+        return (first << 4) | field(word, 35, 32)
+    if first in op.WITH_LAST_BYTE:
+        return (first << 8) | (word & 255)
+    return word >> 32 if first in op.WITH_SECOND_BYTE else first
 
 
 class S390xDecoder(Decoder):
@@ -37,76 +42,64 @@ class S390xDecoder(Decoder):
         return (2, 4, 4, 6)[self.number(address, 1) >> 6]
 
     def decode(self, address: int) -> Steps:
-        first, size = self.number(address, 1), self.size(address)
+        size = self.size(address)
         # Left-aligned in six bytes, the fields of all formats line up.
-        word, following = self.number(address, size) << 8 * (6 - size), address + size
-        r1, r2 = word >> 36 & 15, word >> 32 & 15
-        near, far = address + 2 * signed(word >> 16, 16), address + 2 * signed(word, 32)
-        if first == 0:
+        word, following = self.number(address, size) << (8 * (6 - size)), address + size
+        opcode, r1, r2 = _opcode(word), field(word, 39, 36), field(word, 35, 32)
+        target = address + 2 * (signed(word, 32) if opcode in (op.BRCL, op.BRASL) else signed(word >> 16, 16))
+        if opcode == op.ILLEGAL:
             return ()
-        if first == 0x07 and r2:  # bcr
+        if opcode == op.BCR and r2:
             return _conditional(r1, self.returning() if r2 == LINK else COMPUTED_JUMP, following)
-        if first in (0xA7, 0xC0) and r2 == 4:  # brc, brcl
-            target = near if first == 0xA7 else far
-            # A jump into itself is the usual trap.
+        if opcode in (op.BRC, op.BRCL):  # A jump into itself is the usual trap.
             return _conditional(r1, () if target == address + 2 else go(target), following)
-        if first in (0xA7, 0xC0) and r2 == 5:  # bras, which also jumps over a literal pool
-            target = near if first == 0xA7 else far
+        if opcode in (op.BRAS, op.BRASL):  # They also jump over a literal pool.
             return call(following, target) if r1 == LINK else go(target, lose(r1))
-        if first == 0x0D:  # basr
+        if opcode == op.BASR:
             return call(following) if r2 else go(following, lose(r1))
-        if (first == 0xA7 and r2 in (6, 7)) or first in (0x84, 0x85):  # A loop's counter.
-            return go(following, lose(r1)) + go(near, lose(r1))
-        if first == 0xEC and word & 255 in COMPARE_AND_BRANCH:
-            return go(following) + go(near)
-        return go(following, *_effects(word))
+        if opcode in (op.BRCT, op.BRCTG, op.BRXH, op.BRXLE):  # A loop's counter.
+            return go(following, lose(r1)) + go(target, lose(r1))
+        if opcode in op.COMPARE_AND_BRANCH:
+            return go(following) + go(target)
+        return go(following, *_effects(opcode, r1, r2, word))
 
 
 def _conditional(mask: int, taken: Steps, following: int) -> Steps:
     return go(following) * (mask != ALWAYS) + taken * (mask != 0)
 
 
-def _effects(word: int) -> list[Effect]:
-    first, last, r1, r2 = word >> 40, word & 255, word >> 36 & 15, word >> 32 & 15
-    base, offset = word >> 28 & 15 or ZERO, word >> 16 & 0xFFF
-    if first in (0xE3, 0xEB):
-        offset += signed(word >> 8, 8) << 12
-    if first == 0xEB and last in (0x04, 0x24):  # lmg, stmg
-        effects = [(load if last == 4 else store)(r, base, offset + 8 * (r - r1)) for r in range(r1, r2 + 1)]
-        if last == 4 and r1 < r2 == SP:  # Where sp was saved tells its value, without a load.
+def _effects(opcode: int, r1: int, r2: int, word: int) -> list[Effect]:
+    base, offset = field(word, 31, 28) or ZERO, field(word, 27, 16) + (signed(word >> 8, 8) << 12)
+    if opcode in (op.LMG, op.STMG):
+        transfer = load if opcode == op.LMG else store
+        effects = [transfer(r, base, offset + 8 * (r - r1)) for r in range(r1, r2 + 1)]
+        if opcode == op.LMG and r1 < r2 == SP:  # Where sp was saved tells its value, without a load.
             effects[-1] = move(SP, base, effects[-1][3] - SAVED_SP)
         return sorted(effects, key=lambda effect: effect[1] == base)
-    if first == 0x41 or (first == 0xE3 and last in (0x71, 0x04)):  # la, lay, lg
-        return [lose(r1) if r2 else (load if last == 4 else move)(r1, base, offset)]
-    if first == 0xE3 and last == 0x24 and not r2:  # stg
+    if opcode in (op.LA, op.LAY, op.LG):  # r2 is an index.
+        return [lose(r1) if r2 else (load if opcode == op.LG else move)(r1, base, offset)]
+    if opcode == op.STG and not r2:
         return [store(r1, base, offset)]
-    if (first, r2) in ((0xA7, 0xB), (0xA7, 9)):  # aghi, lghi
-        return [move(r1, r1 if r2 == 0xB else ZERO, signed(word >> 16, 16))]
-    if (first, r2) == (0xC2, 8):  # agfi
+    if opcode in (op.AGHI, op.LGHI, op.AGHIK):
+        source = r1 if opcode == op.AGHI else r2 if opcode == op.AGHIK else ZERO
+        return [move(r1, source, signed(word >> 16, 16))]
+    if opcode == op.AGFI:
         return [move(r1, r1, signed(word, 32))]
-    if (first, last) == (0xEC, 0xD9):  # aghik
-        return [move(r1, r2, signed(word >> 16, 16))]
-    if first in (0xB3, 0xB9):
-        return _between_registers(word >> 32, word >> 20 & 15, word >> 16 & 15)
-    overwrites = (
-        (0x10 <= first < 0x20 and first not in COMPARISONS)
-        or first in (0x58, 0xA5, 0xC0)
-        or (first, r2) == (0xA7, 8)
-        or (first == 0xE3 and last in LOADS_AND_ARITHMETIC)
-    )
-    return [lose(r1)] if overwrites else []
+    if opcode >> 8 in op.WITH_SECOND_BYTE:
+        return _between_registers(opcode, field(word, 23, 20), field(word, 19, 16))
+    return [lose(r1)] if opcode in op.WRITES_R1 else []
 
 
 def _between_registers(opcode: int, r1: int, r2: int) -> list[Effect]:
-    if opcode in (0xB902, 0xB904):  # ltgr, lgr
+    if opcode in (op.LTGR, op.LGR):
         return [move(r1, r2)]
-    if opcode in (0xB908, 0xB909):  # agr, sgr
-        return [add(r1, r1, r2, subtract=opcode == 0xB909)]
-    if opcode == 0xB3C1:  # ldgr
+    if opcode in (op.AGR, op.SGR):
+        return [add(r1, r1, r2, subtract=opcode == op.SGR)]
+    if opcode == op.LDGR:
         return [move(FLOATS[r1], r2)]
-    if opcode == 0xB3CD:  # lgdr
+    if opcode == op.LGDR:
         return [move(r1, FLOATS[r2])]
-    return [lose(r1)] if opcode >> 8 == 0xB9 and opcode not in COMPARISONS else []
+    return [lose(r1)] if opcode in op.WRITES_RRE_R1 else []
 
 
 DECODER = S390xDecoder
