@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
+    from pyunwind.arch.skimming import Skimmer
     from pyunwind.rule import Rule
 
 Read = Callable[[int, int], memoryview]
@@ -198,6 +199,14 @@ class Decoder(ABC):
 
     def call_sites(self, start: int, size: int) -> CallSites | None:
         """Survey the calls in some code. With a link register there is no need: see `to_return`."""
+        return None
+
+    def case_of_switch(self, jump: int) -> int | None:
+        """If a computed jump is seen to go by a table, return one of the places to which it leads."""
+        return None
+
+    def skimmer(self, code: memoryview) -> Skimmer | None:
+        """Return what passes quickly over the instructions of a segment, if this CPU has it."""
         return None
 
     def returning(self) -> Steps:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from itertools import compress, count
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -128,6 +127,10 @@ class Planner:
         except StackEnds as end:
             return Plan(back, end.stop)
 
+        if entry is None and tableless.may_skim(elf):
+            (skimmed,) = tableless.skimmed_rules(arch, module, [found], exact)
+            if skimmed:
+                return Plan(back, skimmed)
         # A handler returns to the trampoline's first instruction, which follows no call.
         if rule and rule.signal and len(rule.saved) >= FEWEST_SIGNAL_REGISTERS:
             return Plan(mode, rule, entry, address)
@@ -158,22 +161,33 @@ class Planner:
         return Plan(back, rule, entry, address)
 
     def deciding_rows(self, module: Module, offsets: Ints, arrival: Arrival) -> tuple[Ints, list[Hashable]]:
-        """Return the indices where `plan` goes by a row alone (signal frames aside), and those rows."""
+        """Return the indices where `plan` goes by a row alone (signal frames aside), and those rows.
+
+        Where no table has one, a skimmed rule stands for the row.
+        """
         arch, exact, elf = self.arch, arrival == Arrival.EXACT, module.elf
         decided, rows = offsets[:0], list[Hashable]()
-        if elf is None or elf.arch is not arch or arrival == Arrival.GUESSED or is_generated(module):
+        if elf is None or elf.arch is not arch or is_generated(module):
+            return decided, rows
+        skims = tableless.may_skim(elf)
+        if arrival == Arrival.GUESSED and not skims:
             return decided, rows
         left, addresses = elf.code_addresses((offsets - arrival.step_back(arch, offsets)).view(np.uint64))
         places = addresses.view(np.int64).clip(-1)
-        for index in count():
-            if not (len(left) and (finder := self._row_finder(module, elf, index, exact))):
-                break
+        if exact and (arch.has_false_cfi or skims):  # A sample in a system call may not be where its pc is.
+            is_plain = ~follow_system_calls(arch, elf, offsets.take(left))
+            left, places = left[is_plain], places[is_plain]
+        index = 0
+        while len(left) and (finder := self._row_finder(module, elf, index, exact)):
             covered, found, outside = finder.rows(places, margin=not exact)
-            decided, rows = np.concatenate([decided, left.take(covered)]), rows + found
-            left, places = left.take(outside), places.take(outside)
-        if exact and arch.has_false_cfi:  # A sample in a system call may not be where its pc's row says.
-            is_plain = ~follow_system_calls(arch, elf, offsets.take(decided))
-            return decided[is_plain], list(compress(rows, is_plain))
+            if arrival != Arrival.GUESSED:
+                decided, rows = np.concatenate([decided, left.take(covered)]), rows + found
+            left, places, index = left.take(outside), places.take(outside), index + 1
+        if skims and len(left) and self._tables_of(module, elf).opened(index) is None:
+            sought = places + arrival.step_back(arch, offsets.take(left))
+            rules = tableless.skimmed_rules(arch, module, sought.tolist(), exact)
+            decided = np.concatenate([decided, left[[rule is not None for rule in rules]]])
+            rows += filter(None, rules)
         return decided, rows
 
     def stand_ins(self, module: Module, offsets: Ints, arrival: Arrival) -> Ints:

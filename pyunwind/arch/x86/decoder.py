@@ -29,9 +29,11 @@ from pyunwind.arch.steps import (
 from pyunwind.arch.x86 import abi
 from pyunwind.arch.x86.calls import X86CallSites
 from pyunwind.arch.x86.encoding import RIP, Instruction, parse
+from pyunwind.arch.x86.switches import case_of_switch
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
+    from pyunwind.arch.skimming import Skimmer
     from pyunwind.arch.steps import Read
 
 ADD, SUB, CMP = 0, 5, 7
@@ -72,6 +74,14 @@ class X86Decoder(Decoder):
 
     def call_sites(self, start: int, size: int) -> X86CallSites:
         return X86CallSites(self.read(start, size), pushes_arguments=self.word == 4)
+
+    def case_of_switch(self, jump: int) -> int | None:
+        return case_of_switch(self.read, jump) if self.word == 8 else None
+
+    def skimmer(self, code: memoryview) -> Skimmer | None:
+        from pyunwind.arch.x86.skimmer import X86Skimmer
+
+        return X86Skimmer(code) if self.word == 8 else None
 
     def returning(self) -> Steps:
         return return_to(SCRATCH, *self._pop(SCRATCH))

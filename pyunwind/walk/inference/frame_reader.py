@@ -11,6 +11,7 @@ from pyunwind.arch.steps import CALL, COMPUTED_JUMP, GO, RETURN, STORE, TARGET, 
 from pyunwind.rule import Method, Place, Rule
 from pyunwind.walk.inference.from_entry import FunctionFrames
 from pyunwind.walk.inference.prologues import Prologues
+from pyunwind.walk.inference.skimming.reader import SkimReader
 from pyunwind.walk.inference.to_join import JoinFinder
 from pyunwind.walk.inference.to_return import ReturnFinder
 
@@ -40,6 +41,27 @@ class FrameReader:
         self._functions: dict[tuple[int, int], FunctionFrames] = {}
         self._kept_instructions = 0
         self._prologues = Prologues(code, cache(lambda callee: self._returns.from_pc(callee) is not None))
+
+    @cached_property
+    def _skim_readers(self) -> list[tuple[range, SkimReader]]:
+        code = self.code
+        skimmers = ((s, code.decoder.skimmer(code.elf.contents(s))) for s in code.elf.code_segments)
+        return [
+            (
+                range(segment.address, segment.address + segment.size),
+                SkimReader(code, skimmer, segment.address),
+            )
+            for segment, skimmer in skimmers
+            if skimmer
+        ]
+
+    def skimmed(self, addresses: list[int], exact: bool) -> list[Rule | None]:
+        """Find what rules there are on the quick way, at pcs if `exact`, or else at return addresses."""
+        rules: list[Rule | None] = [None] * len(addresses)
+        for extent, reader in self._skim_readers:
+            find = reader.at_pc if exact else reader.at_return_address
+            rules = [find(at) if at in extent else rule for at, rule in zip(addresses, rules, strict=True)]
+        return rules
 
     def at_pc(self, pc: int) -> Rule | None:
         """Find the rule of a frame that was interrupted at `pc`."""

@@ -143,7 +143,9 @@ class Rulebook:
         known = self._row_bits[arrival]
         bits = np.fromiter(map(known.get, rows, repeat(-1)), np.int64, len(rows))
         for index in (bits < 0).nonzero()[0].tolist():
-            if (row := rows[index]) not in known:
+            if isinstance(row := rows[index], Rule):
+                known[row] = self.bits(row, arrival == Arrival.EXACT)
+            elif row not in known:
                 plan = self._planner.plan(module, offsets.item(index), arrival)
                 rule = plan.way if plan and plan.entry and isinstance(plan.way, Rule) else None
                 ordinary = rule and not rule.signal
