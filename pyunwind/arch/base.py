@@ -72,6 +72,8 @@ class V8Layout(NamedTuple):
     bytecode: int
     baseline_call: int
     """The last offset at which baseline code can call the builtin that makes its frame."""
+    epilogue: str
+    """In hexadecimal: how builtins take a frame down, in an encoding that only V8's assembler chooses."""
 
 
 class VectorLength(NamedTuple):

@@ -83,7 +83,14 @@ class X86_64(Arch):
     )
     signal_context = (*range(8, 16), RDI, RSI, RBP, RBX, RDX, RAX, RCX, RSP, INTERRUPTED_PC)
     jit_frame_pointer = RBP
-    v8 = V8Layout(RDI, RCX, {"*": (RCX, 10), "+": (8, 9), "~": (RBX, RCX)}, bytecode=12, baseline_call=15)
+    v8 = V8Layout(
+        RDI,
+        RCX,
+        {"*": (RCX, 10), "+": (8, 9), "~": (RBX, RCX)},
+        bytecode=12,
+        baseline_call=15,
+        epilogue="488be5 5d",  # mov rsp, rbp; pop rbp
+    )
     has_hotspot_prologues = True
     python_trampolines = {
         # sub rsp; call; add rsp; ret. The longer of each pair starts with endbr64.
