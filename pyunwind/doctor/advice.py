@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import Counter
+from operator import itemgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.backends.base import STACK_REACH
@@ -31,7 +33,8 @@ _FOR_REASON = {
     f"return address is below sp and not in the dump. {_IMPRECISE}",
     Stop.REGISTERS_SKIDDED: "These precise samples have registers from some instructions later, as AMD's "
     f"always do, and no caller could be confirmed. {_IMPRECISE}",
-    Stop.STACK_SWITCH: "The program changed to another stack here, and perf copies only the one in use.",
+    Stop.STACK_SWITCH: "The program was changing to another stack or context here, and perf copies only "
+    "the stack in use.",
     Stop.SIGNAL_STACK: "A signal handler ran on an alternate stack, and perf copies only that one. To see "
     "the rest, install the handler without SA_ONSTACK.",
     Stop.RETURN_PROBE: "A return probe (uretprobe) replaced the return address, and only the kernel knew "
@@ -77,15 +80,23 @@ class Circumstances(NamedTuple):
 
 
 def dump_size_needed(found: Findings, request: int) -> DumpSize:
-    """A stack reaches up to where its thread's complete stacks end, or at most to the end of [stack]."""
+    """A stack reaches up to where its thread's complete stacks end, or at most to the end of [stack].
+
+    Goroutines and fibers move between threads, so any of the process's that ends nearby comes first.
+    """
     if not found.exhausted or request >= LARGEST_DUMP:
         return DumpSize()
-    tops: dict[tuple[int, ...], int] = {}
-    for *thread, top in sorted(found.tops):
-        tops[tuple(thread)] = top + _OUTERMOST_FRAME
+    by_thread: dict[tuple[int, ...], int] = {}
+    by_process: dict[int, list[int]] = {}
+    for tid, stack_end, top in sorted(found.tops, key=itemgetter(-1)):
+        by_thread[tid, stack_end] = top + _OUTERMOST_FRAME
+        by_process.setdefault(stack_end, []).append(top + _OUTERMOST_FRAME)
     needs: Counter[int] = Counter()
     for (tid, stack_end, grain), count in found.exhausted.items():
-        depths = (top - grain * SP_GRAIN for top in (tops.get((tid, stack_end), 0), stack_end))
+        sp, tops = grain * SP_GRAIN, by_process.get(stack_end, [])
+        above = bisect_right(tops, sp + request)
+        near = [top for top in tops[above : above + 1] if top - sp < LARGEST_DUMP]
+        depths = (top - sp for top in (*near, by_thread.get((tid, stack_end), 0), stack_end))
         if need := next((depth for depth in depths if request < depth < STACK_REACH), None):
             needs[need] += count
     if 2 * needs.total() < found.exhausted.total():
@@ -124,12 +135,10 @@ def _for_exhausted(found: Findings, made: Circumstances) -> list[str]:
     advice, (size, fitting) = [], made.needed
     if found.exhausted:
         advice.append(f"These stacks are deeper than the {made.request} bytes that perf copied of each.")
-        if size and fitting != 0:
-            share = "all" if fitting == 1 else f"about {min(fitting or 0, 0.99):.0%}"
-            effect = f"That is deep enough for {share} of them" if fitting else "Their depth is not known"
+        if size:
             advice.append(
                 "Record with `pyunwind record`, which takes the largest dumps and stores none of them, or "
-                f"give perf --call-graph dwarf,{size}. {effect}."
+                f"give perf --call-graph dwarf,{size}. {_fit(fitting)}."
             )
         if size in (None, LARGEST_DUMP) and (fitting or 0) < 1 - NOTEWORTHY_SHARE:
             join = "`pyunwind record --join-stacks`" if made.is_unwound else "--join-stacks"
@@ -142,6 +151,12 @@ def _for_exhausted(found: Findings, made: Circumstances) -> list[str]:
             "page was not in memory. A larger dump would not help those."
         )
     return advice
+
+
+def _fit(share: float | None) -> str:
+    if not share:
+        return "Their depth is not known" if share is None else "But they seem to be deeper still"
+    return f"That is deep enough for {'all' if share == 1 else f'about {min(share, 0.99):.0%}'} of them"
 
 
 def for_file(stop: Stop, file: File, attempts: list[Attempt], commonest_function: str = "") -> str | None:
@@ -177,7 +192,8 @@ def _for_generated(attempts: list[Attempt]) -> str:
         return (
             f"This is generated code, and nothing lists it. {_WRITE_JITDUMP}, or keep frame pointers and "
             "write a perf-PID.map (node --perf-basic-prof, python -X perf, java -XX:+PreserveFramePointer "
-            "-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit)."
+            "-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit, DOTNET_PerfMapEnabled=2 with "
+            "DOTNET_PerfMapStubGranularity=2)."
         )
     if listing.endswith(JITDUMP_SUFFIX):
         return "The jitdump does not list this code, or has no table for it and its bytes show no caller."
@@ -226,7 +242,7 @@ def _for_unnamed_generated(attempts: list[Attempt]) -> str:
         return "The jitdump does not list this code."
     return (
         "The runtime's map lacks these addresses, or gives them to several functions without saying when. "
-        f"{_WRITE_JITDUMP}, which has times."
+        f"{_WRITE_JITDUMP}, which has times, or record with `pyunwind record`, which notes them."
     )
 
 

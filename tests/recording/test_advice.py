@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import struct
+from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import pyunwind
 from pyunwind import Stop
 from pyunwind.binary.module import Kind
 from pyunwind.doctor import advice
-from pyunwind.doctor.findings import File, Findings
+from pyunwind.doctor.findings import SP_GRAIN, File, Findings
 from pyunwind.rule import NOT_FOUND, UNFINISHED
 from support import capped, cfiwriter
 from support.perfwriter import DWARF_FIELDS, USER, Attr, PerfWriter
@@ -165,6 +166,13 @@ def test_frame_pointers_across_the_switches_of_go(tmp_path):
     assert any(
         "main.main" in chain and any("systemstack" in (name or "") for name in chain) for chain in chains
     )
+
+
+def test_the_dump_size_for_stacks_that_move_between_threads():
+    top, far_away = 0xC000_0000, 0xC100_0000
+    found = Findings(tops=Counter({(1, 0, top): 1, (2, 0, far_away): 1}))
+    found.exhausted[2, 0, (top - 10_000) // SP_GRAIN] = 5
+    assert advice.dump_size_needed(found, 8192) == (12288, 1)
 
 
 def test_removing_a_return_probe(tmp_path):
