@@ -43,14 +43,15 @@ def installing(arch: Arch, module: Module, entry: Entry) -> frozenset[int]:
     if reader is None or entry.end - entry.start > _LONGEST_UNWINDER:
         return frozenset()
     code = reader.code
-    everywhere = _reachable(code, entry, [entry.start], (GO, CALL))
+    everywhere = reachable(code, entry, [entry.start], (GO, CALL))
     calls = {at: step for at in everywhere for step in code.decoder.decode(at) if step.flow == CALL}
     hooks = {at for at, call in calls.items() if _calls_nothing(code, call)}
-    stretches = (_reachable(code, entry, [call.next], (GO,)) for call in calls.values())
-    return frozenset(_reachable(code, entry, hooks, (GO, CALL))).union(*(s for s in stretches if s & hooks))
+    stretches = (reachable(code, entry, [call.next], (GO,)) for call in calls.values())
+    return frozenset(reachable(code, entry, hooks, (GO, CALL))).union(*(s for s in stretches if s & hooks))
 
 
-def _reachable(code: Code, entry: Entry, starts: Iterable[int], flows: tuple[int, ...]) -> set[int]:
+def reachable(code: Code, entry: Entry, starts: Iterable[int], flows: tuple[int, ...]) -> set[int]:
+    """Return `starts`, and the function's instructions that these kinds of step lead to from there."""
     waiting = list(starts)
     seen = set(waiting)
     while waiting:

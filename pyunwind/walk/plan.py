@@ -16,7 +16,7 @@ from pyunwind.tables.cfi import CfiEntry, CfiTable, Interpreters
 from pyunwind.tables.cfi_batch import CfiFunctions
 from pyunwind.tables.rows import Decoded, RowFinder
 from pyunwind.tables.search import Tables
-from pyunwind.walk import handlers, starts
+from pyunwind.walk import handlers, starts, switches
 from pyunwind.walk.arrival import Arrival
 from pyunwind.walk.inference import tableless
 from pyunwind.walk.inference.system_calls import AfterTrampoline, follow_system_calls
@@ -80,7 +80,9 @@ def refusal(rule: Rule, return_address: int | None = None) -> Stop:
     return Stop.COMPLETE if return_address == 0 and not rule.signal else Stop.BAD_UNWIND_INFO
 
 
-def _needs_plans(arch: Arch, doubts: Callable[[Rows], bool] | None, rows: Rows) -> bool:
+def _needs_plans(arch: Arch, doubts: Callable[[Rows], bool] | None, may_switch: bool, rows: Rows) -> bool:
+    if may_switch and switches.may_resume(arch, rows):
+        return True
     return handlers.may_install(arch, rows) or bool(doubts and doubts(rows))
 
 
@@ -148,6 +150,8 @@ class Planner:
             return Plan(back, tableless.rule_without_table(arch, module, found, exact) or stop)
         if self._is_installing(module, entry, found):
             return Plan(back, Stop.HANDLER_INSTALL)
+        if exact and switches.is_switching(arch, module, offset, address, entry, rule):
+            return Plan(back, Stop.STACK_SWITCH)
         if arrival == Arrival.LEVEL and is_frameless(arch, rule):
             return Plan(back, Stop.BAD_UNWIND_INFO)  # Two in a row would share one slot, and could loop.
         if exact and rule.method is Method.EXIDX:
@@ -174,6 +178,9 @@ class Planner:
             return decided, rows
         left, addresses = elf.code_addresses((offsets - arrival.step_back(arch, offsets)).view(np.uint64))
         places = addresses.view(np.int64).clip(-1)
+        if exact and switches.has_c_library(module) and (function := switches.swapcontext(module)):
+            is_outside = (offsets.take(left) < function.start) | (offsets.take(left) >= function.stop)
+            left, places = left[is_outside], places[is_outside]
         if exact and (arch.has_false_cfi or skims):  # A sample in a system call may not be where its pc is.
             is_plain = ~follow_system_calls(arch, elf, offsets.take(left))
             left, places = left[is_plain], places[is_plain]
@@ -204,7 +211,8 @@ class Planner:
             table, finder = self._tables_of(module, elf).opened(index), None
             if isinstance(table, CfiTable):
                 if len(table.starts) and not table.starts[-1] >> 62:
-                    finder = RowFinder(CfiFunctions(table), partial(_needs_plans, self.arch, doubts))
+                    needs_plans = partial(_needs_plans, self.arch, doubts, switches.has_c_library(module))
+                    finder = RowFinder(CfiFunctions(table), needs_plans)
             elif isinstance(table, Decoded) and len(table.starts):
                 finder = RowFinder(table, None)
             self._row_finders[key] = finder

@@ -155,6 +155,7 @@ class Skidded:
         has_caller = stacks.bounds.take(samples + 1) - first > 1
         ends_well = [STOPS.index(Stop.COMPLETE), STOPS.index(Stop.BAD_UNWIND_INFO)]
         refused = np.isin(stacks.stop.take(samples), ends_well)
+        refused |= stacks.sp.take(samples) < 0  # The interrupt came after the thread had entered the kernel.
         pairs = stacks.sites[first[has_caller, None] + np.arange(2)]
         distinct, inverse = np.unique(pairs, axis=0, return_inverse=True)
         confirmed = np.array([self._calls(*pair) for pair in distinct.tolist()], np.bool_)

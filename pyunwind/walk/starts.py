@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from pyunwind.arch.steps import CALL, COMPUTED, GO
+from pyunwind.arch.steps import CALL, COMPUTED, GO, LOAD, MOVE
 from pyunwind.walk.inference.tableless import reader_of
 
 if TYPE_CHECKING:
@@ -31,6 +31,8 @@ LAUNCHERS = frozenset(
     | {"makecontext", "__makecontext", "make_fcontext"}
 )
 """These return like any function, but are callers only at the root of a new thread or fiber."""
+AFTER_FIBER = frozenset({"setcontext", "__setcontext", "_exit", "_exit@plt"})
+"""When a fiber's function returns, glibc goes on to the context in `uc_link`, and Boost ends the process."""
 
 # In bytes, with room for every C library and CPU.
 _CLONE_TO_CALL = 96
@@ -39,6 +41,8 @@ _CALL_TO_EXIT = 20
 """From there to the end of the system call that ends the thread."""
 _CLONE_TO_BRANCH = 12
 """From the first system call to the branch that parts the new thread from the old."""
+_MASK_TO_CALL = 20
+"""From the system call in musl's start of a thread to the return address of the thread's function."""
 _STAGE2_REACH = 128
 """From musl's __libc_start_main to the function beside it that calls main."""
 _START_THREAD_SIZE = 2048
@@ -101,11 +105,14 @@ def is_fiber_start(arch: Arch, module: Module, address: int) -> bool:
     reader = reader_of(arch, module)
     if reader is None or (code := reader.code).call_before(address):
         return False
-    # When a fiber's function returns, glibc goes on to the context in `uc_link`.
-    targets = (step.callee or step.next for _, step in islice(_onward(code, address), _TRAMPOLINE))
-    return _name(code, address) in LAUNCHERS or any(
-        _name(code, target) in ("setcontext", "__setcontext") for target in targets
-    )
+    steps = [step for _, step in islice(_onward(code, address), _TRAMPOLINE)]
+    name = _name(code, address)
+    if name in LAUNCHERS or any(_name(code, step.callee or step.next) in AFTER_FIBER for step in steps):
+        return True
+    # With no names, glibc's for x86-64 is known by its beginning: it sets sp, and loads `uc_link` from there.
+    first = [effect for step in steps[:2] for effect in step.effects]
+    is_set = len(first) == 2 and first[0][:2] == (MOVE, arch.sp) and first[0][2] != arch.sp
+    return name is None and is_set and (first[1][0], *first[1][2:]) == (LOAD, arch.sp, 0)
 
 
 def is_after_clone(arch: Arch, module: Module, pc: int) -> bool:
@@ -196,6 +203,11 @@ def _is_musl_start(code: Code, call: Step) -> bool:
     start = None if offset is None else code.elf.code_address(offset)
     if start is not None:
         return abs(call.next - start) < _STAGE2_REACH or _name(code, ending.callee) == "pthread_exit"
-    # In a stripped static program, __libc_start_main is known by its end: a jump through a pointer.
+    # In a stripped static program, a thread's start is known by the system call that sets its signal mask,
+    if _has_system_call(code.arch, code.elf, call.next, _MASK_TO_CALL) and not code.callees.may_return(
+        ending
+    ):
+        return True
+    # and __libc_start_main by its end: a jump through a pointer.
     steps = islice(_onward(code, code.elf.entry, into_calls=True), _STARTUP)
     return any(step.flow == COMPUTED and abs(call.next - at) < _STAGE2_REACH for at, step in steps)

@@ -22,11 +22,17 @@ def test_musl_without_names_or_tables(root, caller, tmp_path):
     }
 
 
-def test_musl_in_a_stripped_static_program(tmp_path):
-    samples = read(record(build(tmp_path, "-static", "-s", compiler="musl-gcc"), "main"))
-    # leaf, spin, main and musl's function that calls it.
-    ((commonest, _),) = Counter((len(sample.frames), sample.stop) for sample in samples).most_common(1)
-    assert commonest == (4, Stop.COMPLETE)
+@pytest.mark.parametrize(
+    ("compiler", "root"), [("musl-gcc", "main"), ("musl-gcc", "thread"), ("gcc", "fiber")]
+)
+def test_a_stripped_static_program(compiler, root, tmp_path):
+    samples = read(record(build(tmp_path, "-static", "-s", compiler=compiler), root))
+    # leaf, spin, its caller, and the C library's function below that.
+    assert commonest(samples) == (4, Stop.COMPLETE)
+
+
+def commonest(samples):
+    return Counter((len(sample.frames), sample.stop) for sample in samples).most_common(1)[0][0]
 
 
 @pytest.mark.parametrize("stripped", [False, True])
@@ -52,6 +58,29 @@ def only(folder):
 def test_a_boost_fiber(tmp_path):
     samples = in_leaf(record(build(tmp_path, "-lboost_context", compiler="g++", source="boost.cpp")))
     assert {(names(sample)[-1], sample.stop) for sample in samples} == {("make_fcontext", Stop.COMPLETE)}
+
+
+def test_a_boost_fiber_in_a_stripped_program(tmp_path):
+    program = build(tmp_path, "-l:libboost_context.a", "-s", compiler="g++", source="boost.cpp")
+    assert commonest(read(record(program)))[1] is Stop.COMPLETE
+
+
+@pytest.mark.parametrize("flags", ["-pie", "-static"])
+def test_leaving_a_context_makes_up_no_caller(flags, tmp_path):
+    program = build(tmp_path, flags, source="contexts.c")
+    path = record(program, flags=("-e", "cpu-clock:u", "-F", 10_000), graph="dwarf,2048")
+    samples = read(path)
+    callers = {"swapcontext": {"yield", "resume"}, "longjmp": {"leave"}}
+    own = {"main", "body", "yield", "resume", "leave", "jump"}
+    for sample in samples:
+        leaf, *chain = (name or "" for name in names(sample))
+        for function in (function for function in callers if function in leaf):
+            caller = next((name for name in chain if name in own), None)
+            assert caller in callers[function] if chain else sample.stop is Stop.STACK_SWITCH, sample
+    stops = Counter(sample.stop for sample in samples)
+    assert 0 < stops[Stop.STACK_SWITCH] < len(samples) / 4
+    assert stops[Stop.NO_UNWIND_INFO] + stops[Stop.BAD_UNWIND_INFO] < len(samples) / 200
+    assert [(names(s), s.stop) for s in read(path, replay=False)] == [(names(s), s.stop) for s in samples]
 
 
 @pytest.mark.parametrize("replay", [True, False])

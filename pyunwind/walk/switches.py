@@ -1,0 +1,69 @@
+"""The moments at which the C library has left one context for another, and its tables show false callers.
+
+The tables of longjmp and setcontext then name the function that they are about to resume, which never
+called them. That of swapcontext goes on describing the old stack after sp has the new one.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pyunwind.arch.steps import CALL, GO, LOAD
+from pyunwind.rule import CFA, Place
+from pyunwind.walk.handlers import reachable
+from pyunwind.walk.inference.tableless import reader_of
+
+if TYPE_CHECKING:
+    from pyunwind.arch import Arch
+    from pyunwind.binary.module import Module
+    from pyunwind.rule import Rule
+    from pyunwind.tables.cfi_program import Row, Rows
+    from pyunwind.tables.entry import Entry
+
+_FEWEST_IN_CONTEXT = 4
+"""A frame has at most two registers above its CFA: PowerPC's link and condition registers."""
+
+
+def has_c_library(module: Module) -> bool:
+    """Whether it is glibc, or a static program. No other file pays for these tests."""
+    name, elf = module.path.rpartition("/")[2], module.elf
+    return name.startswith(("libc.so", "libc-")) or bool(elf and not elf.section(".dynamic"))
+
+
+def is_switching(arch: Arch, module: Module, offset: int, address: int, entry: Entry, rule: Rule) -> bool:
+    """Whether a thread that is sampled here has no callers that can be trusted."""
+    if not has_c_library(module):
+        return False
+    return _resumes(arch, rule) or (
+        offset in swapcontext(module) and address in _swapped(arch, module, entry)
+    )
+
+
+def may_resume(arch: Arch, rows: Rows) -> bool:
+    return any(_resumes(arch, row) for row in rows.rows)
+
+
+def swapcontext(module: Module) -> range:
+    """Return the function's offsets."""
+    start = module.offset_of("swapcontext")
+    function = None if start is None else module.function(start)
+    return range(function.start, function.end) if function else range(0)
+
+
+def _resumes(arch: Arch, rule: Rule | Row) -> bool:
+    """Whether the registers are taken from a buffer that is no frame."""
+    cfa = rule.cfa
+    if not isinstance(cfa, Place) or cfa.offset or cfa.base in (arch.sp, *arch.frame_registers):
+        return False
+    slots = [place.offset for _, place in rule.saved if isinstance(place, Place) and place.base == CFA]
+    return len(slots) >= _FEWEST_IN_CONTEXT and min(slots) >= 0
+
+
+def _swapped(arch: Arch, module: Module, entry: Entry) -> set[int]:
+    """Return the function's instructions that follow its load of sp."""
+    reader = reader_of(arch, module)
+    if reader is None or (start := (code := reader.code).with_mode(entry.start)) is None:
+        return set()
+    steps = (step for at in reachable(code, entry, [start], (GO, CALL)) for step in code.decoder.decode(at))
+    loaded = [step.next for step in steps if any(effect[:2] == (LOAD, arch.sp) for effect in step.effects)]
+    return reachable(code, entry, loaded, (GO,))
