@@ -21,8 +21,10 @@ LARGEST_FRAME = 1 << 20
 
 def read_some(read: ReadMemory, arch: Arch, address: int, size: int) -> bytes:
     """Call a user's function, for no address past the last."""
-    size = min(size, arch.word_mask + 1 - address)
-    return memoryview(read(address, size)).tobytes()[:size] if size > 0 else b""
+    if address + size > arch.word_mask:
+        size = arch.word_mask + 1 - address
+    data = read(address, size)
+    return (data if type(data) is bytes else memoryview(data).tobytes())[:size]
 
 
 class ReadFrame(FrameState):

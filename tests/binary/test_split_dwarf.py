@@ -23,23 +23,24 @@ def own_addresses(program):
     return [address for start, size in spans for address in range(start, start + size)]
 
 
-@pytest.mark.parametrize("packed", [False, True], ids=["dwo", "dwp"])
 @pytest.mark.parametrize("layout", ["-fno-function-sections", "-ffunction-sections"])
 @pytest.mark.parametrize("version", ["-gdwarf-4", "-gdwarf-5"])
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
-def test_frames_equal_those_of_a_whole_build(compiler, version, layout, packed, tmp_path):
+def test_frames_equal_those_of_a_whole_build(compiler, version, layout, tmp_path):
     program = build(tmp_path, compiler, "-w", version, layout)
     addresses = own_addresses(program)
     names, lines = zip(*addr2line("llvm-addr2line", program, addresses), strict=True)
     assert max(map(len, names)) >= 2
     build(tmp_path, compiler, "-w", version, layout, "-gsplit-dwarf")
-    if packed:
-        packer = "dwp" if version == "-gdwarf-4" else "llvm-dwp"
-        run(packer, "other.dwo", "app.dwo", "-o", "app.dwp", cwd=tmp_path)
-        (tmp_path / "app.dwo").unlink()
-    module, offsets = mapped(program), offsets_of(program, addresses)
-    assert module.inlined(offsets) == list(names)
-    assert module.lines(offsets) == list(lines)
+    offsets = offsets_of(program, addresses)
+    loose = mapped(program)
+    assert (loose.inlined(offsets), loose.lines(offsets)) == (list(names), list(lines))
+    run(
+        "dwp" if version == "-gdwarf-4" else "llvm-dwp", "other.dwo", "app.dwo", "-o", "app.dwp", cwd=tmp_path
+    )
+    (tmp_path / "app.dwo").unlink()
+    packed = mapped(program)
+    assert (packed.inlined(offsets), packed.lines(offsets)) == (list(names), list(lines))
 
 
 def test_the_dwo_of_another_build_is_not_used(tmp_path):

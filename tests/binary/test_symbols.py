@@ -1,5 +1,6 @@
 import os
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -172,6 +173,34 @@ def test_rust_names_lose_their_escapes_and_hashes():
     legacy = "_ZN40_$LT$prog..Job$u20$as$u20$prog..Work$GT$4work17h0123456789abcdefE"
     assert demangle(legacy) == demangle(legacy + ".llvm.123") == "<prog::Job as prog::Work>::work"
     assert demangle("_RNvCs15kBYyAo9fc_7mycrate7example") == "mycrate::example"
+
+
+@pytest.mark.parametrize(
+    ("name", "source_form"),
+    [
+        ("camlStdlib__List__map_236", "Stdlib.List.map_236"),
+        ("camlGeometry.area_271", "Geometry.area_271"),  # Since OCaml 5.1.
+        ("camlVector__$2b$2e_81", "Vector.+._81"),
+        ("camlMain__cost$_1", "Main.cost$_1"),
+        ("caml_alloc_small", "caml_alloc_small"),
+        ("caml", "caml"),
+    ],
+)
+def test_ocaml_names_have_their_dots_and_operators(name, source_form):
+    assert demangle(name) == source_form
+
+
+def test_without_multi_demangle_only_rust_names_stay_mangled_and_one_warning_says_why():
+    program = """
+import sys
+sys.modules["multi_demangle"] = None
+from pyunwind.binary.elf.demangle import demangle
+print(*map(demangle, sys.argv[1:]))
+"""
+    rust = ["_RNvCs15kBYyAo9fc_7mycrate7example", "_ZN4prog4work17h0123456789abcdefE"]
+    done = run(sys.executable, "-Walways", "-c", program, *rust, "_ZN3app4spinEv", "camlA__b_1")
+    assert done.stdout.split() == [*rust, "app::spin()", "A.b_1"]
+    assert done.stderr.count("RecordingWarning: Rust names stay mangled: `pip install multi-demangle`") == 1
 
 
 def test_a_name_that_doubles_with_each_part_does_not_fill_memory():

@@ -1,12 +1,15 @@
+import ctypes
 import gc
 import io
 import os
 import pickle
 import shutil
+import sys
 import threading
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 
 import pandas as pd
 import polars as pl
@@ -170,20 +173,28 @@ def test_separate_recordings_work_in_separate_threads(known, backend):
     assert others == [first] * 3
 
 
-def test_a_thousand_recordings_leave_nothing_behind():
+def test_many_recordings_leave_nothing_behind():
+    # Resident memory swings by megabytes with what malloc keeps, so this counts what it has handed out.
+    mallinfo2 = ctypes.CDLL(None).mallinfo2
+    fields = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+    layout = {"_fields_": [(name, ctypes.c_size_t) for name in fields.split()]}
+    mallinfo2.restype = type("Mallinfo2", (ctypes.Structure,), layout)
+
     def resources(count):
         for number in range(count):
             with demo(backend=("libdw", "libunwind", "python")[number % 3], max_stack=2) as recording:
-                recording.profile()
-        gc.collect()
-        with open("/proc/self/statm") as sizes, open("/proc/self/maps") as maps:
-            resident = int(sizes.read().split()[1]) * os.sysconf("SC_PAGESIZE")
-            return len(os.listdir("/proc/self/fd")), maps.read().count("demo/"), resident
+                recording.profile() if number % 2 else list(recording)
+        del recording
+        while gc.collect():  # What a weak dictionary holds goes only in the round after its key.
+            pass
+        heap, maps = mallinfo2(), Path("/proc/self/maps").read_text().count("demo/")
+        return len(os.listdir("/proc/self/fd")), maps, heap.uordblks + heap.hblkhd, sys.getallocatedblocks()
 
-    descriptors, maps, resident = resources(200)
-    after = resources(1000)
+    descriptors, maps, heap, objects = resources(12)
+    after = resources(count := 48)
     assert after[:2] == (descriptors, maps)
-    assert after[2] - resident < 8 << 20
+    assert after[2] - heap < count * 8192
+    assert after[3] - objects < count * 50
 
 
 def test_a_missing_binary_ends_the_stack_and_says_so(tmp_path):
