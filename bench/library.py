@@ -93,10 +93,8 @@ def main():
         for name, unwind in ways(threads[0].space.arch):
             (_, first), (stacks, again) = timed(unwind, threads), timed(unwind, threads)
             same = sum(map(is_same, stacks, (thread.expected for thread in threads))) / len(threads)
-            per_frame = again / sum(map(len, stacks))
-            print(
-                f"| {name} | {first / len(threads):.0f} | {again / len(threads):.0f} | {per_frame:.1f} | {same:.1%} |"
-            )
+            times = first / len(threads), again / len(threads), again / sum(map(len, stacks))
+            print("| {} | {:.0f} | {:.0f} | {:.1f} | {:.1%} |".format(name, *times, same))
 
 
 if __name__ == "__main__":
