@@ -209,6 +209,8 @@ def _listing(attempts: list[Attempt]) -> str | None:
 
 
 def _for_absent(stop: Stop, file: File, attempts: list[Attempt]) -> str:
+    if file.path == "[vdso]" and not file.build_id:
+        return "Give the kernel build's vdso with --binaries; that of a 32-bit process is vdso32."
     if any("may have changed" in attempt.outcome for attempt in attempts):
         changed = "The file found may have changed since it ran; if you know better, add --trust-changed. "
     else:

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import struct
+import time
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,7 +25,6 @@ from support.tools import cli, need, run
 
 PERF_EVENT_OPEN = 298
 """On x86-64."""
-LOST = 2
 KERNEL_CODE = 0xFFFF_FFFF_8100_0000
 SPINS_IN_JAVASCRIPT = """
     function spin(sum) { for (let i = 0; i < 1e6; i++) sum = sum * 31 + i | 0; return sum; }
@@ -120,6 +120,24 @@ def test_fetching_the_file(stop, tmp_path):
     assert stops(path, binaries=[kept]) == {Stop.COMPLETE}
 
 
+def test_supplying_names(tmp_path):
+    (kept := tmp_path / "kept").mkdir()
+    run("strip", "-o", program := tmp_path / "program", build(kept))
+    with pyunwind.open(path := record(program, "main")) as recording:
+        [file] = [file for file in recording.diagnose()["unnamed"] if file["path"] == str(program)]
+    assert "unstripped binary" in file["advice"] and "--binaries" in file["advice"]
+    assert {tuple(names(sample)[:3]) for sample in in_leaf(path, binaries=[kept])} == {
+        ("leaf", "spin", "main")
+    }
+
+
+def test_trusting_a_touched_file(tmp_path):
+    path = record(program := build(tmp_path, "-Wl,--build-id=none"), "main")
+    os.utime(program, (later := time.time() + 60, later))
+    assert "--trust-changed" in told(path, Stop.BINARY_CHANGED)
+    assert stops(path, trust_changed=True) == {Stop.COMPLETE}
+
+
 def test_rebuilding_with_tables(tmp_path):
     source = tmp_path / "lost.c"
     # The code never returns, and its frame has no fixed size.
@@ -199,7 +217,7 @@ def test_unmapped_code_after_lost_records(tmp_path):
     def recorded(*, loses):
         perf = capped.writer()
         if loses:
-            perf.side_record(kind=LOST, body=perf.pack("QQ", 0, 1))
+            perf.lost(count=1, time=0)
         else:
             capped.map_binary(perf, "/app")
         pc = capped.BASE + cfiwriter.START
@@ -208,6 +226,21 @@ def test_unmapped_code_after_lost_records(tmp_path):
 
     (tmp_path / "app").write_bytes(capped.binary())
     assert "Raise perf record's -m" in told(recorded(loses=True), Stop.NO_UNWIND_INFO, symfs=tmp_path)
+    assert [sample.stop for sample in read(recorded(loses=False), symfs=tmp_path)] == [Stop.COMPLETE]
+
+
+def test_an_address_that_held_two_files_around_a_loss(tmp_path):
+    def recorded(*, loses):
+        perf = capped.writer()
+        pc = capped.map_binary(perf, "/first", time=1)
+        if loses:
+            perf.lost(count=1, time=2)
+        capped.sample(perf, pc, time=3)
+        capped.map_binary(perf, "/second", time=4)
+        return perf.write(tmp_path / "made.data")
+
+    (tmp_path / "first").write_bytes(capped.binary())
+    assert "Raise perf record's -m" in told(recorded(loses=True), Stop.MAPPING_LOST, symfs=tmp_path)
     assert [sample.stop for sample in read(recorded(loses=False), symfs=tmp_path)] == [Stop.COMPLETE]
 
 
