@@ -6,12 +6,11 @@ import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import IO
 
 from pyunwind.cli.process import say
 from pyunwind.cli.progress import Progress
-from pyunwind.engine.workers import reaping_late
 from pyunwind.errors import Error
 from pyunwind.outputs.files import open_output
 from pyunwind.recording import Recording, passes_of
@@ -24,8 +23,7 @@ _RECORDING_OPTIONS = Recording.__init__.__kwdefaults__ or {}
 def run(arguments: Namespace) -> str | None:
     """Run a command. Return the note that it ends with, if any."""
     session = Session(arguments)
-    with reaping_late() if len(arguments.files) == 1 else nullcontext():
-        arguments.run(session)
+    arguments.run(session)
     return None if arguments.quiet or arguments.command == "doctor" else _unfinished_note(session.stops)
 
 

@@ -13,14 +13,11 @@ import signal
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
-from contextvars import ContextVar
 from typing import IO, Any, NoReturn, TypeVar
 
 from pyunwind.errors import Error
 
 T = TypeVar("T")
-
-_dying: ContextVar[list[int] | None] = ContextVar("dying", default=None)
 
 
 class _NeighbourFailed(Exception):
@@ -164,20 +161,4 @@ def _end(pid: int) -> None:
     with suppress(ChildProcessError, ProcessLookupError):  # With SIGCHLD ignored, the kernel reaps it.
         if os.waitpid(pid, os.WNOHANG)[0] == 0:
             os.kill(pid, signal.SIGKILL)
-            if (dying := _dying.get()) is None:
-                os.waitpid(pid, 0)
-            else:
-                dying.append(pid)
-
-
-@contextmanager
-def reaping_late() -> Iterator[None]:
-    """Go on while workers hand back their memory, which takes 5-10 ms. They are zombies until the end."""
-    dying: list[int] = []
-    token = _dying.set(dying)
-    try:
-        yield
-    finally:
-        _dying.reset(token)
-        for pid in dying:
-            _end(pid)
+            os.waitpid(pid, 0)

@@ -19,8 +19,8 @@ from pyunwind.perfdata.hopping import STEP_BYTES, hop
 HEAD_BYTES = 48
 """A sample has its time and its event's id within these."""
 FEWEST_BYTES = 32 << 20
-MOST_RECORDS = 1 << 19
-"""That is 4 GB of ordinary samples, and 28 MB of findings."""
+MOST_RECORDS = 1 << 21
+"""That is 17 GB of ordinary samples, and 112 MiB of findings."""
 _RELEASE_BYTES = 32 << 20
 
 

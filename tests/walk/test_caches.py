@@ -8,7 +8,7 @@ from pyunwind.binary.mappings import Mapping, Mappings
 from pyunwind.binary.module import Module
 from pyunwind.walk.arrival import ARRIVALS
 from pyunwind.walk.node import NOWHERE
-from pyunwind.walk.replay import locator, node_table
+from pyunwind.walk.replay import locator
 
 BASE, SIZE = 0x10000, 0x400
 
@@ -32,7 +32,6 @@ class Telling:
 
 def test_crowded_caches_keep_processes_modules_and_arrivals_apart(monkeypatch):
     monkeypatch.setattr(locator, "CACHE_SLOTS", 64)
-    monkeypatch.setattr(node_table, "SLOTS", 256)
     chance, modules, nothing = random.Random(1), [Module(name) for name in "abc"], Mappings(Module("jit"))
     resolver = Telling(modules)
     finder = locator.Locator(resolver)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import repeat
 from typing import TYPE_CHECKING, Protocol
 from weakref import WeakKeyDictionary
 
@@ -12,7 +14,6 @@ from pyunwind.columnar.arrays import ADDRESS_MASK, groups
 from pyunwind.walk.arrival import ARRIVALS, Arrival
 from pyunwind.walk.node import NOWHERE
 from pyunwind.walk.regions import OUTSIDE, Regions, locate
-from pyunwind.walk.replay.node_table import MISSING, NodeTable
 
 if TYPE_CHECKING:
     from pyunwind.binary.mappings import Mappings
@@ -23,6 +24,7 @@ CACHE_SLOTS = 1 << 17
 FEWEST_FOR_NUMPY = 8
 """Fewer new addresses in a module are resolved faster one by one."""
 ADDRESS, NODE = range(2)
+MISSING = -1
 _SCATTER = 0x2F1B
 """Odd, so that its multiples visit every context once."""
 _HALF = 1 << 63
@@ -48,7 +50,7 @@ class _Tables(dict["Module", int]):
 
 
 class Locator:
-    """A direct-mapped cache of (context, address) to node, over a table of all nodes by module and offset.
+    """A direct-mapped cache of (context, address) to node, over a dictionary of all nodes by module and offset.
 
     A context is an address space and an arrival: the number that `enter` gives, plus the arrival. The
     slot is address + context, and there are no more contexts than slots, so the address alone is its tag.
@@ -58,7 +60,8 @@ class Locator:
         self._resolver = resolver
         self._tables = _Tables()
         self._regions = Regions(self._tables.__getitem__)
-        self._nodes = NodeTable()
+        self._nodes: defaultdict[int, dict[int, int]] = defaultdict(dict)
+        """By table and offset."""
         self._contexts: WeakKeyDictionary[Mappings, int] = WeakKeyDictionary()
         self._unused = range(0)
 
@@ -101,26 +104,32 @@ class Locator:
         self._unused = range(0, slots * _SCATTER, ARRIVALS * _SCATTER)
 
     def _by_offset(self, tables: Ints, offsets: Ints) -> Ints:
-        nodes = self._nodes.get_many(tables, offsets)
-        nodes[tables == OUTSIDE] = NOWHERE
-        new = (nodes == MISSING).nonzero()[0]
-        for table, rows in groups(tables.take(new)):
-            rows = new.take(rows)
-            if len(rows) < FEWEST_FOR_NUMPY:
-                nodes[rows] = [self._node(table, offset) for offset in offsets.take(rows).tolist()]
-                continue
-            own, places = np.unique(offsets.take(rows), return_inverse=True)
-            made = self._resolver.nodes(self._tables.modules[table], own, Arrival(table % ARRIVALS))
-            self._nodes.put_many(table, own, made)
-            nodes[rows] = made.take(places)
+        nodes = np.full(len(tables), NOWHERE)
+        for table, rows in groups(tables):
+            if table != OUTSIDE:
+                nodes[rows] = self._nodes_in(table, offsets.take(rows))
         return nodes
+
+    def _nodes_in(self, table: int, offsets: Ints) -> Ints | list[int]:
+        if len(offsets) < FEWEST_FOR_NUMPY:
+            return [self._node(table, offset) for offset in offsets.tolist()]
+        known = self._nodes[table]
+        own, places = np.unique(offsets, return_inverse=True)
+        nodes = np.fromiter(map(known.get, own.tolist(), repeat(MISSING)), np.int64, len(own))
+        new = (nodes == MISSING).nonzero()[0]
+        if len(own := own.take(new)) < FEWEST_FOR_NUMPY:
+            nodes[new] = [self._node(table, offset) for offset in own.tolist()]
+        else:
+            nodes[new] = made = self._resolver.nodes(
+                self._tables.modules[table], own, Arrival(table % ARRIVALS)
+            )
+            known.update(zip(own.tolist(), made.tolist(), strict=True))
+        return nodes.take(places)
 
     def _node(self, table: int, offset: int) -> int:
         """Like all columns, `offset` is signed."""
-        node = self._nodes.get(table, offset)
-        if node == MISSING:
-            node = self._resolver.node(
-                self._tables.modules[table], offset & ADDRESS_MASK, Arrival(table % ARRIVALS)
-            )
-            self._nodes.put(table, offset, node)
-        return node
+        known = self._nodes[table]
+        if offset not in known:
+            module, arrival = self._tables.modules[table], Arrival(table % ARRIVALS)
+            known[offset] = self._resolver.node(module, offset & ADDRESS_MASK, arrival)
+        return known[offset]

@@ -141,12 +141,7 @@ class Lockstep:
     def saved_at(self, slot: Ints, sp: Ints, current: Ints) -> Ints:
         if self.arch.saves_below_sp:
             current = np.where(slot < -LOST // 2, current, LOST)
-        # `np.where(slot >= sp, slot, current)` without its branches, which saves are too irregular for.
-        chosen: Ints = slot - sp
-        chosen >>= 63
-        chosen &= current ^ slot
-        chosen ^= slot
-        return chosen
+        return np.where(slot >= sp, slot, current)
 
     def _on_register(self, state: Ints, shapes: Columns, chosen: Ints, rule: Ints) -> tuple[Ints, Ints]:
         sample, sp, last_word = (state[row].take(chosen) for row in (SAMPLE, SP, LAST_WORD))
