@@ -13,6 +13,7 @@ from itertools import islice
 from operator import length_hint
 from typing import TYPE_CHECKING, NamedTuple
 
+from pyunwind.arch.bits import signed
 from pyunwind.errors import FormatError
 from pyunwind.rule import CFA, Place, Rule, Value
 from pyunwind.tables import expression
@@ -289,8 +290,7 @@ class Interpreter:
 
     def _offset(self, offset: int) -> int:
         """Hand-written CFI has negative offsets in unsigned operands, and relies on their wrapping."""
-        half = (self.arch.word_mask + 1) >> 1
-        offset = ((offset + half) & self.arch.word_mask) - half
+        offset = signed(offset, 8 * self.arch.word_size)
         if abs(offset) > MAX_OFFSET:
             raise FormatError("an unwind entry has an offset larger than any stack")
         return offset

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from pyunwind.arch.bits import field
 from pyunwind.columnar.arrays import STRUCT_ORDER
 from pyunwind.errors import FormatError
 from pyunwind.rule import CFA, Method, Place, Rule
@@ -42,7 +43,12 @@ class _Abi(NamedTuple):
     odd_offsets_are_registers: bool = False
 
 
-_ABIS = {1: _Abi(183), 2: _Abi(183), 3: _Abi(62), 4: _Abi(22, cfa_scale=8, odd_offsets_are_registers=True)}
+_ABIS = {
+    1: _Abi(183),  # SFRAME_ABI_AARCH64_ENDIAN_BIG, EM_AARCH64
+    2: _Abi(183),  # SFRAME_ABI_AARCH64_ENDIAN_LITTLE
+    3: _Abi(62),  # SFRAME_ABI_AMD64_ENDIAN_LITTLE, EM_X86_64
+    4: _Abi(22, cfa_scale=8, odd_offsets_are_registers=True),  # SFRAME_ABI_S390X_ENDIAN_BIG, EM_S390
+}
 
 
 class SframeEntry(Entry):
@@ -127,7 +133,7 @@ class SframeTable:
         for _ in range(count):
             offsets.append(reader.unsigned(1 << (info & 0xF)))
             row_info = reader.unsigned(1)
-            words = reader.take((row_info >> 1 & 0xF) << (row_info >> 5 & 3))
+            words = reader.take(field(row_info, 4, 1) * _word_size(row_info))
             key = (row_info, words, kind == FLEXIBLE, bool(info & SIGNAL))
             rules.append(self._rules.get(key) or self._rules.setdefault(key, self._rule(*key)))
         if offsets != sorted(offsets):
@@ -138,7 +144,7 @@ class SframeTable:
         arch, fp = self._arch, self._arch.frame_registers[0]
         if not words:
             return Rule(Place(arch.sp), None, (), Method.SFRAME, keeps_others=False)
-        size = 1 << (row_info >> 5 & 3)
+        size = _word_size(row_info)
         reader = Reader(words, arch.byte_order)
         if flexible:
             places = _flexible_places(reader, size)
@@ -162,6 +168,10 @@ class SframeTable:
         while reader.position < len(reader.data):
             offset = reader.signed(size)
             yield Place(offset >> 1) if self._abi.odd_offsets_are_registers and offset & 1 else _slot(offset)
+
+
+def _word_size(row_info: int) -> int:
+    return 1 << field(row_info, 6, 5)
 
 
 def _flexible_places(reader: Reader, size: int) -> Iterator[Place | None]:

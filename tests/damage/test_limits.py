@@ -5,7 +5,7 @@ import struct
 import pytest
 
 from pyunwind.binary.elf.file import SHF_COMPRESSED, Elf
-from pyunwind.binary.jit import MAX_MAP_BYTES
+from pyunwind.binary.jit.sources import MAX_MAP_BYTES
 from pyunwind.perfdata.header import MAX_EVENT_IDS, MAX_EVENTS, MAX_HEADER_BYTES
 from support import cfiwriter
 from support.capped import BASE, binary, capped, map_binary, sample, writer
