@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from pyunwind.arch.bits import signed
 from pyunwind.columnar.arrays import ADDRESS_MASK, groups
 from pyunwind.walk.arrival import ARRIVALS, Arrival
 from pyunwind.walk.node import NOWHERE
@@ -27,8 +28,6 @@ ADDRESS, NODE = range(2)
 MISSING = -1
 _SCATTER = 0x2F1B
 """Odd, so that its multiples visit every context once."""
-_HALF = 1 << 63
-"""Offsets from here up are negative in a column."""
 
 
 class Resolver(Protocol):
@@ -50,7 +49,7 @@ class _Tables(dict["Module", int]):
 
 
 class Locator:
-    """A direct-mapped cache of (context, address) to node, over a dictionary of all nodes by module and offset.
+    """A direct-mapped cache of (context, address) to node, over all nodes by module and offset.
 
     A context is an address space and an arrival: the number that `enter` gives, plus the arrival. The
     slot is address + context, and there are no more contexts than slots, so the address alone is its tag.
@@ -69,7 +68,7 @@ class Locator:
         found = locate(mappings, address, arrival)
         if found is None:
             return NOWHERE
-        return self._node(self._tables[found[0]] + arrival, (found[1] + _HALF & ADDRESS_MASK) - _HALF)
+        return self._node(self._tables[found[0]] + arrival, signed(found[1], 64))
 
     def enter(self, spaces: Sequence[Mappings]) -> Ints:
         """Say which address spaces the next lookups are in, and return the context of each."""
