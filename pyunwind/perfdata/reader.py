@@ -70,15 +70,8 @@ class PerfData:
             self.rereadable = self._map is not None
             """Whether `batches` can be called more than once, also in several forked processes at a time."""
             self.dialect = self._read_dialect() if self.header.by_simpleperf else None
+            self._describe_origin()
             self._resources = self._resources.pop_all()
-        ended = max((one.st_mtime for one in self.inputs if stat.S_ISREG(one.st_mode)), default=None)
-        header = self.header
-        files.describe(Origin(header.machine, header.hostname, header.os_release), ended, _clock_of(header))
-        if header.legend:
-            from pyunwind.perfdata.stored import Legend
-
-            if legend := Legend.of(header):
-                files.use_saved(legend.saved)
 
     def __enter__(self) -> PerfData:
         return self
@@ -157,6 +150,17 @@ class PerfData:
         for records, _ in ahead.ordered:
             sideband.look_over(records)
         return sideband.survey.reused
+
+    def _describe_origin(self) -> None:
+        header = self.header
+        ended = max((one.st_mtime for one in self.inputs if stat.S_ISREG(one.st_mode)), default=None)
+        origin = Origin(header.machine, header.hostname, header.os_release)
+        self.files.describe(origin, ended, _clock_of(header), self.name if ended else "")
+        if header.legend:
+            from pyunwind.perfdata.stored import Legend
+
+            if legend := Legend.of(header):
+                self.files.use_saved(legend.saved)
 
     def _read_dialect(self) -> Dialect:
         from pyunwind.perfdata.simpleperf.dialect import Dialect

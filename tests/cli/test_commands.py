@@ -40,7 +40,7 @@ def test_help_has_an_example_and_needs_no_numpy(command):
         ("fold --cpu 0", "--sample-cpu"),
         ("fold --time soon", "time span"),
         ("fold --time 9,1", "ends before"),
-        ("fold -o perf.data", "overwrite this input"),
+        ("fold -o perf.data", "would overwrite"),
         ("fold -o nowhere/out", "nowhere/out"),
         ("fold -o /dev/full", "No space left"),
         ("flamegraph -o out.svg", "HTML"),

@@ -62,7 +62,7 @@ def test_ctrl_c_while_numpy_loads_is_quiet(large):
 def test_a_killed_worker_is_told_of(large, number):
     with started("script", large, "-j2") as process:
         process.stdout.readline()  # The full pipe now holds both processes up.
-        [worker] = subprocess.check_output(["pgrep", "-P", str(process.pid)]).split()
+        worker = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()[-1]
         os.kill(int(worker), number)
         assert "worker process was killed" in process.communicate()[1]
     assert process.returncode == 1

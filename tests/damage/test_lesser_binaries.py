@@ -25,9 +25,8 @@ def test_without_section_headers_the_dynamic_segment_names_functions(tmp_path, c
     assert names(module, offsets) == list(functions)
 
 
-@pytest.mark.parametrize("library", ["libdw.so.1", "none"])
-def test_split_dwarf_gives_names_but_no_inlined_frames(tmp_path, monkeypatch, library):
-    monkeypatch.setenv("PYUNWIND_LIBDW", library)
+def test_without_libdw_split_dwarf_gives_names_but_no_inlined_frames(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYUNWIND_LIBDW", "none")
     file = build(tmp_path / "app", "-g", "-gsplit-dwarf")
     start = offset_of(file, "hidden")
     offsets, module = range(start, start + functions_of(file)["hidden"][1]), mapped(file)

@@ -89,7 +89,7 @@ def test_a_map_file_past_the_limit(tmp_path):
     (tmp_path / "tmp").mkdir()
     enlarge(tmp_path / "tmp/perf-1.map", MAX_MAP_BYTES + 1)
     done = script(tmp_path)
-    assert (done.returncode, "perf-1.map: larger than the limit" in done.stderr) == (0, True)
+    assert (done.returncode, "perf-1.map is not used: larger than the limit" in done.stderr) == (0, True)
 
 
 @pytest.mark.parametrize("claimed", [1 << 60, 1000])

@@ -80,6 +80,8 @@ class SingleReplay:
                 if return_at < sp or return_at > last_word + STACK_REACH:
                     return None
                 if return_at > last_word:
+                    if leaf.with_registers({arch.sp: start + return_at}).is_in_memory():
+                        return None  # A user's function can read more than the dump has.
                     stop = STOPS.index(Stop.DUMP_EXHAUSTED)
                     break
                 (pc,) = read(dump, return_at)
