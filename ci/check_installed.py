@@ -9,7 +9,7 @@ import pyunwind
 ROOT = Path(__file__).resolve().parents[1]
 DEMO = ROOT / "docs/demo"
 PACKAGE = Path(pyunwind.__file__).resolve().parent
-TARGETS = ("x86", "x86_64", "arm", "aarch64", "ppc32", "ppc64")
+TARGETS = ("x86", "x86_64", "arm", "aarch64", "ppc32", "ppc64", "mips", "mips64")
 BUNDLED = ["LICENSE.libunwind", "libcapture.so", *(f"libunwind-{target}.so" for target in TARGETS)]
 KNOWN_CHAIN = "_start;main;analyse_text;count_words;add_word;find_slot;hash_word"
 

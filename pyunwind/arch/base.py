@@ -169,7 +169,7 @@ class Arch:
 
     @cached_property
     def word_mask(self) -> int:
-        return (1 << 8 * self.word_size) - 1
+        return (1 << (8 * self.word_size)) - 1
 
     def plt_stubs(self, code: memoryview, address: int, got: int) -> Stubs:
         """Yield each stub's start and end within a section's code, and the address of its GOT slot.

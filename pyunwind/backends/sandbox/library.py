@@ -183,7 +183,7 @@ class LibraryBackend(Backend):
             return None
         frame = TaggedFrame(self.arch, self._known)
         if self.arch.pc is not None:
-            frame.registers[self.arch.pc] = frame.registers[self.arch.pc] & ~PC_BITS | pc_bits
+            frame.registers[self.arch.pc] = (frame.registers[self.arch.pc] & ~PC_BITS) | pc_bits
         values = [value for value in (*rule[:2], *dict(rule.saved).values()) if value]
         computes = any(type(value) is Expression for value in values)
         if not computes:
