@@ -164,20 +164,28 @@ class Recording:
         return raw_samples(self._batches(), self._pipeline.by_registers, self._files)
 
     def profile(
-        self, *, lines: bool = True, threads: bool = True, weight: str | None = None, advice: bool = True
+        self,
+        *,
+        lines: bool = True,
+        threads: bool = True,
+        weight: str | None = None,
+        advice: bool = True,
+        read_code: bool = True,
     ) -> Profile:
         """Aggregate the stacks of one event: the first that has samples, unless `event` chose another.
 
         `weight` takes the place of the periods: "samples", "off-cpu", or a field of the tracepoint.
         Without `lines` it has functions but no addresses or source lines, which pprof shows. Without
         `threads`, those of one name count as one, with pid and tid -1. Without `advice`, its flame graph
-        lacks `diagnose`'s account. Leaving any out is faster.
+        lacks `diagnose`'s account. Without `read_code`, code that has neither symbols nor unwind tables goes
+        by address, not by function. Leaving any out is faster.
         """
         from pyunwind.outputs.profile import Profile
+        from pyunwind.profiles.aggregate import Detail
         from pyunwind.profiles.gathering import Adviser, gather
 
         adviser = Adviser(self._examine, self._explain) if advice else None
-        return Profile.of(gather(self._passes, lines=lines, threads=threads, weight=weight, adviser=adviser))
+        return Profile.of(gather(self._passes, Detail(lines, threads, read_code), weight, adviser))
 
     def columns(self, *, lines: bool = False) -> Columns:
         """Return `(samples, frames)`: two dicts of NumPy arrays, each ready for pandas or Polars."""

@@ -53,20 +53,17 @@ def terminal_width(output: IO[bytes]) -> int | None:
     return (os.get_terminal_size(output.fileno()).columns or None) if output.isatty() else None
 
 
-def merged_profile(
-    session: Session, files: list[str], *, lines: bool = False, threads: bool = False, advice: bool = False
-) -> Profile:
-    """Read some recordings, weighed and filtered as the flags say."""
+def merged_profile(session: Session, files: list[str], **wanted: bool) -> Profile:
+    """Read some recordings, weighed and filtered as the flags say. Costly details must be `wanted`."""
     from pyunwind.outputs.profile import Profile
 
     arguments = session.arguments
+    details = dict.fromkeys(("lines", "threads", "advice", "read_code"), False) | wanted
 
     def profiles() -> Iterator[Profile]:
         for file in files:
             with session.recording(file) as recording:
-                profile = recording.profile(
-                    lines=lines, threads=threads, weight=arguments.weight, advice=advice
-                )
+                profile = recording.profile(weight=arguments.weight, **details)
             yield profile
 
     whole = Profile.merge(profiles()) if len(files) > 1 else next(profiles())

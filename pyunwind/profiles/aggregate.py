@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,14 @@ PILED_FRAMES = 2_500_000
 """Equal stacks are added up once this many frames have come in, or as many as were left the last time."""
 
 
+class Detail(NamedTuple):
+    """What a profile tells apart; see `Recording.profile`."""
+
+    lines: bool
+    threads: bool
+    read_code: bool
+
+
 class Aggregator:
     """Keeps stacks of sites. They are named and added up at the end, or when they have piled up.
 
@@ -33,11 +41,10 @@ class Aggregator:
     the number of events, plus the event.
     """
 
-    def __init__(self, names: Names, events: list[Event], *, lines: bool, threads: bool) -> None:
+    def __init__(self, names: Names, events: list[Event], detail: Detail) -> None:
         self._names = names
         self._events = events
-        self._lines = lines
-        self._by_thread = threads
+        self._lines, self._by_thread, self._read_code = detail
         self._threads = Numbering()
         self._parts: list[Tallies] = []
         self._room = PILED_FRAMES
@@ -66,7 +73,7 @@ class Aggregator:
     def named(self, rows: Tallies) -> dict[int, WeightedStacks]:
         """Return each event's rows, in their order. Its profile may have locations that it does not use."""
         heads, event = np.divmod(rows.heads, len(self._events))
-        locations, labels = self._locations(rows)
+        locations, labels = self._locations(rows, read_code=self._read_code)
         rows, threads = (
             rows._replace(heads=heads).relabelled(labels.clip(0)),
             list(map(Thread._make, self._threads)),
@@ -83,7 +90,7 @@ class Aggregator:
         self._parts.clear()
         if not self._lines:
             # One frame stands for all that read alike.
-            locations, labels = self._locations(rows)
+            locations, labels = self._locations(rows, read_code=False)
             ranks, used = locations.distinct()[1], (labels >= 0).nonzero()[0]
             examples = np.empty_like(ranks)
             examples[ranks] = used
@@ -100,7 +107,7 @@ class Aggregator:
         comms = pick(batch.comms, batch.comm.take(examples))
         return self._threads.of(zip(comms, pids, tids, strict=True)).take(ranks)
 
-    def _locations(self, rows: Tallies) -> tuple[Locations, Ints]:
+    def _locations(self, rows: Tallies, *, read_code: bool) -> tuple[Locations, Ints]:
         """Return a location for each frame that the rows use, and by frame its index there or -1."""
         names = self._names
         labels = np.full(2 * len(names.sites), -1)
@@ -115,7 +122,7 @@ class Aggregator:
             offsets,
             joined > 0,
             np.diff(bounds),
-            scope_names(names, scopes),
+            scope_names(names, scopes, read_code=read_code),
             Coded([path or "" for path in names.files], file),
             line,
         )

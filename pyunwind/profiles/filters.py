@@ -65,7 +65,7 @@ class ScopeFilter:
     def apply(self, scopes: Scopes) -> tuple[Flags, Flags]:
         """Return which samples are kept, and which of all the frames."""
         new = np.arange(len(self._marks), self._names.first_scope[-1])
-        names = scope_names(self._names, new).ranked()
+        names = scope_names(self._names, new, read_code=False).ranked()
         self._marks.extend(self._filter.marks(names.values).take(names.codes))
         marks = self._marks.values.take(scopes.scopes)
         return self._filter.keeps_stacks(marks, scopes.bounds), self._filter.keeps_frames(marks)

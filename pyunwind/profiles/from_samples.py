@@ -14,7 +14,8 @@ from pyunwind.columnar.ranking import Coded, narrowed, rank_paths
 from pyunwind.errors import Error
 from pyunwind.frames import module_of
 from pyunwind.perfdata.event import family_of
-from pyunwind.profiles.labels import function_starts, module_names, offset_name
+from pyunwind.profiles.functions import function_starts
+from pyunwind.profiles.labels import module_names, offset_name
 from pyunwind.profiles.locations import Locations, ModuleName
 from pyunwind.profiles.tallies import Tallies
 from pyunwind.profiles.weighted import Thread, WeightedStacks
@@ -74,7 +75,7 @@ def _locations(scopes: list[Frame], depths: Ints, *, lines: bool) -> Locations:
             ):
                 modules[index] = name
             nameless = own[np.array([frame.name is None for frame in pick(scopes, own)])]
-            starts[nameless] = function_starts(module, own_offsets.take(nameless))
+            starts[nameless] = function_starts(module, own_offsets.take(nameless), read_code=True)
     names = [f.name or offset_name(f.module, start) for f, start in zip(scopes, starts.tolist(), strict=True)]
     each = np.arange(len(scopes))
     return Locations(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pyunwind.errors import RecordingWarning
-from pyunwind.profiles.aggregate import Aggregator
+from pyunwind.profiles.aggregate import Aggregator, Detail
 from pyunwind.profiles.tallies import totals
 from pyunwind.profiles.weighted import Provenance, WeightedStacks
 from pyunwind.profiles.weights import Scale, scale_for
@@ -32,14 +32,12 @@ class Adviser(NamedTuple):
     """Takes what `examine` returned in each worker."""
 
 
-def gather(
-    passes: Passes, *, lines: bool, threads: bool, weight: str | None, adviser: Adviser | None
-) -> WeightedStacks:
+def gather(passes: Passes, detail: Detail, weight: str | None, adviser: Adviser | None) -> WeightedStacks:
     """The arguments are those of `Recording.profile`."""
     scale = scale_for(weight, passes.header, passes.selection.events)
 
     def aggregate(worker: Worker) -> tuple[dict[int, WeightedStacks], Scale, Any]:
-        aggregator = Aggregator(passes.names, passes.header.events, lines=lines, threads=threads)
+        aggregator = Aggregator(passes.names, passes.header.events, detail)
 
         def added() -> Unwound:
             for batch, stacks in passes.unwound(worker):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,9 +9,8 @@ import numpy as np
 from pyunwind.binary.module import UNKNOWN_NAME
 from pyunwind.columnar.arrays import groups
 from pyunwind.columnar.ranking import Coded
-from pyunwind.errors import FormatError
+from pyunwind.profiles.functions import function_starts
 from pyunwind.profiles.locations import ModuleName
-from pyunwind.tables.search import Tables
 
 if TYPE_CHECKING:
     from pyunwind.binary.module import Module
@@ -20,7 +18,7 @@ if TYPE_CHECKING:
     from pyunwind.engine.naming import Names
 
 
-def scope_names(names: Names, scopes: Ints) -> Coded[str]:
+def scope_names(names: Names, scopes: Ints, *, read_code: bool) -> Coded[str]:
     """Name each scope, whether or not it has a symbol."""
     sites = names.sites
     site, _, function = names.describe(scopes)
@@ -28,7 +26,7 @@ def scope_names(names: Names, scopes: Ints) -> Coded[str]:
     nameless = (function == 0).nonzero()[0]
     for number, own in groups(sites.module.take(site.take(nameless))):
         module, chosen = sites.modules[number], nameless.take(own)
-        starts = function_starts(module, sites.instructions(site.take(chosen)))
+        starts = function_starts(module, sites.instructions(site.take(chosen)), read_code=read_code)
         offsets, places = np.unique(starts, return_inverse=True)
         function[chosen] = len(texts) + places
         texts += [offset_name(module.path, offset) for offset in offsets.tolist()]
@@ -41,27 +39,6 @@ def offset_name(path: str, offset: int) -> str:
 
 def is_offset_name(name: str, path: str) -> bool:
     return name.startswith(path.rpartition("/")[2] + "+0x")
-
-
-def function_starts(module: Module, offsets: Unsigned) -> Unsigned:
-    """Return where the unwind table's entry for each offset starts. One without an entry stays as it is."""
-    elf = module.elf
-    if elf is None or elf.arch is None:
-        return offsets
-    tables, starts = Tables(module, elf, elf.arch, {}), offsets.copy()
-    in_code, addresses = elf.code_addresses(offsets)
-    order = addresses.argsort()
-    in_code, addresses = in_code.take(order), addresses.take(order)
-    first = 0
-    while first < len(addresses):
-        end = first + 1
-        with suppress(FormatError):
-            if entry := tables.find(addresses.item(first)):
-                last = min(entry.end - 1, addresses.item(-1))
-                end = max(int(addresses.searchsorted(np.uint64(last), "right")), end)
-                starts[in_code[first:end]] -= addresses[first:end] - np.uint64(entry.start)
-        first = end
-    return starts
 
 
 def module_names(module: Module, offsets: Unsigned) -> Coded[ModuleName]:

@@ -15,7 +15,8 @@ from pyunwind.tables.rows import LARGEST_FUNCTION
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Ints
-    from pyunwind.tables.cfi import CfiTable
+    from pyunwind.tables.cfi import CfiEntry, CfiTable
+    from pyunwind.tables.cfi_program import Interpreter
 
 _NO_ROWS = Rows([], [], relative=True)
 _USUAL_FIELDS = np.arange(0, 16, 4).reshape(-1, 1)
@@ -31,22 +32,41 @@ class CfiFunctions:
         self.starts = np.asarray(table.starts, np.int64)
         self._positions = np.asarray(table.positions, np.int64)
 
+    def sizes(self, functions: Ints) -> Ints:
+        """Return the size of each. One whose head is damaged has size 0."""
+        sizes, _ = self._read_usual(functions)
+        for index in (sizes == 0).nonzero()[0].tolist():
+            with suppress(FormatError):
+                sizes[index] = _size_of(self._table.entry(functions.item(index)))
+        return sizes
+
     def decode(self, functions: Ints) -> tuple[Ints, list[Rows]]:
-        sizes, decoded = self._read_usual(functions)
+        (sizes, programs), decoded = self._read_usual(functions), [_NO_ROWS] * len(functions)
+        data = self._table.data
+        for interpreter, spans in programs:
+            own, sound = spans[0], sizes.take(spans[0])
+            sizes[own] = 0
+            with suppress(FormatError):
+                for index, first, last in spans.T.tolist():
+                    decoded[index] = interpreter.rows(data[first:last].tobytes(), refuse_location)
+                sizes[own] = sound
         for index in (sizes == 0).nonzero()[0].tolist():
             with suppress(FormatError):
                 entry = self._table.entry(functions.item(index))
-                decoded[index] = entry.rows()
-                sizes[index] = max(0, min(entry.end - entry.start, LARGEST_FUNCTION))
+                decoded[index], sizes[index] = entry.rows(), _size_of(entry)
         return sizes, decoded
 
-    def _read_usual(self, functions: Ints) -> tuple[Ints, list[Rows]]:
-        """Return the sizes and rows of sound entries in the usual form. The others get size 0."""
+    def _read_usual(self, functions: Ints) -> tuple[Ints, list[tuple[Interpreter, Ints]]]:
+        """Return the sizes of entries in the usual form, and 0 for the others.
+
+        Also list for each CIE the indices of those entries, and where their instructions begin and end.
+        """
         table, at = self._table, self._positions.take(functions)
-        data, decoded, sizes = table.data, [_NO_ROWS] * len(at), np.zeros(len(at), np.int64)
+        data, sizes = table.data, np.zeros(len(at), np.int64)
+        programs: list[tuple[Interpreter, Ints]] = []
         # The sums below are signed, and a table at the top of memory would overflow them.
         if table.is_debug or table.address >> 62 or len(data) < 4 * len(_USUAL_FIELDS):
-            return sizes, decoded
+            return sizes, programs
         length, link, start, size = self._words[at + _USUAL_FIELDS]
         extra = np.frombuffer(data, np.uint8).take(at + 16, mode="clip")
         begin, end, cies = at + 17 + extra, at + 4 + length, at + 4 - link
@@ -58,7 +78,10 @@ class CfiFunctions:
             with suppress(FormatError):
                 interpreter, encoding, _, augmented = table.cie(position)
                 if encoding == PC_RELATIVE_SDATA4 and augmented:
-                    for index, first, last in np.array([own, begin.take(own), end.take(own)]).T.tolist():
-                        decoded[index] = interpreter.rows(data[first:last].tobytes(), refuse_location)
+                    programs.append((interpreter, np.array([own, begin.take(own), end.take(own)])))
                     sizes[own] = size.take(own)
-        return sizes, decoded
+        return sizes, programs
+
+
+def _size_of(entry: CfiEntry) -> int:
+    return max(0, min(entry.end - entry.start, LARGEST_FUNCTION))

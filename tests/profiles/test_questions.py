@@ -9,8 +9,11 @@ from hypothesis import strategies as st
 
 import pyunwind
 from pyunwind.binary.module import Kind
+from pyunwind.columnar.arrays import unsigned
+from pyunwind.profiles.functions import function_starts
 from pyunwind.rule import Stop
 from support.known import DEMO
+from support.modules import build, mapped, offsets_of
 from support.profiles import any_rows, location, profile, row, written
 from support.tools import cli, run
 
@@ -164,6 +167,31 @@ def test_stripped_code_goes_by_function(stripped):
     assert {share.keys["sym"]: share.total for share in nameless} == {
         f"wordcount+{offsets[share.keys['sym']]}": share.total for share in named
     }
+
+
+@pytest.mark.parametrize("target", ["x86_64-linux-gnu", "aarch64-linux-gnu", "arm-linux-gnueabihf"])
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_code_without_tables_goes_by_function_too(target, level, tmp_path):
+    """The symbols of the same build say where the functions are. Some end in a tail call or in `abort`."""
+    source = """
+        #include <stdlib.h>
+        volatile long sum;
+        void later(long n);
+        void jumps(long n) { sum = n; later(n + 1); }
+        void aborts(long n) { later(n); if (sum > 5) abort(); }
+        void later(long n) { while (n--) sum += n; }
+        int main(int count, char **words) { for (int i = 0; i < count; i++) aborts(i), jumps(i); }
+    """
+    flags = ["-fno-inline", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables", "-fno-toplevel-reorder"]
+    flags.append("-fno-reorder-functions")  # Next to the A32 of the PLT, nothing tells that main is Thumb.
+    app = build(tmp_path / "app", level, *flags, source=source, compiler=f"{target}-gcc")
+    run(f"{target}-strip", "-R", ".ARM.exidx", "-o", tmp_path / "bare", app)
+    bare = mapped(tmp_path / "bare")
+    for name in ("jumps", "later", "aborts", "main"):
+        listed = run(f"{target}-objdump", f"--disassemble={name}", "--no-show-raw-insn", app).stdout
+        addresses = [int(at, 16) for at in re.findall(r"(?m)^ +(\w+):\t(?!nop|\.)", listed)]
+        offsets = offsets_of(app, addresses)
+        assert set(function_starts(bare, unsigned(offsets), read_code=True).tolist()) == {offsets[0]}, name
 
 
 @pytest.mark.parametrize("lines", [False, True])

@@ -34,6 +34,6 @@ def run(session: Session) -> None:
         raise Error(f"diff compares two recordings, but {len(arguments.files)} were given")
     with session.output() as output:
         # `perf record` keeps the recording that it replaces under this name, and `perf diff` starts from it.
-        before = merged_profile(session, earlier or ["perf.data.old"])
-        after = merged_profile(session, [last])
+        before = merged_profile(session, earlier or ["perf.data.old"], read_code=True)
+        after = merged_profile(session, [last], read_code=True)
         after.write_diff(output, before, arguments.limit, arguments.sort, terminal_width(output))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from pyunwind.cli.flags import Parser
@@ -27,6 +28,6 @@ def run(session: Session) -> None:
     if (arguments.output or "").endswith(".svg"):
         raise Error("the flame graph is an HTML page; for an SVG, give `fold`'s output to flamegraph.pl")
     with session.output(unreadable="out.html") as output:
-        base = merged_profile(session, arguments.base, threads=True, advice=True) if arguments.base else None
-        profile = merged_profile(session, arguments.files, threads=True, advice=True)
-        profile.write_flamegraph(output, arguments.title, base=base)
+        read = partial(merged_profile, session, threads=True, advice=True, read_code=True)
+        base = read(arguments.base) if arguments.base else None
+        read(arguments.files).write_flamegraph(output, arguments.title, base=base)

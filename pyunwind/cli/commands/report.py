@@ -46,8 +46,7 @@ def run(session: Session) -> None:
     arguments = session.arguments
     keys, _ = read_sort(arguments.sort)
     with session.output() as output:
-        profile = merged_profile(
-            session, arguments.files, lines="srcline" in keys, threads="pid" in keys or "tid" in keys
-        )
+        lines, threads = "srcline" in keys, "pid" in keys or "tid" in keys
+        profile = merged_profile(session, arguments.files, lines=lines, threads=threads, read_code=True)
         neighbours = {"callers": arguments.callers, "callees": arguments.callees}
         profile.write_report(output, arguments.limit, arguments.sort, terminal_width(output), **neighbours)
