@@ -3,6 +3,7 @@
 python fuzz/pack.py CORPUS_DIR -max_total_time=600 -max_len=4096
 """
 
+import gc
 import io
 import os
 import sys
@@ -61,15 +62,22 @@ def test_one_input(data):
             member = tarfile.TarInfo(name)
             member.type, member.linkname, member.size = kind, link, len(content)
             archive.addfile(member, io.BytesIO(content))
-    with suppress(pyunwind.Error), pyunwind.open(io.BytesIO(damaged(source, packed.getvalue()))) as recording:
+    read(damaged(source, packed.getvalue()))
+    if os.listdir(tempfile.gettempdir()):
+        gc.collect()  # Samples can still be named after the end, so the files go with the last of them.
+    assert not os.listdir(tempfile.gettempdir())
+
+
+def read(pack):
+    with suppress(pyunwind.Error), pyunwind.open(io.BytesIO(pack)) as recording:
         list(recording)
         recording.diagnose()
-    assert not os.listdir(tempfile.gettempdir())
 
 
 if __name__ == "__main__":
     warnings.simplefilter("error")
     warnings.simplefilter("ignore", pyunwind.RecordingWarning)
     tempfile.tempdir = tempfile.mkdtemp()
+    gc.freeze()
     atheris.Setup(sys.argv, test_one_input)
     atheris.Fuzz()

@@ -7,6 +7,7 @@ import shutil
 import stat
 import time
 from array import array
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import IO, TYPE_CHECKING
 
@@ -84,6 +85,8 @@ class Runtimes:
         self._running: dict[int, _Runtime] = {}
         self._leaving: set[int] = set()
         self._ended: list[_Runtime] = []
+        self.pids: set[int] = set()
+        """Of all so far."""
         self.has_names = False
         """Whether any has had a map or a jitdump; final after `save_all`."""
 
@@ -91,14 +94,16 @@ class Runtimes:
         if pid not in self._running:
             with suppress(OSError):
                 self._running[pid] = _Runtime(pid, self._began)
+                self.pids.add(pid)
 
-    def add_jitdump(self, pid: int, paths: list[str]) -> None:
+    def add_jitdump(self, pid: int, paths: Iterable[str]) -> None:
         """A runtime announces its jitdump by mapping it. It can be opened at one of `paths`."""
         self.add(pid)
         for path in paths:
-            if (runtime := self._running.get(pid)) and not runtime.dump:
-                with suppress(OSError):
-                    runtime.dump = open(open_regular(path), "rb")  # noqa: SIM115
+            if not (runtime := self._running.get(pid)) or runtime.dump:
+                return
+            with suppress(OSError):
+                runtime.dump = open(open_regular(path), "rb")  # noqa: SIM115
 
     def fork(self, pid: int, parent: int) -> None:
         if pid != parent and parent in self._running:

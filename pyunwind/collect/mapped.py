@@ -10,6 +10,7 @@ import resource
 import shutil
 import struct
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, NamedTuple
 
@@ -55,6 +56,11 @@ class Mapped(NamedTuple):
         inode = struct.unpack("=IIQQ", file)
         return cls(pid, start, start + size, path, "", inode if inode[2] else ())
 
+    def paths(self) -> Iterator[str]:
+        """List where the file may be opened. The later ones take a search of the process."""
+        yield from live.mapped_paths(self.pid, self.start, self.end, self.path)
+        yield self.path
+
 
 class _Held(NamedTuple):
     file: IO[bytes]
@@ -79,8 +85,7 @@ class HeldFiles:
         key = mapped.build_id or (mapped.path, mapped.inode)
         if mapped.build_id in self._held or len(self._held) >= self._room:
             return
-        paths = live.mapped_paths(mapped.pid, mapped.start, mapped.end, mapped.path)
-        for path in [*paths, mapped.path] if mapped.build_id or mapped.inode else ():
+        for path in mapped.paths():
             with suppress(OSError, FormatError), open(open_regular(path), "rb") as file:
                 if _is_file_of(mapped, _path_of(file)):
                     written = os.fstat(file.fileno()).st_mtime_ns

@@ -32,6 +32,8 @@ MOST_BYTES = 4 << 30
 PIECE_BYTES = 1 << 20
 _WORD, _SIZE = struct.Struct("=q"), struct.Struct("=H")
 _END_OF_ROUND = struct.pack("=IHH", Record.FINISHED_ROUND, 0, RECORD_HEADER_SIZE)
+_LOST_COUNT_AT = RECORD_HEADER_SIZE + 8
+"""PERF_RECORD_LOST is `u64 id, lost`."""
 _OF_PROCESSES = (Record.MMAP, Record.MMAP2, Record.COMM, Record.FORK, Record.EXIT, Record.LOST)
 
 
@@ -52,9 +54,12 @@ class Postponed:
             return
         data, records = memoryview(batch.data), batch.records
         others = records.take(np.isin(records.kind, _OF_PROCESSES))
-        parts: list[bytes | memoryview] = [
-            data[at : at + size] for at, size in zip(others.at.tolist(), others.size.tolist(), strict=True)
-        ]
+        parts: list[bytes | memoryview] = []
+        for kind, at, size in zip(*(c.tolist() for c in (others.kind, others.at, others.size)), strict=True):
+            if kind == Record.LOST:  # It casts doubt on mappings again, but its samples have been counted.
+                parts += data[at : at + _LOST_COUNT_AT], bytes(8), data[at + _LOST_COUNT_AT + 8 : at + size]
+            else:
+                parts.append(data[at : at + size])
         rows = np.flatnonzero(chosen & (batch.stack_size > 0))
         columns = (batch.record_at, batch.stack_at, batch.stack_size, places)
         for at, stack_at, valid, place in dict.fromkeys(

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import Any, NamedTuple
 
+from pyunwind.binary.finding.wanted import Wanted
 from pyunwind.collect.cache import Cache
 from pyunwind.collect.children import Command, Perf
 from pyunwind.collect.generated import Runtimes
@@ -64,11 +65,16 @@ def record(
         runtimes = Runtimes(cache, with_times=clock in ("1", "mono", "monotonic"))
         saver = Saver(cache, held, copies=copies)
         watcher = Watcher(perf, command, held, runtimes, is_delayed="delay" in values)
-        tap = resources.enter_context(closing(Tap(perf.output, path, watcher.notice, watcher.tick)))
+        resources.callback(watcher.close)
+        tap = resources.enter_context(closing(Tap(perf.output, path, watcher.notice)))
+
+        def held_path(wanted: Wanted) -> str | None:
+            watcher.catch_up()
+            return held.path(wanted)
 
         def opened(source: Any) -> Passes:
             passes = passes_of(resources.enter_context(Recording(source, inline=False, **options)))
-            passes.data.files.held = held.path
+            passes.data.files.held = held_path
             return passes
 
         try:
@@ -76,6 +82,7 @@ def record(
         except FormatError:
             perf.stop()
             raise perf.failure() from None
+        watcher.catch_up()
         if tap.has_ended and not watcher.perf_is_ready:
             raise perf.failure()
         result = Result(path, passes, saver, saved, command.pid if command else None)
@@ -83,9 +90,11 @@ def record(
         pages = StackPages()
         for batch, stacks in passes.unwound():
             pages.bring_in(batch, stacks)
-            result.add(batch, stacks)
+            watcher.catch_up()
+            result.add(batch, stacks, list(runtimes.pids))
             saver.later(runtimes.save_ended)
-        tap.close()
+        watcher.catch_up()
+        watcher.close()
 
         if command and not command.ends_within(GRACE_SECONDS):
             command.send(signal.SIGTERM)

@@ -89,11 +89,13 @@ class Result:
         """How many stacks ended for each reason."""
         return +Counter(dict(zip(STOPS, self._stops.tolist(), strict=True)))
 
-    def add(self, batch: Batch, stacks: Stacks) -> None:
+    def add(self, batch: Batch, stacks: Stacks, runtime_pids: list[int]) -> None:
         kept = self._drop_prelude(batch)
         data, places = self._converter.convert(batch, stacks)
         self._reached.update()
-        generated = self._reached.in_generated_code(stacks) & kept & (batch.stack_size > 0)
+        # In a stripped node, even V8's own builtins can be left only with the map.
+        is_stuck = (stacks.stop == STOPS.index(Stop.NO_UNWIND_INFO)) & np.isin(batch.pid, runtime_pids)
+        generated = (self._reached.in_generated_code(stacks) | is_stuck) & kept & (batch.stack_size > 0)
         self.postponed.add(batch, generated, self._writer.data_end + places)
         self._stops += np.bincount(stacks.stop[kept], minlength=len(STOPS))
         if not self.postponed.is_full:

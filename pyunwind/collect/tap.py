@@ -1,4 +1,4 @@
-"""The pipe from perf: it is kept empty while we unwind, and its news of processes is acted on at once."""
+"""The pipe from perf: it is kept empty while we unwind, and its news of processes is passed on at once."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from contextlib import suppress
 
 from pyunwind.perfdata.constants import PIPE_HEADER_SIZE, RECORD_HEADER_SIZE, Record
 
-TICK_SECONDS = 0.01
+PAUSE_SECONDS = 0.02
+"""How soon our thread notices that the main one has stopped reading."""
 PIPE_BYTES = 1 << 20
 SWITCH_SECONDS = 0.0002
 """After each system call, our thread waits this long for the GIL. Python's 5 ms would allow 50 MB/s."""
@@ -27,16 +28,11 @@ _PAYLOAD_SIZES = {Record.TRACING_DATA: struct.Struct("=8xI"), Record.AUXTRACE: s
 
 
 class Tap:
-    """Stands for a file. `notice` gets each record that is no sample, and `tick` is called now and then.
+    """Stands for a file. `notice` gets each record that is no sample, in either thread, and is quick."""
 
-    They are called from either of two threads, but never at the same time.
-    """
-
-    def __init__(
-        self, pipe: int, name: str, notice: Callable[[int, bytes], None], tick: Callable[[], None]
-    ) -> None:
+    def __init__(self, pipe: int, name: str, notice: Callable[[int, bytes], None]) -> None:
         self.name = name
-        self._pipe, self._notice, self._tick = pipe, notice, tick
+        self._pipe, self._notice = pipe, notice
         with suppress(OSError):
             fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
         os.set_blocking(pipe, False)
@@ -55,7 +51,7 @@ class Tap:
         self._is_read = True
         try:
             while (count := self._take(buffer)) is None:
-                select.select([self._pipe], [], [], 10 * TICK_SECONDS)
+                select.select([self._pipe], [], [], 10 * PAUSE_SECONDS)
             return count
         finally:
             self._is_read = False
@@ -89,24 +85,17 @@ class Tap:
 
     def _keep_up(self) -> None:
         """Reading a new binary's tables can take the main thread longer than perf's rings last."""
-        scratch, next_tick = memoryview(bytearray(PIPE_BYTES)), 0.0
+        scratch = memoryview(bytearray(PIPE_BYTES))
         try:
-            while not self._is_closed:
-                if self._is_read or self.has_ended or self._backlog_size > MOST_BACKLOG:
-                    time.sleep(TICK_SECONDS)
-                else:
-                    select.select([self._pipe], [], [], TICK_SECONDS)
+            while not (self._is_closed or self.has_ended):
+                if self._is_read or self._backlog_size > MOST_BACKLOG:
+                    time.sleep(PAUSE_SECONDS)
+                    continue
+                select.select([self._pipe], [], [], PAUSE_SECONDS)
                 with self._lock:
-                    if (
-                        not self._is_read
-                        and self._backlog_size <= MOST_BACKLOG
-                        and (count := self._read(scratch))
-                    ):
+                    if not self._is_read and (count := self._read(scratch)):
                         self._backlog.append(memoryview(bytes(scratch[:count])))
                         self._backlog_size += count
-                    if time.monotonic() >= next_tick:
-                        next_tick = time.monotonic() + 1.5 * TICK_SECONDS
-                        self._tick()
         except Exception as error:
             self._failure = error
 

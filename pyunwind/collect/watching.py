@@ -5,13 +5,18 @@ from __future__ import annotations
 import os
 import re
 import struct
+import threading
+import time
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 
-from pyunwind.binary.finding import live
 from pyunwind.collect.children import Command, Perf
 from pyunwind.collect.generated import Runtimes
 from pyunwind.collect.mapped import VDSO, HeldFiles, Mapped
 from pyunwind.perfdata.constants import Record
 
+TICK_SECONDS = 0.015
+"""How often perf is asked for its news, and the runtimes' maps are measured."""
 _TASK = struct.Struct("=8xiii")
 """How FORK and EXIT records begin: pid, the parent's pid, tid."""
 _JITDUMP = re.compile(r"jit-\d+\.dump")
@@ -19,7 +24,10 @@ _NO_FILE = ("//anon", "[heap]", "[anon", "/dev/zero", "/anon_hugepage", "/memfd:
 
 
 class Watcher:
-    """Starts the command when perf is ready, stops perf when it has ended, and secures files."""
+    """Starts the command when perf is ready, stops perf when it has ended, and secures files.
+
+    It has a thread of its own: copying a file can take longer than perf's rings last.
+    """
 
     def __init__(
         self, perf: Perf, command: Command | None, held: HeldFiles, runtimes: Runtimes, *, is_delayed: bool
@@ -28,9 +36,43 @@ class Watcher:
         # With --delay, perf is ready only after the time that the command should already run for.
         self._ready_at = Record.COMM if is_delayed else Record.FINISHED_INIT
         self.perf_is_ready = False
-        self._has_started = False
+        self._has_started = self._is_closed = False
+        self._news: SimpleQueue[tuple[int, bytes] | threading.Event] = SimpleQueue()
+        self._failure: Exception | None = None
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._thread.start()
 
     def notice(self, kind: int, record: bytes) -> None:
+        if kind in (Record.MMAP2, Record.FORK, Record.EXIT, self._ready_at):
+            self._news.put((kind, record))
+
+    def catch_up(self) -> None:
+        """Wait until all that was noticed so far has been acted on."""
+        self._news.put(reached := threading.Event())
+        while self._thread.is_alive() and not reached.wait(TICK_SECONDS):
+            pass
+        if self._failure:
+            raise self._failure
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._thread.join()
+
+    def _watch(self) -> None:
+        next_tick = 0.0
+        try:
+            while not self._is_closed:
+                if time.monotonic() >= next_tick:
+                    self._tick()
+                    next_tick = time.monotonic() + TICK_SECONDS
+                with suppress(Empty):
+                    item = self._news.get(timeout=max(next_tick - time.monotonic(), 0))
+                    item.set() if isinstance(item, threading.Event) else self._act(*item)
+        except Exception as error:
+            self._failure = error
+            self._perf.stop()
+
+    def _act(self, kind: int, record: bytes) -> None:
         if kind == Record.MMAP2 and (mapped := Mapped.parse(record)):
             self._map(mapped)
         elif kind in (Record.FORK, Record.EXIT):
@@ -42,7 +84,7 @@ class Watcher:
         elif kind == self._ready_at:
             self.perf_is_ready = True
 
-    def tick(self) -> None:
+    def _tick(self) -> None:
         self.perf_is_ready |= self._perf.ping()
         self._runtimes.look()
         if self._command and self.perf_is_ready and not self._has_started:
@@ -55,8 +97,7 @@ class Watcher:
         if self._command and mapped.pid == self._command.pid and not self._has_started:
             return  # It is still a copy of us.
         if _JITDUMP.fullmatch(os.path.basename(mapped.path)):
-            paths = live.mapped_paths(mapped.pid, mapped.start, mapped.end, mapped.path)
-            self._runtimes.add_jitdump(mapped.pid, [*paths, mapped.path])
+            self._runtimes.add_jitdump(mapped.pid, mapped.paths())
             return
         if mapped.path.startswith(_NO_FILE):
             self._runtimes.add(mapped.pid)

@@ -1,5 +1,6 @@
 """Packs: what they hold, who can read them, and fetching their files from a board."""
 
+import gzip
 import io
 import json
 import os
@@ -15,6 +16,7 @@ import pytest
 import pyunwind
 from pyunwind.errors import Error
 from support.known import DEMO, DEMO_SYSROOT
+from support.perfwriter import PerfWriter
 from support.tools import cli, need, run
 
 STORED = Path(__file__).with_name("stored")
@@ -84,7 +86,44 @@ def test_the_files_may_go_and_perf_can_use_it(program):
     # perf keeps its own command line, which here names the secret once.
     assert Path("x/perf.data").read_bytes().count(b"hunter2hunter2") == 1
     flags = "--symfs", "x/root", "--kallsyms", "x/kallsyms", "-F", "ip,sym", "--no-inline"
-    assert "__libc_start_main" in run("perf", "script", "-i", "x/perf.data", *flags).stdout
+    names = run("perf", "script", "-i", "x/perf.data", *flags).stdout
+    assert "__libc_start_main" in names
+    assert names.split().count("spin") == before.count(" spin+")
+
+
+def test_a_rebuilt_program_stays_out_and_is_said_to_have_changed(build):
+    record(f"./{build('app')}")
+    build("app", "other", "-O2")
+    assert "/app (build id" in cli("pack", "-o", "x.tar").stderr
+    with tarfile.open("x.tar") as archive:
+        assert not [name for name in archive.getnames() if "/app" in name]
+    assert "[binary changed]" in (expected := script("perf.data"))
+    assert script("x.tar") == expected
+
+
+def test_what_lies_beyond_a_missing_file_is_packed_too():
+    """The stacks all end in the program, so none shows that its main was called from libc."""
+    flags = "-qN", "--no-bpf-event", "-e", "cpu-clock:u", "-D", "30", "--call-graph", "dwarf,32768"
+    run("gcc", "-O1", "-xc", "-", "-o", "app", input="int main() { for (volatile long i = 0;; i++) {} }")
+    run("perf", "record", *flags, "-F99", "-o", "perf.data", "--", "timeout", "0.5", "./app", check=False)
+    os.mkdir("later")
+    shutil.copy("app", "later")
+    os.unlink("app")
+    cli("pack", "-o", "x.tar")
+    assert "__libc_start_main" in script("x.tar", "--binaries", "later", "--comms", "app")
+
+
+def test_a_recording_that_needs_no_file():
+    PerfWriter().write(Path("perf.data"))
+    cli("pack", "-o", "x.tar")
+    assert script("x.tar") == ""
+
+
+def test_a_gzipped_recording_that_is_cut_short_is_packed_as_far_as_it_goes():
+    Path("perf.data").write_bytes(gzip.compress(DEMO.read_bytes())[:-20])
+    assert "cut short" in cli("pack", "--symfs", DEMO_SYSROOT, "-o", "x.tar").stderr
+    with tarfile.open("x.tar") as archive:
+        assert archive.extractfile("perf.data").read(200_000) == DEMO.read_bytes()[:200_000]
 
 
 def test_what_record_saved_goes_into_the_pack():
@@ -192,7 +231,8 @@ def test_a_board_with_only_busybox(board, program):
     assert script("x.tar") == before
     assert not list(Path().rglob("pwned"))
 
-    os.utime(Path("far") / ODD_NAME, (time.time() + 5,) * 2)
+    # It was then written after the recording, by a board whose clock has got further than that.
+    os.utime("home/perf.data", (time.time() - 100,) * 2)
     said = cli("pack", "--from", board, "-o", "y.tar").stderr
     assert "may have changed" in said
     assert f"not in the pack: {program}" in said

@@ -41,3 +41,9 @@ def test_the_command_starts_where_perf_would_start_it(grammar, line, flags, comm
 def test_our_frequency_never_thins_out_a_tracepoint(grammar, line, is_paced):
     flags = completed(grammar.split(line.split())[0], off_cpu=False)
     assert (("freq", "999") in flags) == is_paced
+
+
+@pytest.mark.parametrize(("given", "last"), [("dwarf", "dwarf,65528"), ("dwarf,4096",) * 2, ("fp", "fp")])
+def test_only_a_stated_size_makes_the_dumps_smaller(grammar, given, last):
+    flags = completed(grammar.split(["--call-graph", given])[0], off_cpu=False)
+    assert dict(flags)["call-graph"] == last

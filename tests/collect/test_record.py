@@ -4,7 +4,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from collections import Counter
 from pathlib import Path
@@ -23,6 +22,42 @@ function phase(name) {
 }
 phase("early");
 phase("late");
+"""
+PRELUDE = """
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+#define FRAME __attribute__((noinline))
+#define SPIN(microseconds) for (clock_t end = clock() + microseconds; clock() < end;) \\
+    for (volatile int i = 0; i < 100000; i++) {}
+"""
+WAITS = f"""{PRELUDE}
+FRAME void often(void) {{ for (int i = 0; i < 20; i++) usleep(1000); }}
+FRAME void once(void) {{ usleep(300000); }}
+int main(void) {{ often(); once(); }}
+"""
+UNTOUCHED = f"""{PRELUDE}
+FRAME void spin(char *page) {{
+    unsigned char is_in = 0;
+    while (!is_in && clock() < 20 * CLOCKS_PER_SEC) {{ SPIN(30000); mincore(page, 1, &is_in); }}
+    SPIN(30000);
+}}
+int main(void) {{
+    char buffer[40000], *page = (char *)((long)(buffer + 20000) & -4096);
+    madvise(page, 4096, MADV_DONTNEED);
+    spin(page);
+}}
+"""
+STAIRS = f"""{PRELUDE}
+FRAME void bottom(void) {{ SPIN(60000); }}
+FRAME void down(int steps) {{
+    volatile char pad[20000];
+    for (int i = 0; i < sizeof pad; i++) pad[i] = 0;
+    SPIN(10000);
+    steps > 1 ? down(steps - 1) : bottom();
+    SPIN(10000);
+}}
+int main(void) {{ down(4); }}
 """
 
 
@@ -71,6 +106,12 @@ def test_the_command_keeps_its_streams_signals_and_status():
     expected = run("sh", "-c", script, input="given\n", check=False)
     done = cli("record", "-q", "--", "sh", "-c", script, input="given\n", check=False)
     assert (done.stdout, done.stderr, done.returncode) == (expected.stdout, "complaint\n", 7)
+
+
+def test_a_script_needs_no_first_line():
+    Path("script").write_text('exit "$1"')
+    Path("script").chmod(0o755)
+    assert cli("record", "./script", "5", check=False).returncode == 5
 
 
 def test_an_earlier_file_is_kept_and_one_that_fails_to_start_changes_nothing():
@@ -154,15 +195,15 @@ def is_running(pid):
         return False
 
 
-def test_generated_code_is_whole_and_named_after_its_map_is_gone():
-    need("node")
-    script = """node --perf-basic-prof --no-logfile-per-isolate --logfile=/dev/null -e "$0" &
-        wait; echo /tmp/perf-$!.map"""
-    done = cli("record", "--", "sh", "-c", script, PHASES)
-    os.unlink(done.stdout.strip())
+@pytest.mark.parametrize("flag", ["--perf-basic-prof", "--perf-prof"])
+def test_generated_code_is_whole_and_named_after_its_container_is_gone(flag):
+    script = 'mount -t tmpfs none /tmp && cd /tmp && exec "$@"'
+    container = need("unshare"), "-rmpf", "sh", "-c", script, "sh"
+    cli("record", "--", *container, need("node"), flag, "-e", PHASES)
+    found = samples()
     for name in ("early", "late"):
-        stops = Counter(s.stop for s in samples() if any(name in (frame.name or "") for frame in s.frames))
-        assert stops["complete"] > max(20, 0.9 * stops.total())
+        own = [sample for sample in found if any(name in (frame.name or "") for frame in sample.frames)]
+        assert sum(sample.stop == "complete" for sample in own) > max(20, 0.9 * len(own))
 
 
 def test_a_map_that_is_written_only_at_exit():
@@ -176,12 +217,57 @@ def test_a_map_that_is_written_only_at_exit():
     }
 
 
-def test_waits_are_recorded_beside_the_cpu():
-    waits = "import time\nfor _ in range(20): time.sleep(0.002)"
-    cli("record", "--off-cpu", sys.executable, "-Sc", waits)
-    found = samples()
-    sleeps = [s for s in found if "switch" in s.event and any("nanosleep" in str(f.name) for f in s.frames)]
-    assert len(sleeps) >= 20
-    assert {sample.stop for sample in sleeps} == {"complete"}
-    assert any("switch" not in sample.event for sample in found)
-    assert "PERF_RECORD_SWITCH" in run("perf", "script", "--show-switch-events").stdout
+def test_one_long_wait_outweighs_many_short_ones():
+    run("gcc", "-O1", "-xc", "-", "-o", "app", input=WAITS)
+    cli("record", "--off-cpu", "./app")
+    waits = Counter()
+    for line in cli("fold", "--weight", "off-cpu").stdout.splitlines():
+        stack, nanoseconds = line.rsplit(" ", 1)
+        waits.update({name: int(nanoseconds) for name in ("often", "once") if f";main;{name};" in stack})
+    assert waits["often"] > 19e6
+    assert waits["once"] > 299e6
+    events = Counter(sample.event for sample in samples() if under("often", [sample]))
+    assert events["context-switches"] >= 19
+
+
+def test_a_buffer_that_is_never_touched_cuts_only_the_first_stacks():
+    run("gcc", "-O1", "-xc", "-", "-o", "app", input=UNTOUCHED)
+    cli("record", "./app")
+    stops = [stop for _, stop in under("spin", samples())]
+    assert (stops[0], stops[-1]) == ("stack dump exhausted", "complete")
+
+
+def test_stacks_beyond_the_largest_dump_can_be_joined():
+    run("gcc", "-O1", "-xc", "-", "-o", "app", input=STAIRS)
+    cli("record", "--join-stacks", "./app")
+    stacks = under("bottom", samples())
+    joined = [names for names, stop in stacks if stop == "joined"]
+    assert len(joined) > max(20, 0.9 * len(stacks))
+    assert {tuple(names[:5]) for names in joined} == {("down", "down", "down", "down", "main")}
+
+
+def test_the_whole_machine(build):
+    build("app", milliseconds=200)
+    cli("record", "-a", "--no-bpf-event", "-F", "99", "./app")
+    with pyunwind.open("perf.data", inline=False, comms=["app"]) as recording:
+        stacks = under("spin", recording)
+    assert (CALLERS, "complete") in [(names[:21], stop) for names, stop in stacks]
+
+
+def test_lost_samples_are_reported(build):
+    build("app")
+    perf = "$(cut -d' ' -f2 /proc/$PPID/task/$PPID/children)"
+    script = f"kill -STOP {perf}; ./app; kill -CONT {perf}; ./app"
+    assert "samples were lost" in cli("record", "-q", "-m", "256", "--", "sh", "-c", script).stderr
+
+
+def test_perfs_link_to_a_program_is_no_safe_copy(build):
+    build("app")
+    build("other", "another", "-O2")
+    run("perf", "--buildid-dir", os.path.abspath("cache"), "buildid-cache", "--add", "app")
+    [cached] = Path("cache").rglob("elf")
+    cached.unlink()
+    os.link("app", cached)  # As perf does wherever it can.
+    cli("record", "./app")
+    shutil.copyfile("other", "app")
+    assert_whole("spin")

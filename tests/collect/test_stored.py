@@ -51,6 +51,14 @@ def test_version_1_stays_readable():
     assert stacks(STORED / "injected-1.data", **options) == stacks(DEMO, **options)
 
 
+def test_so_does_what_record_saved_in_version_1():
+    """A program with no build id, and a map in which `second` took the address of `first` at 3000-4000 ns."""
+    found = stacks(STORED / "recorded-1/perf.data", buildid_dir=STORED / "recorded-1/cache")
+    names = [(time, frames[0][1]) for time, _, frames in found]
+    assert names == [(1500, "_start"), (2000, "first"), (5000, "second")]
+    assert found[0][1] == "complete"
+
+
 def test_so_does_a_file_from_before_there_were_versions():
     old, raw = (stacks(path, symfs=DEMO_SYSROOT) for path in (STORED / "injected-0.data", DEMO))
     assert [[frame[:3] for frame in frames] for *_, frames in old] == [
