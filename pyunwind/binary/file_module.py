@@ -18,7 +18,7 @@ from pyunwind.binary.elf.plt import plt_tables
 from pyunwind.binary.elf.symbols import ElfSymbols, code_table, symbol_section
 from pyunwind.binary.finding.debug_files import DebugFiles
 from pyunwind.binary.finding.search import USED, USED_FOR_DEBUG, Found, Search
-from pyunwind.binary.finding.wanted import Wanted
+from pyunwind.binary.finding.wanted import VDSO_NAMES, Wanted
 from pyunwind.binary.module import Function, Functions, Line, Module
 from pyunwind.binary.symbol_table import SymbolTable
 from pyunwind.errors import FormatError
@@ -32,7 +32,8 @@ class FileModule(Module):
     """A program, a library or the vdso."""
 
     def __init__(self, wanted: Wanted, search: Search, image: Elf | None = None) -> None:
-        listed = wanted.listed[0] if len(set(wanted.listed)) == 1 else ""
+        # The id that is listed for "[vdso]" may be that of the other word size.
+        listed = wanted.listed[0] if len(set(wanted.listed)) == 1 and wanted.path not in VDSO_NAMES else ""
         super().__init__(wanted.path, wanted.build_id or listed)
         self.wanted = wanted
         self._search, self._image = search, image

@@ -162,6 +162,30 @@ class TestWithoutBuildId:
             assert not mapped(program, finder).elf
 
 
+class TestHeaderOfAnotherMachine:
+    """It lists a build id for each file of a path in which a sample was taken."""
+
+    @staticmethod
+    def modules(program, root, listings, *inodes):
+        put(program, root / "app")
+        finder, listed = FileFinder(root), [build_id_of(program)] * listings
+        finder.describe(Origin(hostname="board"))
+        return [mapped(program, finder, path="/app", listed=listed, inode=(8, 1, *one)) for one in inodes]
+
+    def test_a_file_that_is_listed_with_and_without_its_generation_is_one(self, program, tmp_path):
+        assert all(module.elf for module in self.modules(program, tmp_path, 2, (5, 0), (5, 77)))
+
+    def test_two_files_with_the_last_ones_id_are_in_doubt(self, program, tmp_path):
+        first, _ = self.modules(program, tmp_path, 2, (5, 76), (5, 77))
+        with pytest.warns(RecordingWarning, match="one of the 2 files.*--trust-changed"):
+            assert not first.elf
+
+    def test_one_id_for_two_files_gets_a_warning(self, program, tmp_path):
+        first, _ = self.modules(program, tmp_path, 1, (5, 76), (6, 77))
+        with pytest.warns(RecordingWarning, match="may get the names of another build.*one of the 2 files"):
+            assert first.elf
+
+
 class TestVdso:
     @staticmethod
     def vdso(finder, origin=None, **recorded):

@@ -10,7 +10,7 @@ import pytest
 from finding.scenes import NO_IDS, RECORD, SPIN, assert_right, attach, read, record, running
 
 from support.modules import build, build_id_of, put
-from support.tools import run
+from support.tools import PYUNWIND, run
 
 UNSHARE = ["unshare", "--map-root-user", "--mount"]
 
@@ -44,6 +44,17 @@ def test_a_running_containers_files_need_no_flag(mount, flag, old):
         attach([pid], flag)
         assert_right(read(), inside="old")
     assert_right(read(symfs="image"), inside="old")
+
+
+@pytest.mark.parametrize("flag", ["-q", NO_IDS])
+def test_a_program_that_is_rebuilt_on_overlayfs_where_inodes_have_no_generation(flag, old, new):
+    put(old, Path("image/old"))
+    Path("root").mkdir()
+    runs = f"cp old app; ./app first; sleep 0.03; rm app; cp {new} app; ./app second"
+    perf = f"perf {' '.join(RECORD)} {flag} -o perf.data sh -c '{runs}'"
+    script = f"{MOUNTS['overlay']}; cd root; {perf}; {' '.join(PYUNWIND)} fold"
+    folded = run("unshare", "--mount", "sh", "-ec", script).stdout
+    assert {line.split(";")[0] for line in folded.splitlines() if "new_leaf" in line} == {"second"}
 
 
 def test_a_containers_own_debug_files_are_used(old):

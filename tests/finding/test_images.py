@@ -163,6 +163,10 @@ class TestVdsoOf32BitProcess:
         for module in (self.module(), self.module(build_id=build_id_of(narrow))):
             assert names(module, [offset_of(narrow, "narrow")]) == ["narrow"]
 
+    def test_it_is_not_sought_under_the_64_bit_ones_id(self, narrow):
+        module = self.module(listed=[build_id_of("linux/vdso/vdso64.so")])
+        assert (module.build_id, module.elf.build_id) == ("", build_id_of(narrow))
+
     def test_of_two_kernels_neither_is_guessed(self, narrow):
         self.vdso("linux/other/vdso32.so", "i686-linux-gnu-gcc", "other")
         module = self.module()

@@ -60,6 +60,7 @@ def test_the_old_build_is_found_among_binaries(app, old, new):
     put(old, Path("kept/app"))
     assert_right(read(binaries=["kept"]), app="old")
     assert_right(read(binaries=["."]), app="old")
+    assert_right(read(binaries=["kept/app"]), app="old")
 
 
 @pytest.mark.parametrize("change", CHANGES)

@@ -23,7 +23,9 @@ SIMPLEPERF_INDEX = "build_id_list"
 
 def _folder(path: PathName, option: str) -> str:
     if not os.path.isdir(path):
-        raise Error(f"{option} {os.fspath(path)}: no such folder")
+        raise Error(
+            f"{option} {os.fspath(path)}: {'not a folder' if os.path.exists(path) else 'no such folder'}"
+        )
     return os.path.abspath(path)
 
 
@@ -45,7 +47,9 @@ class Candidates:
         self, symfs: Iterable[PathName], buildid_dir: PathName | None, binaries: Iterable[PathName]
     ) -> None:
         self._removals: list[weakref.finalize[..., Candidates]] = []
-        folders = [_folder(folder, "binaries") for folder in binaries]
+        folders = [
+            os.path.abspath(one) if os.path.isfile(one) else _folder(one, "binaries") for one in binaries
+        ]
         self._named_caches = [Location("", _folder(buildid_dir, "buildid-dir"))] if buildid_dir else []
         self.symfs = [self._root(path) for path in symfs]
         for root in self.symfs:

@@ -108,7 +108,7 @@ class FileFinder:
             wanted = Wanted(path, build_id, inode, set(), is_low, listed, holder, time)
             module = self._files[key] = FileModule(wanted, self._search)
             if inode:
-                self._search.evidence.unchecked_inodes[path] = inode
+                self._search.evidence.add_inode(path, inode)
         module.wanted.spans.add((offset, offset + end - start))
         return module
 
@@ -119,7 +119,7 @@ class FileFinder:
             return False
 
         def is_later(written: float) -> bool:
-            return evidence.is_after_mapping(written, time, path) is not False
+            return evidence.is_after_mapping(written, time, (path, inode)) is not False
 
         if (path, inode) not in self._late_writes:
             self._late_writes[path, inode] = None

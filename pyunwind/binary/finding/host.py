@@ -46,8 +46,23 @@ class Evidence:
         self.kernel_build_id = ""
         self.kernel_anchor: tuple[str, int] | None = None
         """A kernel symbol and its address at the time."""
-        self.unchecked_inodes: dict[str, Inode] = {}
+        self._inodes: dict[str, set[Inode]] = {}
+        self._unchecked_inodes: dict[str, Inode] = {}
         self._shares_a_file = False
+
+    def add_inode(self, path: str, inode: Inode) -> None:
+        self._inodes.setdefault(path, set()).add(inode)
+        self._unchecked_inodes[path] = inode
+
+    def files_from(self, path: str) -> int:
+        """Count the files that have so far been mapped from a path."""
+        inodes = self._inodes.get(path, set())
+        dated = {inode[:3] for inode in inodes if any(inode[3:])}
+        return sum(any(inode[3:]) or inode[:3] not in dated for inode in inodes)
+
+    def was_running(self, path: str) -> bool:
+        """Tell whether a path was mapped before perf began, which then does not know the generation."""
+        return not all(any(inode[3:]) for inode in self._inodes.get(path, ()))
 
     def is_elsewhere(self) -> bool:
         """Tell whether it is known to be another machine."""
@@ -57,8 +72,8 @@ class Evidence:
         """Tell whether it is known to be this machine: by its name, or without one, by its files."""
         if self.origin.hostname:
             return not self.is_elsewhere()
-        while self.unchecked_inodes and not self._shares_a_file:
-            self._shares_a_file = is_inode(*self.unchecked_inodes.popitem())
+        while self._unchecked_inodes and not self._shares_a_file:
+            self._shares_a_file = is_inode(*self._unchecked_inodes.popitem())
         return self._shares_a_file
 
     def is_recent(self) -> bool:
@@ -95,22 +110,24 @@ class Evidence:
         is_copy = ended and born and born <= ended and self.is_after_mapping(born, last)
         return bool((is_copy or not self.is_recent()) and self.is_after_mapping(arrived, last))
 
-    def is_after_mapping(self, moment: float, timestamp: int, path: str = "") -> bool | None:
+    def is_after_mapping(
+        self, moment: float, timestamp: int, file: tuple[str, Inode] | None = None
+    ) -> bool | None:
         """Tell whether a time of day is known to be after a timestamp, or return None if it only seems so.
 
-        The file at `path` existed at the timestamp. If it seems not to have, the clocks do not compare.
+        `file` is a path and the inode that was mapped then. If that seems younger, the clocks do not compare.
         """
         if self.ended is not None and moment > self.ended:
             return True
         bound = self._by_ending(timestamp)
-        if bound is not None and moment > bound and not _is_born_after(path, bound):
+        if bound is not None and moment > bound and not _is_born_after(file, bound):
             return True
         rough = self.clock.rough(timestamp) if timestamp else None
         if rough is None or moment < rough - rough_error(timestamp):
             return False
         latest = self.clock.latest(timestamp)
         mapped = rough if latest is None else latest
-        if moment <= mapped or _is_born_after(path, mapped):
+        if moment <= mapped or _is_born_after(file, mapped):
             return False
         return None if latest is None else True
 
@@ -125,8 +142,9 @@ class Evidence:
         return self.is_here()
 
 
-def _is_born_after(path: str, moment: float) -> bool:
-    return bool(path) and (birth_time(path) or 0) > moment
+def _is_born_after(file: tuple[str, Inode] | None, moment: float) -> bool:
+    """Without its generation, a young file may just have got the number of the one that ran."""
+    return file is not None and (birth_time(file[0]) or 0) > moment and is_inode(*file, by_generation=True)
 
 
 def running_kernel_build_id() -> str:

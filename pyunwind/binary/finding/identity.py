@@ -115,7 +115,7 @@ class Judge:
         """Judge a file that is not ELF. A copy must be a PE image: anything else may be damage."""
         if self._inode and is_inode(path, self._inode):
             written = last_write(self._wanted.path, os.stat(path))
-            return not self._evidence.is_after_mapping(written, self._wanted.time, path)
+            return not self._evidence.is_after_mapping(written, self._wanted.time, (path, self._inode))
         is_given = source in (Source.SYMFS, Source.COPY) or (source is Source.HOST and not self._wanted.inode)
         return source is Source.SAVED or (is_given and data[:2] == b"MZ")
 
@@ -126,7 +126,8 @@ class Judge:
         """`cp` over a file keeps its inode, so its times must tell."""
         wanted, evidence, status = self._wanted, self._evidence, os.stat(elf.path)
         is_listed, written = self._is_listed(elf), last_write(wanted.path, status)
-        is_changed = evidence.is_after_mapping(written, wanted.time, elf.path)
+        file = (elf.path, wanted.inode or ())
+        is_changed = evidence.is_after_mapping(written, wanted.time, file)
         # For a chroot, perf reads the host's file of that path, whose id then says nothing.
         if wanted.listed and not is_listed and (is_changed is not False or source is Source.HOST):
             return Verdict(Grade.OTHER, other_build(wanted.listed[-1], elf) or "")
@@ -141,7 +142,7 @@ class Judge:
         is_packaged = wanted.path.startswith(PACKAGED)
         if is_listed and is_packaged:
             return PROVEN
-        if evidence.is_after_mapping(status.st_ctime, wanted.time, elf.path) is False:
+        if evidence.is_after_mapping(status.st_ctime, wanted.time, file) is False:
             return PROVEN
         # Only the change time has moved: by a new link, or by `cp -p`, which perf's older links give away.
         own = recorded_form(elf.build_id)
@@ -165,15 +166,19 @@ class Judge:
             return Verdict(Grade.OTHER, other_build(wanted.listed[-1], elf) or "")
         if self._misreading and (source is not Source.SYMFS or self._misreading is TOUCHED):
             return self._misreading
-        if len(wanted.listed) == 1 or not wanted.inode:
+        builds, listings = len(set(map(recorded_form, wanted.listed))), len(wanted.listed)
+        # An older perf lists a file twice if it has seen it both with its generation and without.
+        listings -= listings == 2 and builds == 1 and self._evidence.was_running(wanted.path)
+        files = max(listings, self._evidence.files_from(wanted.path))
+        if files == 1 or not wanted.inode:
             return LIKELY
         if fault := _fault(misfit(wanted, elf)):
             return fault
-        several = f"has the build id of one of the {len(wanted.listed)} files that ran from that path"
+        several = f"has the build id of one of the {files} files that ran from that path"
         # Each container has a device of its own, of major number 0, for what may be one file of one image.
-        is_shared = not wanted.inode[0] and len(set(map(recorded_form, wanted.listed))) == 1
-        is_settled = is_shared or self._only_fitting_id == recorded_form(elf.build_id)
-        return Verdict(Grade.DOUBTFUL if is_settled else Grade.SUSPECT, several)
+        is_shared = builds == 1 and not wanted.inode[0]
+        is_favoured = listings == 1 or is_shared or self._only_fitting_id == recorded_form(elf.build_id)
+        return Verdict(Grade.DOUBTFUL if is_favoured else Grade.SUSPECT, several)
 
     def _unlisted(self, elf: Elf, source: Source) -> Verdict:
         wanted = self._wanted
@@ -185,9 +190,7 @@ class Judge:
             return fault
         if self._is_like_successor(elf):
             grade = Grade.DOUBTFUL if source is Source.SYMFS else Grade.SUSPECT
-            return Verdict(
-                grade, "may have changed: it is the same as the file that took the recorded one's place"
-            )
+            return Verdict(grade, "may have changed: it equals the file that took the recorded one's place")
         return LIKELY
 
     @cached_property
@@ -204,9 +207,8 @@ class Judge:
         if host.path.startswith(PACKAGED) and not self._evidence.is_recent():
             return False
         arrived = min(status.st_ctime, max(status.st_mtime, birth_time(host.path) or status.st_ctime))
-        return bool(self._evidence.is_after_mapping(arrived, self._wanted.time)) and bytes(
-            host.data
-        ) == bytes(elf.data)
+        is_later = self._evidence.is_after_mapping(arrived, self._wanted.time)
+        return bool(is_later) and bytes(host.data) == bytes(elf.data)
 
     @cached_property
     def _misreading(self) -> Verdict | None:

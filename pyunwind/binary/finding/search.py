@@ -117,7 +117,8 @@ class Search:
                 continue
             if source is not Source.PROCESS or verdict.grade < Grade.OTHER:
                 judged.append(_Judged(verdict, elf, location, source, len(attempts)))
-                attempts.append(Attempt(str(location), verdict.reason))
+                remedy = f"; {ON_TRUST}" if verdict.grade is Grade.SUSPECT else ""
+                attempts.append(Attempt(str(location), verdict.reason + remedy))
             if verdict.grade <= Grade.LIKELY:
                 break
         return judged

@@ -74,6 +74,8 @@ class Trees:
     def _by_name(self) -> dict[str, list[str]]:
         files = defaultdict(list)
         for top in self._folders:
+            if os.path.isfile(top):
+                files[os.path.basename(top)].append(top)
             for parent, folders, names in os.walk(top):
                 folders.sort()
                 for name in sorted(names):
