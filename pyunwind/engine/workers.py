@@ -18,6 +18,7 @@ from typing import IO, Any, NoReturn, TypeVar
 from pyunwind.errors import Error
 
 T = TypeVar("T")
+Mask = set[int | signal.Signals]
 
 
 class _NeighbourFailed(Exception):
@@ -89,12 +90,12 @@ def in_parallel(job: Callable[[Worker], T], count: int, *, in_turn: bool) -> lis
         for index in range(1, count):
             reading, writing = os.pipe()
             children.append(cleanup.enter_context(open(reading, "rb")))
-            with open(writing, "wb") as report:
+            with open(writing, "wb") as report, _signals_held() as mask:
                 pid = os.fork()
                 if pid == 0:
                     os.close(reading)
-                    _serve(job, _join(index, pipes, counter), report)
-            cleanup.callback(_end, pid)
+                    _serve(job, _join(index, pipes, counter), report, mask)
+                cleanup.callback(_end, pid)
         results = []
         with suppress(_NeighbourFailed), _join(0, pipes, counter) as worker:
             results.append(job(worker))
@@ -102,6 +103,17 @@ def in_parallel(job: Callable[[Worker], T], count: int, *, in_turn: bool) -> lis
             with suppress(_NeighbourFailed):
                 results.append(_collect(child))
         return results
+
+
+@contextmanager
+def _signals_held() -> Iterator[Mask]:
+    """A Ctrl-C between a fork and the note of its pid would leave the child running. Yield the old mask."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
+        yield mask
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 @contextmanager
@@ -127,11 +139,14 @@ def _join(index: int, pipes: list[tuple[int, int]], counter: Tickets | None) -> 
             os.close(descriptor)
 
 
-def _serve(job: Callable[[Worker], T], joined: AbstractContextManager[Worker], report: IO[bytes]) -> NoReturn:
+def _serve(
+    job: Callable[[Worker], T], joined: AbstractContextManager[Worker], report: IO[bytes], mask: Mask
+) -> NoReturn:
     try:
         outcome: T | BaseException
         with warnings.catch_warnings(record=True) as caught:
             try:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
                 with joined as worker:
                     outcome = job(worker)
             except BaseException as error:
