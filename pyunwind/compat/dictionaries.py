@@ -37,6 +37,14 @@ Spot = tuple[Dictionary, Line]
 
 _NO_ID = (1 << 64) - 1
 _NOWHERE: Spot = {}, NO_LINE
+_BLANK_SAMPLE: Dictionary = dict.fromkeys(
+    (
+        *("id", "stream_id", "pid", "tid", "cpu", "ip", "time", "period", "phys_addr", "addr", "values"),
+        *("weight", "ins_lat", "transaction", "datasrc", "datasrc_decode", "cpumode"),
+    ),
+    0,
+) | {"stream_id": _NO_ID}
+"""In perf's order. Copying it is faster than building a dictionary this large."""
 
 
 def _entries(
@@ -86,6 +94,7 @@ class Samples:
 
     events: Ints
     signed: Ints
+    """This and the next have a row for each field."""
     unsigned: Ints
     comms: list[str]
     spots: list[Spot | None]
@@ -97,35 +106,20 @@ class Samples:
         """Yield each sample's event, source line and dictionary."""
         rows = zip(
             self.events.tolist(),
-            self.signed.tolist(),
-            self.unsigned.tolist(),
+            zip(*self.signed.tolist(), strict=True),
+            zip(*self.unsigned.tolist(), strict=True),
             self.spots,
             self.callchains,
             strict=True,
         )
         for row, (index, signed, unsigned, spot, callchain) in enumerate(rows):
-            pid, tid, cpumode, comm = signed
-            cpu, ip, time, period, addr, sample_id, source = unsigned
             keys, line = spot or _NOWHERE
-            sample = {
-                "id": sample_id,
-                "stream_id": _NO_ID,
-                "pid": pid,
-                "tid": tid,
-                "cpu": cpu,
-                "ip": ip,
-                "time": time,
-                "period": period,
-                "phys_addr": 0,
-                "addr": addr,
-                "values": [(0, 0, 0)],
-                "weight": 0,
-                "ins_lat": 0,
-                "transaction": 0,
-                "datasrc": source,
-                "datasrc_decode": data_source.describe(source),
-                "cpumode": cpumode,
-            }
+            sample = _BLANK_SAMPLE.copy()
+            sample["pid"], sample["tid"], sample["cpumode"], comm = signed
+            sample["cpu"], sample["ip"], sample["time"], sample["period"], address, number, source = unsigned
+            sample["addr"], sample["id"] = address, number
+            sample["datasrc"], sample["datasrc_decode"] = source, data_source.describe(source)
+            sample["values"] = [(0, 0, 0)]
             made = {
                 "ev_name": events[index].name,
                 "attr": events[index].attr,
@@ -165,8 +159,8 @@ class Describer:
             extras.setdefault(row, {"sample": {}})["sample"].update(self._fault_keys(batch, row))
         return Samples(
             batch.event,
-            np.column_stack([batch.pid, batch.tid, batch.cpumode, batch.comm]),
-            np.column_stack(unsigned).view(np.uint64),
+            np.array([batch.pid, batch.tid, batch.cpumode, batch.comm]),
+            np.array(unsigned).view(np.uint64),
             batch.comms,
             self._places.of_samples(batch),
             self._callchains.of(batch, stacks),
