@@ -205,7 +205,8 @@ class Stepper:
         arrival = arrival_after(arch, rule, exact)
         found = self._plan(mappings, pc, arrival)
         if found is None:
-            raise StackEnds(refusal(rule, pc))
+            # A vector length that was given may be wrong, and then a zero is no root.
+            raise StackEnds(refusal(rule, None if self._vector_length else pc))
         sp = frame.registers[arch.sp]
         rise = caller.registers[arch.sp] - sp
         switches = rule.signal and not 0 < rise <= LARGEST_SIGNAL_FRAME and not visit.switched_stacks

@@ -268,7 +268,8 @@ class _Frames:
         if number in walk.followed and (number != self.arch.link or self._least_rise == 0):
             followed: Ints = self._state[REGISTERS + walk.followed.index(number)]
             return followed
-        if len(walk.levels) == 1 and number in slots:
+        is_constant = self.arch.vector_length and number == self.arch.vector_length.register
+        if (len(walk.levels) == 1 or is_constant) and number in slots:
             sampled: Ints = walk.snapshots.register_at(slots[number]).take(self._state[SAMPLE])
             return sampled
         return np.full(len(self._pc), LOST)

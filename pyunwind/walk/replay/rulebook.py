@@ -214,6 +214,8 @@ class Rulebook:
         if way.return_address is None:
             return self._shape(Stop.COMPLETE, exact)
         arch, cfa, saved = self._arch, way.cfa, dict(way.saved)
+        if arch.vector_length and arch.vector_length.register in saved:  # Replay takes it for a constant.
+            return self._again()
         rise = least_rise(arch, way, exact)
         return_slot = self._slot(way.return_address)
         kind, base, top = COMPUTED, 0, 0
