@@ -6,9 +6,12 @@ and the stack. Of other instructions it says at most which register they overwri
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from pyunwind.arch.bits import Encoding
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
@@ -28,6 +31,7 @@ POPPED = -5
 """A register that a RETURN step sets if it also takes arguments off the stack."""
 
 RESYNCHRONIZATION = 24
+"""Within so many bytes, reading from the middle of an instruction falls into step."""
 
 MOVE, LOAD, STORE, ADD, SUBTRACT, LOSE = range(6)
 Effect = tuple[int, int, int, int]
@@ -96,8 +100,8 @@ def return_to(register: int, *effects: Effect) -> Steps:
 COMPUTED_JUMP = (Step((), COMPUTED),)
 
 
-Patterns = Sequence[tuple[int, int]]
-"""(mask, value) for the four bytes at an instruction, read as one number."""
+Patterns = Sequence[Encoding]
+"""For the four bytes at an instruction, read as one number."""
 
 
 class Prologue(NamedTuple):
@@ -149,6 +153,8 @@ class Decoder(ABC):
     def __init__(self, arch: Arch, read: Read) -> None:
         self.arch = arch
         self.read = read
+        self._start, self._onward = 0, memoryview(b"")
+        """An address that was read, and the bytes from there to the end of its segment."""
 
     @abstractmethod
     def decode(self, address: int) -> Steps:
@@ -216,4 +222,7 @@ class Decoder(ABC):
 
     def number(self, address: int, size: int = 4) -> int:
         """Read an instruction. Outside the file that gives 0, which no decoder may take for progress."""
-        return int.from_bytes(self.read(address, size), self.arch.byte_order)
+        at = address - self._start
+        if not 0 <= at < len(self._onward):
+            self._start, self._onward, at = address, self.read(address, sys.maxsize), 0
+        return int.from_bytes(self._onward[at : at + size], self.arch.byte_order)

@@ -71,8 +71,10 @@ class ArmDecoder(Decoder):
 
     def decode(self, address: int) -> Steps:
         if address & 1:
-            block = _it_block(self.number(address - 1, 2))
-            return self._thumb_block(address + 2, block) if block else thumb_mode.decode(self, address)
+            half = self.number(address - 1, 2)
+            if block := _it_block(half):
+                return self._thumb_block(address + 2, block)
+            return thumb_mode.decode(self, address, half)
         condition = self.number(address) >> 28
         if condition >= arm_op.ALWAYS:
             return arm_mode.decode(self.number, address)
@@ -104,8 +106,9 @@ class ArmDecoder(Decoder):
     def _thumb_block(self, address: int, block: list[bool]) -> Steps:
         runs: tuple[list[tuple[Steps, int]], ...] = ([], [])
         for holds in block:
-            following = address + self.size(address)
-            runs[holds].append((thumb_mode.decode(self, address), following))
+            half = self.number(address - 1, 2)
+            following = address + thumb_mode.size(half)
+            runs[holds].append((thumb_mode.decode(self, address, half), following))
             address = following
         return _joined(runs[0], address) + _joined(runs[1], address)
 

@@ -17,9 +17,8 @@ def size(half: int) -> int:
     return 4 if half >= op.FIRST_WIDE else 2
 
 
-def decode(code: Decoder, address: int) -> Steps:
-    """Decode an instruction as if it were in no IT block."""
-    half = code.number(address - 1, 2)
+def decode(code: Decoder, address: int, half: int) -> Steps:
+    """Decode the instruction that starts with `half`, as if it were in no IT block."""
     if size(half) == 2:
         return _narrow(address, half)
     word = (half << 16) | code.number(address + 1, 2)

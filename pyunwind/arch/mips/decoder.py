@@ -36,9 +36,8 @@ from pyunwind.arch.steps import (
 LOOK_BACK = 16
 """How many instructions are searched for the one that set a register."""
 JUMP_REGION = 1 << 28
-# addiu sp, sp, -n and sw ra, n(sp); daddiu and sd.
-O32_PROLOGUE = Prologue(lowers_sp=((0xFFFF8000, 0x27BD8000),), saves_link=((0xFFFF0000, 0xAFBF0000),))
-N64_PROLOGUE = Prologue(lowers_sp=((0xFFFF8000, 0x67BD8000),), saves_link=((0xFFFF0000, 0xFFBF0000),))
+O32_PROLOGUE = Prologue(lowers_sp=(op.ADDIU_LOWERING_SP,), saves_link=(op.SW_RA,))
+N64_PROLOGUE = Prologue(lowers_sp=(op.DADDIU_LOWERING_SP,), saves_link=(op.SD_RA,))
 
 
 class Instruction(NamedTuple):

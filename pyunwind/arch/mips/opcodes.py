@@ -1,5 +1,7 @@
 """MIPS64 Architecture for Programmers, volume II-A, appendix A: instruction bit encodings."""
 
+from pyunwind.arch.bits import encoding
+
 # The opcode field.
 SPECIAL, REGIMM, J, JAL, BEQ, BNE, BLEZ, BGTZ = range(0x08)
 ADDI, ADDIU, SLTI, SLTIU, ANDI, ORI, XORI, LUI = range(0x08, 0x10)
@@ -31,3 +33,9 @@ WRITES_RT = {ADDIU, SLTI, SLTIU, ANDI, ORI, XORI, LUI, DADDIU, LDL, LDR, *range(
 WRITES_RT |= {LL, LLD, LD, SC, SCD}
 REASSIGNED = {ADDI, DADDI, LWC2, LDC2, SWC2, SDC2, PCREL}
 """No compiler emits these. Release 6 and Octeon use them for branches, each for its own."""
+
+# What prologues have.
+ADDIU_LOWERING_SP = encoding("001001 11101 11101 1...............")
+DADDIU_LOWERING_SP = encoding("011001 11101 11101 1...............")
+SW_RA = encoding("101011 11101 11111 ................")
+SD_RA = encoding("111111 11101 11111 ................")
