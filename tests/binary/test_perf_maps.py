@@ -54,8 +54,8 @@ def test_maps_as_runtimes_and_editors_write_them(text, tmp_path):
 @given(st.lists(st.tuples(st.integers(1, 40), st.integers(0, 20), st.sampled_from("fgh"))))
 def test_an_address_is_named_only_if_all_its_lines_agree(lines):
     jit = FileFinder().jit(PID)
-    jit._listing = PerfMap("")
-    jit._listing.add("".join(f"{start:x} {size:x} {name}\n" for start, size, name in lines).encode())
+    jit.listing = PerfMap("")
+    jit.listing.add("".join(f"{start:x} {size:x} {name}\n" for start, size, name in lines).encode())
     given_to = [{name for start, size, name in lines if start <= at < start + size} for at in range(64)]
     assert names(jit, range(64)) == [UNNAMED if len(own) > 1 else min(own, default=None) for own in given_to]
 

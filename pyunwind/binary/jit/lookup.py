@@ -12,7 +12,8 @@ from pyunwind.columnar.arrays import Numbering, groups
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
-    from pyunwind.binary.mappings import Mappings
+    from pyunwind.binary.jit.builtins import Builtins
+    from pyunwind.binary.mappings import Mappings, Page
     from pyunwind.binary.module import Module
     from pyunwind.columnar.arrays import Ints
 
@@ -42,19 +43,32 @@ def listed_many(spaces: Sequence[Mappings], space: Ints, addresses: Ints) -> Ite
 
 
 class Moments:
-    """Gives samples address spaces of their own where generated code changed between them."""
+    """Fits samples' address spaces to what their runtimes have listed."""
 
     def __init__(self) -> None:
+        self._builtins: Builtins | None = None
+        self._named: dict[Mappings, Mappings] = {}
         self._made: dict[tuple[Mappings, int], Mappings] = {}
-        """Those of the last batch, as walks remember what they found in each."""
+        """Both have those of the last batch, as walks remember what they found in each."""
 
     def split(
         self, spaces: list[Mappings], space: Ints, times: Ints, pcs: Ints
     ) -> tuple[list[Mappings], Ints]:
-        """Return the samples' spaces and indices anew."""
+        """Return the spaces and indices anew. Samples are parted where generated code changed between them."""
+        seen: dict[Page, bool] = {}
+        runtimes = {
+            one: one.jit
+            for one in spaces
+            if isinstance(one.jit, JitModule) and (one.jit.jitdump or _has_anonymous(one.root, seen))
+        }
+        if not runtimes:
+            return spaces, space
         timed = Numbering(None)
-        jits = (one.jit for one in spaces)
-        process = timed.of([jit if isinstance(jit, JitModule) and jit.has_times else None for jit in jits])
+        process = timed.of([jit if (jit := runtimes.get(one)) and jit.has_times else None for one in spaces])
+        self._named = {
+            one: self._named.get(one) or self._with_builtins(one, runtimes[one]) for one in runtimes
+        }
+        spaces = [self._named.get(one, one) for one in spaces]
         if len(timed) == 1:
             return spaces, space
         moments = np.zeros(len(space), np.int64)
@@ -67,3 +81,23 @@ class Moments:
         keys = [(spaces[pair // len(moments)], moments.item(pair % len(moments))) for pair in pairs.tolist()]
         self._made = {key: self._made.get(key) or key[0].at(key[1]) for key in keys}
         return list(self._made.values()), space
+
+    def _with_builtins(self, space: Mappings, jit: JitModule) -> Mappings:
+        if (
+            not (listing := jit.listing)
+            or not len(listing.ranges)
+            or not listing.name(0).startswith("Builtin:")
+        ):
+            return space
+        from pyunwind.binary.jit.builtins import Builtins
+
+        self._builtins = self._builtins or Builtins()
+        return self._builtins.named(space, listing)
+
+
+def _has_anonymous(page: Page, seen: dict[Page, bool]) -> bool:
+    """Whether there is executable memory that no file backs. Address spaces share most of their pages."""
+    if page not in seen:
+        entries = page.entries
+        seen[page] = any(_has_anonymous(one, seen) if page.level else not one.module for one in entries)
+    return seen[page]

@@ -60,7 +60,8 @@ class JitModule(Module):
         return Sources(self, self._search)
 
     @cached_property
-    def _listing(self) -> Listing | None:
+    def listing(self) -> Listing | None:
+        """Its own, without what it has inherited."""
         return self._sources.read() if self.pid >= 0 else None
 
     @cached_property
@@ -75,7 +76,7 @@ class JitModule(Module):
             _ = ancestor._inherited
         if not self.parent:
             return []
-        if not (listing := self.parent._listing):
+        if not (listing := self.parent.listing):
             return self.parent._inherited
         moments = listing.moments(np.array([self.started]), np.zeros(1, np.int64)) if self.started else None
         return [(listing, ANY_TIME if moments is None else moments.item()), *self.parent._inherited]
@@ -84,9 +85,9 @@ class JitModule(Module):
         """Take in what the runtime has added to its map, and tell whether there was anything."""
         if self.pid < 0:
             return False
-        listing = vars(self).get("_listing")
+        listing = vars(self).get("listing")
         rows = len(listing.ranges) if listing else 0
-        self._listing = latest = self._sources.follow()
+        self.listing = latest = self._sources.follow()
         return latest is not listing or bool(latest and len(latest.ranges) > rows)
 
     @cached_property
@@ -96,12 +97,12 @@ class JitModule(Module):
 
     def moments(self, times: Ints, pcs: Ints) -> Ints | None:
         """Return for each sample a number that says which of its functions there were."""
-        return self._listing.moments(times, pcs) if self._listing else None
+        return self.listing.moments(times, pcs) if self.listing else None
 
     def holders(self, addresses: Ints, moments: Ints) -> Iterator[tuple[Module, Ints]]:
         """Yield each module that has some of the addresses, and the indices of those."""
         left = np.arange(len(addresses))
-        for listing, fixed in ([(self._listing, None)] if self._listing else []) + self._inherited:
+        for listing, fixed in ([(self.listing, None)] if self.listing else []) + self._inherited:
             own = moments.take(left) if fixed is None else np.full(len(left), fixed)
             asked, left = left, left[:0]
             for layer, rows in listing.holders(addresses.take(asked), own):
@@ -114,5 +115,5 @@ class JitModule(Module):
 
     def may_hold(self, address: int) -> bool:
         """A quick test, without the cost of arrays."""
-        listings = (self._listing, *(listing for listing, _ in self._inherited))
+        listings = (self.listing, *(listing for listing, _ in self._inherited))
         return any(one and one.ranges.lowest <= address < one.ranges.highest for one in listings)
