@@ -12,6 +12,7 @@ import pyunwind
 from pyunwind.arch import named
 from pyunwind.backends.base import FrameState
 from pyunwind.backends.python import apply
+from pyunwind.rule import Method
 from pyunwind.walk.runtimes.jit import jit_rule
 from support.code import Generated
 from support.tools import run
@@ -47,8 +48,7 @@ def test_every_instruction_of_a_python_trampoline(version):
         address += size
 
 
-def recorded_chains(directory, command, name_of, own, *, injected=False):
-    """Count the samples by the program's own frames, and by whether the stack is complete."""
+def record(directory, command, injected):
     data = directory / "perf.data"
     options = ["-q", "-N", "-e", "cpu-clock:u", "-F", "2000", "--call-graph", "dwarf,16384", "-o", data]
     run("perf", "record", *options, *["-k1"] * injected, "--", *command, cwd=directory)
@@ -57,8 +57,13 @@ def recorded_chains(directory, command, name_of, own, *, injected=False):
         run("perf", "inject", "--jit", "-i", data, "-o", data := directory / "injected.data", env=environment)
         for dump in directory.glob("jit-*.dump"):
             dump.unlink()
+    return data
+
+
+def recorded_chains(directory, command, name_of, own, *, injected=False):
+    """Count the samples by the program's own frames, and by whether the stack is complete."""
     chains, pids = Counter(), set()
-    with pyunwind.open(data) as recording:
+    with pyunwind.open(record(directory, command, injected)) as recording:
         for sample in recording:
             pids.add(sample.pid)
             names = tuple(name for frame in sample.frames if (name := name_of(frame.name or "")) in own)
@@ -88,7 +93,7 @@ def check(chains, callers, least_whole):
 )
 def test_node(flags, injected, tmp_path):
     callers = {"top": ()}
-    for shape in ("loop", "tiny", "extra", "map", "regex"):
+    for shape in ("loop", "tiny", "extra", "map", "regex", "generator"):
         callers |= {f"top_{shape}": ("top",), f"top_{shape}_leaf": (f"top_{shape}", "top")}
     # Interpreted functions have no frames of their own unless they are asked for.
     flags = ["--no-turbo-inlining", "--interpreted-frames-native-stack", *flags.split()]
@@ -117,6 +122,15 @@ def test_code_that_leaves_the_frame_pointer_alone_loses_no_caller(arguments, inj
     own, command = ("spin", "inner", "middle", "outer", "main"), ["./generator", *arguments.split()]
     chains = recorded_chains(tmp_path, command, str, own, injected=injected)
     assert {chain for chain in chains if "spin" in chain[0]} == {stack}
+
+
+@pytest.mark.parametrize("injected", [False, True])
+def test_a_jitdumps_tables_are_used_before_its_instructions(injected, tmp_path):
+    run("gcc", "-O1", "-o", tmp_path / "generator", PROGRAMS / "generator.c")
+    with pyunwind.open(record(tmp_path, ["./generator", "tables"], injected)) as recording:
+        stacks = [[(frame.name, frame.method) for frame in sample.frames] for sample in recording]
+    found = {tuple(stack[2:4]) for stack in stacks if stack[0][0] == "spin"}
+    assert found == {(("middle", Method.CFI), ("outer", Method.CFI))}
 
 
 @pytest.mark.parametrize("keeps_frame_pointer", [True, False])

@@ -42,6 +42,12 @@ DECIDED = {
     "V8 has an old record there": Moment("JS:*f", 400, 160, [SP + 40, STALE, *JS_FRAME], {RBP: SP + 40}),
     "V8 has taken the frame down": Moment("JS:*f", 160, 94, [CALLER, OBJECT, 5 << 32], {RCX: 2}),
     "V8 drops extra arguments": Moment("JS:*f", 160, 99, [OBJECT, 0, 0], {RCX: 3, R10: CALLER}),
+    "V8 has taken down a frame that it entered in a loop": Moment(
+        "JS:o*f", 160, 94, [CALLER, OBJECT, 5 << 32], {RCX: 2}
+    ),
+    "the same in the middle tier, whose leaves are longer": Moment(
+        "JS:o+'f", 280, 200, [CALLER, OBJECT, 5 << 32], {8: 2}
+    ),
     "baseline code has no frame yet": Moment("JS:^f", 64, 15, [CALLER, OBJECT]),
     "the interpreter has no frame yet": Moment("JS:~f", 888, 100, [CALLER, OBJECT]),
     "HotSpot has touched the stack": Moment(JAVA, 400, 7, [CALLER], sp=SP + 8),

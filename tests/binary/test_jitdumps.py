@@ -104,3 +104,12 @@ def test_a_recording_gets_names_and_lines_by_time(pad, shift, tmp_path):
 def test_a_file_of_something_else_is_reported(tmp_path):
     with pytest.warns(RecordingWarning, match="jit-7.dump is not used: not a jitdump"):
         assert frames_of(tmp_path, b"#!/bin/sh\n" * 9, [(1500, 0x1000)]) == [(None, None, None)]
+
+
+@pytest.mark.parametrize(("cut", "names"), [(0, ["new", "once"]), (1, [None, "once, by the map"])])
+def test_a_jitdump_that_breaks_off_gives_way_to_a_fuller_map(cut, names, tmp_path):
+    (tmp_path / "tmp").mkdir()
+    (tmp_path / f"tmp/perf-{PID}.map").write_text("1000 10 old\n1000 10 new\n2000 10 once, by the map\n")
+    data = reusing().data
+    frames = frames_of(tmp_path, data[: len(data) - cut], [(3000, 0x1000), (3001, 0x2000)])
+    assert [name for name, _, _ in frames] == names

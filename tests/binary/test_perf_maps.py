@@ -1,6 +1,8 @@
 import os
+import subprocess
 import time
 import tracemalloc
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -13,6 +15,7 @@ from pyunwind.binary.jit.perf_map import PerfMap
 from pyunwind.binary.mappings import Mappings
 from pyunwind.errors import RecordingWarning
 from support.perfwriter import PerfWriter
+from support.tools import need
 
 PID = 1 << 23
 """Above any real one."""
@@ -97,6 +100,20 @@ def test_this_machines_map_is_not_used_for_another_machine():
                 assert names(finder.jit(pid), [0x1000]) == [name]
         finally:
             os.unlink(file.name)
+
+
+def test_a_running_containers_map_is_found_by_its_own_root_and_pid():
+    script = "mount -t tmpfs none /tmp; echo 1000 10 inside >/tmp/perf-1.map; echo ready; exec sleep 60"
+    unshare = [need("unshare"), "--map-root-user", "--mount", "--pid", "--kill-child", "sh", "-ec", script]
+    with subprocess.Popen(unshare, stdout=subprocess.PIPE) as outer:
+        try:
+            assert outer.stdout.readline() == b"ready\n"
+            finder = FileFinder()
+            finder.describe(Origin.here())
+            inner = int(Path(f"/proc/{outer.pid}/task/{outer.pid}/children").read_text())
+            assert names(finder.jit(inner), [0x1000]) == ["inside"]
+        finally:
+            outer.kill()
 
 
 def test_a_growing_map_is_followed_by_whole_lines(tmp_path):

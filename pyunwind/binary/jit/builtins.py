@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pyunwind.binary.jit.listing import V8_BUILTIN, V8_HANDLER
 from pyunwind.binary.mappings import Mapping
 from pyunwind.binary.module import Module
 from pyunwind.binary.symbol_table import GLOBAL, SymbolTable
@@ -22,14 +23,14 @@ if TYPE_CHECKING:
     from pyunwind.binary.module import Functions
     from pyunwind.columnar.arrays import Ints
 
-BUILTIN, HANDLER = "Builtin:", "BytecodeHandler:"
-"""V8 lists these before anything else."""
 SYMBOL_PREFIX = "Builtins_"
 
 
 def _symbol_name(listed: str) -> str:
     """Spell a name as an unstripped file does: BytecodeHandler:Ldar.Wide is Builtins_LdarWideHandler."""
-    return SYMBOL_PREFIX + listed.partition(":")[2].replace(".", "") + "Handler" * listed.startswith(HANDLER)
+    return (
+        SYMBOL_PREFIX + listed.partition(":")[2].replace(".", "") + "Handler" * listed.startswith(V8_HANDLER)
+    )
 
 
 class _Named(Module):
@@ -40,7 +41,7 @@ class _Named(Module):
         self._file, self.attempts = file, file.attempts
         listed = map(listing.name, range(len(listing.ranges)))
         self._names = [
-            *map(_symbol_name, takewhile(lambda name: name.startswith((BUILTIN, HANDLER)), listed))
+            *map(_symbol_name, takewhile(lambda name: name.startswith((V8_BUILTIN, V8_HANDLER)), listed))
         ]
         bounds = np.array([listing.ranges.starts, listing.ranges.ends])[:, : len(self._names)] - bias
         self.start, self.end = int(bounds.min()), int(bounds.max())

@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Buffer, ByteOrder
 
 SHT_PROGBITS = 1
+BASE = 0x1000
+"""The code's address. An FDE that starts at 0 is taken for that of a function that the linker dropped."""
 TABLE_ALIGNMENT = 8
 """A jitdump's .eh_frame counts on lying after the code, at a multiple of this (perf's util/genelf.c)."""
 
 
 class CodeImage(Elf):
-    """The code is at address and offset 0. There are no headers to read."""
+    """The code is at offset 0. There are no headers to read."""
 
     def __init__(self, machine: int, byte_order: ByteOrder, code: Buffer, eh_frame: bytes = b"") -> None:
         table_at = -(-len(code) // TABLE_ALIGNMENT) * TABLE_ALIGNMENT
@@ -25,11 +27,16 @@ class CodeImage(Elf):
         self.arch = for_elf(machine, 8, byte_order) or for_elf(machine, 4, byte_order)
         self.word_size, self.byte_order = self.arch.word_size if self.arch else 8, byte_order
         self.type = self.entry = self.flags = 0
-        self.code_segments = [Segment(PT_LOAD, PF_X, 0, 0, len(code), len(code))]
-        table = Segment(PT_LOAD, 0, table_at, table_at, len(eh_frame), len(eh_frame))
-        self.segments = self.loads = [*self.code_segments, table]
-        self.sections = [Section(".text", SHT_PROGBITS, SHF_EXECINSTR, 0, 0, len(code), 0, 0)]
+        text, table = _segment(PF_X, 0, len(code)), _segment(0, table_at, len(eh_frame))
+        self.code_segments, self.segments, self.loads = [text], [text, table], [text, table]
+        self.sections = [_section(".text", SHF_EXECINSTR, text)]
         if eh_frame:
-            self.sections.append(
-                Section(".eh_frame", SHT_PROGBITS, 0, table_at, table_at, len(eh_frame), 0, 0)
-            )
+            self.sections.append(_section(".eh_frame", 0, table))
+
+
+def _segment(flags: int, offset: int, size: int) -> Segment:
+    return Segment(PT_LOAD, flags, offset, BASE + offset, size, size)
+
+
+def _section(name: str, flags: int, segment: Segment) -> Section:
+    return Section(name, SHT_PROGBITS, flags, segment.address, segment.offset, segment.size, 0, 0)

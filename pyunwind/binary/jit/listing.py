@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from pyunwind.binary.elf.file import Elf
     from pyunwind.columnar.arrays import Ints
 
+V8_BUILTIN, V8_HANDLER = "Builtin:", "BytecodeHandler:"
+"""V8 lists these before anything else."""
 NO_LAYER = -1
 _COUNT_BITS = 32
 
@@ -47,6 +49,10 @@ class Listing:
 
     def name(self, row: int) -> str:
         raise NotImplementedError
+
+    @property
+    def is_from_v8(self) -> bool:
+        return len(self.ranges) > 0 and self.name(0).startswith(V8_BUILTIN)
 
     def has(self, pattern: str) -> bool:
         """Whether some function's name matches from its start, which may tell the runtime."""

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
     from pyunwind.binary.jit.builtins import Builtins
+    from pyunwind.binary.jit.listing import Listing
     from pyunwind.binary.mappings import Mappings, Page
     from pyunwind.binary.module import Module
     from pyunwind.columnar.arrays import Ints
@@ -54,45 +55,46 @@ class Moments:
     def split(
         self, spaces: list[Mappings], space: Ints, times: Ints, pcs: Ints
     ) -> tuple[list[Mappings], Ints]:
-        """Return the spaces and indices anew. Samples are parted where generated code changed between them."""
+        """Return the spaces and indices anew. Samples part where generated code changed between them."""
         seen: dict[Page, bool] = {}
-        runtimes = {
-            one: one.jit
-            for one in spaces
-            if isinstance(one.jit, JitModule) and (one.jit.jitdump or _has_anonymous(one.root, seen))
-        }
-        if not runtimes:
+        listings = {one: listing for one in spaces if (listing := _listing_of(one, seen))}
+        if not listings:
             return spaces, space
-        timed = Numbering(None)
-        process = timed.of([jit if (jit := runtimes.get(one)) and jit.has_times else None for one in spaces])
+        numbers, moments = Numbering(None), np.zeros(len(space), np.int64)
+        process = numbers.of([listings.get(one) for one in spaces])
+        for number, rows in groups(process.take(space) * (times > 0)):
+            listing = numbers.items_seen[number]
+            if listing and (found := listing.moments(times.take(rows), pcs.take(rows))) is not None:
+                moments[rows] = found
         self._named = {
-            one: self._named.get(one) or self._with_builtins(one, runtimes[one]) for one in runtimes
+            one: self._named.get(one) or self._with_builtins(one, listings[one]) for one in listings
         }
         spaces = [self._named.get(one, one) for one in spaces]
-        if len(timed) == 1:
+        if not moments.any():
             return spaces, space
-        moments = np.zeros(len(space), np.int64)
-        for number, rows in groups(process.take(space) * (times > 0)):
-            jit = timed.items_seen[number]
-            if jit and (found := jit.moments(times.take(rows), pcs.take(rows))) is not None:
-                moments[rows] = found
         moments, moment = np.unique(moments, return_inverse=True)
         pairs, space = np.unique(space * len(moments) + moment, return_inverse=True)
         keys = [(spaces[pair // len(moments)], moments.item(pair % len(moments))) for pair in pairs.tolist()]
         self._made = {key: self._made.get(key) or key[0].at(key[1]) for key in keys}
         return list(self._made.values()), space
 
-    def _with_builtins(self, space: Mappings, jit: JitModule) -> Mappings:
-        if (
-            not (listing := jit.listing)
-            or not len(listing.ranges)
-            or not listing.name(0).startswith("Builtin:")
-        ):
+    def _with_builtins(self, space: Mappings, listing: Listing) -> Mappings:
+        if not listing.is_from_v8:
             return space
         from pyunwind.binary.jit.builtins import Builtins
 
         self._builtins = self._builtins or Builtins()
         return self._builtins.named(space, listing)
+
+
+def _listing_of(space: Mappings, seen: dict[Page, bool]) -> Listing | None:
+    """Most processes generate no code, and their files need not be looked for."""
+    jit = space.jit
+    return (
+        jit.listing
+        if isinstance(jit, JitModule) and (jit.jitdump or _has_anonymous(space.root, seen))
+        else None
+    )
 
 
 def _has_anonymous(page: Page, seen: dict[Page, bool]) -> bool:

@@ -90,15 +90,6 @@ class JitModule(Module):
         self.listing = latest = self._sources.follow()
         return latest is not listing or bool(latest and len(latest.ranges) > rows)
 
-    @cached_property
-    def has_times(self) -> bool:
-        """Whether it is known when its functions came. A plain map is not read to find that out."""
-        return self.pid >= 0 and bool(self.jitdump or self._sources.has_lengths())
-
-    def moments(self, times: Ints, pcs: Ints) -> Ints | None:
-        """Return for each sample a number that says which of its functions there were."""
-        return self.listing.moments(times, pcs) if self.listing else None
-
     def holders(self, addresses: Ints, moments: Ints) -> Iterator[tuple[Module, Ints]]:
         """Yield each module that has some of the addresses, and the indices of those."""
         left = np.arange(len(addresses))

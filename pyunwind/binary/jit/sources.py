@@ -128,10 +128,6 @@ class Sources:
             raise FormatError('it has no line of the form "START SIZE name"')
         return listing
 
-    def has_lengths(self) -> bool:
-        """Whether the map was watched as it grew."""
-        return any(os.path.isfile(str(one)) for one in self._candidates.saved(f"perf-{self._pid}.times"))
-
     def _lengths(self) -> list[tuple[int, int]] | None:
         for location in self._candidates.saved(f"perf-{self._pid}.times"):
             with suppress(FileNotFoundError):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, proxy
 
@@ -18,6 +18,8 @@ from pyunwind.walk.inference.code import Code
 from pyunwind.walk.inference.frame_reader import FrameReader
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from pyunwind.arch import Arch
     from pyunwind.arch.steps import Step
     from pyunwind.binary.elf.file import Elf
@@ -31,19 +33,19 @@ class _UnseenCallees(Callees):
 
 
 class _Image(Module):
-    """`function` is its extent, if it holds just one."""
+    """Its offsets count from the start of its code."""
 
-    def __init__(self, arch: Arch, elf: Elf, function: Function | None) -> None:
+    def __init__(self, arch: Arch, elf: Elf, is_lone: bool) -> None:
         super().__init__("")
-        self._arch, self._elf, self._function = arch, elf, function
+        self._arch, self._elf, self._is_lone = arch, elf, is_lone
 
     @property
     def elf(self) -> Elf:
         return self._elf
 
     def function(self, offset: int) -> Function | None:
-        only = self._function
-        return only if only and only.start <= offset < only.end else None
+        size = self._elf.code_segments[0].size
+        return Function(0, size) if self._is_lone and 0 <= offset < size else None
 
     @cached_property
     def tables(self) -> Tables:
@@ -54,7 +56,7 @@ class _Image(Module):
         if not (decoder := decoder_for(self._arch, self._elf.read)):
             return None
         code = Code(proxy(self), self._elf, decoder)
-        if self._function:
+        if self._is_lone:
             code.callees = _UnseenCallees(code)
         return FrameReader(code)
 
@@ -65,23 +67,39 @@ _images: WeakKeyDictionary[Module, dict[int, _Image | None]] = WeakKeyDictionary
 
 def _image_at(arch: Arch, module: Module, instruction: int) -> tuple[_Image, int] | None:
     """Return the image that has an instruction, and the instruction's address there."""
-    known, symbol, start = _images.setdefault(module, {}), module.symbol(instruction), 0
-    if isinstance(module, Layer):
-        if not symbol or len(module.candidates(instruction)) > 1:
-            return None
-        start = symbol.start
+    if not (found := _source(arch, module, instruction)):
+        return None
+    (start, is_lone, opened), known = found, _images.setdefault(module, {})
     if start not in known:
-        if isinstance(module, Layer):
-            elf = module.listing.image(module.candidates(instruction)[0])
-        else:
-            elf = (
-                module.elf if module.raw is None else CodeImage(arch.elf_machine, arch.byte_order, module.raw)
-            )
-        is_lone = symbol and module.raw is None
-        function = Function(symbol.start - start, symbol.end - start) if symbol and is_lone else None
-        known[start] = _Image(arch, elf, function) if elf and elf.arch is arch else None
+        elf = opened()
+        known[start] = _Image(arch, elf, is_lone) if elf and elf.arch is arch else None
     address = image.elf.code_address(instruction - start) if (image := known[start]) else None
     return (image, address) if image and address is not None else None
+
+
+def _source(
+    arch: Arch, module: Module, instruction: int
+) -> tuple[int, bool, Callable[[], Elf | None]] | None:
+    """Return the offset at which the image starts, whether it is of one function, and what makes it."""
+    if isinstance(module, Layer):
+        rows, symbol = module.candidates(instruction), module.symbol(instruction)
+        return (
+            (symbol.start, True, partial(module.listing.image, rows[0]))
+            if symbol and len(rows) == 1
+            else None
+        )
+    image = partial(CodeImage, arch.elf_machine, arch.byte_order)
+    if module.raw is not None:
+        return 0, False, partial(image, module.raw)
+    if (elf := module.elf) and elf.arch is arch and (text := elf.section(".text")):
+        # `perf inject --jit` leaves the table outside the file's segments, where it would not be found.
+        table = elf.section(".eh_frame")
+        return (
+            text.offset,
+            True,
+            lambda: image(elf.contents(text), bytes(elf.contents(table) if table else b"")),
+        )
+    return None
 
 
 def rule_by_table(arch: Arch, module: Module, offset: int, exact: bool) -> Rule | None:

@@ -109,7 +109,7 @@ def _in_trampoline(arch: Arch, size: int, offset: int) -> int | None:
 
 
 def _has_code(module: Module) -> bool:
-    return module.listing.has_code if isinstance(module, Layer) else bool(module.elf or module.raw)
+    return module.listing.has_code if isinstance(module, Layer) else module.kind is not Kind.JIT
 
 
 def _read(arch: Arch, module: Module, offset: int, exact: bool, symbol: Symbol) -> Rule | None:

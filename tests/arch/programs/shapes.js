@@ -17,8 +17,11 @@ const text = "lorem ipsum dolor 12345 sit amet foo@example ".repeat(20);
 function top_regex_leaf(s) { return s.replace(/(\w+)@(\w+)/g, "$2").length; }
 function top_regex() { let s = 0; for (let i = 0; i < 5; i++) s += top_regex_leaf(text); return s; }
 
+function* top_generator_leaf(n) { for (let i = 0; i < n; i++) yield i; }
+function top_generator() { let s = 0; for (const i of top_generator_leaf(1000)) s += i; return s; }
+
 function top() {
-  for (const shape of [top_loop, top_tiny, top_extra, top_map, top_regex])
+  for (const shape of [top_loop, top_tiny, top_extra, top_map, top_regex, top_generator])
     for (const start = process.cpuUsage().user; process.cpuUsage().user - start < 100000; )
       for (let i = 0; i < 8; i++) shape();
 }

@@ -1,0 +1,110 @@
+"""The caller of a generated function, by its runtime's conventions, its bytes, its table, or the evidence."""
+
+import struct
+
+import numpy as np
+import pytest
+
+from pyunwind.arch import named
+from pyunwind.arch.x86.abi import RBP, RSP
+from pyunwind.backends.base import FrameState
+from pyunwind.backends.python import apply
+from pyunwind.binary.jit.jitdump import JitDump
+from pyunwind.binary.jit.perf_map import PerfMap
+from pyunwind.binary.mappings import Mapping, Mappings
+from pyunwind.rule import Method, Rule
+from pyunwind.walk.runtimes.jit import jit_rule, stand_ins
+from support.jitdump import JitDumpWriter
+
+ARCH, START, SP = named("x86_64"), 0x7000, 0x10000
+CALLER, CALLERS_CALLER, STALE = 0x4444, 0x5555, 0x6666
+JAVA = "int Shapes.leaf(int)"
+
+
+def mapped(name, *others):
+    listing = PerfMap("")
+    lines = (f"{START + 0x400 * index:x} 400 {one}\n" for index, one in enumerate((name, *others)))
+    listing.add("".join(lines).encode())
+    return listing
+
+
+def dumped(code, eh_frame=b""):
+    dump = JitDumpWriter()
+    dump.load(name="f", start=START, code=code, time=1, eh_frame=eh_frame)
+    return JitDump("", dump.data, None)
+
+
+def layer_of(listing):
+    [(layer, _)] = listing.holders(np.array([START]), np.array([0]))
+    return layer
+
+
+def rule_at(layer, pc, frame, exact, planned_at=None):
+    way = jit_rule(ARCH, layer, planned_at or pc, exact)
+    space = Mappings(layer).after([Mapping(0x4000, 0x8000, 0, None)])
+    return way if way is None or isinstance(way, Rule) else way.rule_for(pc, frame, space)
+
+
+def frame_of(words, frame_at):
+    """The frame pointer points to the word of index `frame_at`."""
+    registers = dict.fromkeys(range(16), 0) | {RSP: SP, RBP: SP + 8 * frame_at}
+    return FrameState(ARCH, registers, struct.pack(f"<{len(words)}Q", *words), SP)
+
+
+def caller(listing, words, frame_at, offset=0x40):
+    frame = frame_of(words, frame_at)
+    rule = rule_at(layer_of(listing), START + offset, frame, exact=False)
+    return rule and apply(rule, frame)[0]
+
+
+def test_an_unknown_runtimes_frame_pointer_is_followed_if_no_return_address_lies_below_it():
+    assert caller(mapped("f"), [1, 2, 0, CALLER], frame_at=2) == CALLER
+    assert caller(mapped("f"), [1, CALLER, 0, CALLERS_CALLER], frame_at=2) is None
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("JS:*f",),
+        ("JS:o+f",),
+        (JAVA,),
+        ("a stub", "Interpreter"),
+        ("f", "wasm[0]::array_to_wasm_trampoline[2]"),
+    ],
+)
+def test_an_old_return_address_does_not_stop_a_runtime_that_keeps_frame_pointers(names):
+    assert caller(mapped(*names), [1, STALE, 0, CALLER], frame_at=2) == CALLER
+
+
+def test_a_java_method_does_not_take_the_interpreters_frame_for_its_own():
+    frame_at = 14
+    interpreted = [*[0] * 9, SP + 8 * (frame_at + 4), 0, CALLERS_CALLER]
+    assert caller(mapped(JAVA), [1, 2, SP + 8 * frame_at, CALLER, *interpreted], frame_at) is None
+
+
+def test_a_function_is_read_past_calls_that_leave_its_image():
+    # push %rax; call far away; nop, as .NET pads a call; call *%rbx; pop %rcx; ret
+    code = bytes.fromhex("50 e800000040 90 ffd3 59 c3")
+    for offset in (6, 9):
+        assert caller(dumped(code), [STALE, CALLER, 0, CALLERS_CALLER], 2, offset) == CALLER
+
+
+def test_a_jitdumps_table_is_used():
+    code = bytes.fromhex("cc" * 16)
+    # Augmentation zR with pc-relative addresses. The CFA is rsp + 24, and the return address is below it.
+    cie = struct.pack("<II", 20, 0) + bytes.fromhex("01 7a5200 01 78 10 01 1b 0c0718 9001 0000")
+    fde = struct.pack("<IIiI4x", 16, len(cie) + 4, -(len(code) + len(cie) + 8), len(code))
+    listing = dumped(code, cie + fde + bytes(4))
+    assert caller(listing, [0, STALE, CALLER, 0], frame_at=3, offset=8) == CALLER
+    assert jit_rule(ARCH, layer_of(listing), START + 8, True).method is Method.CFI
+
+
+@pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.parametrize("name", ["JS:~f", "JS:^f", "JS:*f", "RegExp:a", JAVA, "f"])
+def test_one_plan_serves_all_addresses_past_a_functions_opening(name, exact):
+    layer, pcs = layer_of(mapped(name)), np.arange(START + 1, START + 0x80)
+    planned = stand_ins(ARCH, layer, pcs, exact).tolist()
+    assert len(set(planned)) < len(pcs) / 3
+    frame = frame_of([0, STALE, 0, CALLER, 0, 0, 0, CALLERS_CALLER], frame_at=6)
+    for pc, stand_in in zip(pcs.tolist(), planned, strict=True):
+        assert rule_at(layer, pc, frame, exact, stand_in) == rule_at(layer, pc, frame, exact)
