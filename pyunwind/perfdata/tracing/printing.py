@@ -79,12 +79,14 @@ class TracePrinter:
     ) -> Getter:
         def convert(fields: Fields) -> str:
             given, digits = value(fields), precision(fields)
-            room = min(width(fields), MAX_WIDTH)
+            # From a "*", a negative width pads on the right, and a negative precision is as good as none.
+            room, digits = width(fields), None if digits is None or digits < 0 else digits
+            own, room = flags + "-" * (room < 0), min(abs(room), MAX_WIDTH)
             if kind in "diuxXo":
                 bits = _BITS.get(length, 64)
                 number = signed(given, bits) if kind in "di" else given % (1 << bits)
                 # Python gives 0 a prefix too, and spells octal's otherwise.
-                own = flags if number and kind != "o" else flags.replace("#", "")
+                own = own if number and kind != "o" else own.replace("#", "")
                 fewest = int(kind == "o" and "#" in flags and number) and len(f"0{number:o}")
                 return f"%{own}*.*{kind}" % (room, min(max(digits or 0, fewest), MAX_WIDTH), number)
             if kind == "s":
@@ -92,7 +94,7 @@ class TracePrinter:
                 text = text[:digits]
             else:
                 text = chr(given & 0xFF) if kind == "c" else self._pointer(kind, given)
-            return text.ljust(room) if "-" in flags else text.rjust(room)
+            return text.ljust(room) if "-" in own else text.rjust(room)
 
         return convert
 

@@ -12,7 +12,8 @@ Node = tuple[Any, ...]
 ("call", name, *arguments), ("cast", type, value), ("?", test, yes, no), or an operator and its operands."""
 
 MAX_PRINT_FORMAT = 1 << 20
-_TOKEN = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)'|\w+|->|<<|>>|[<>=!]=|&&|\|\||\S""", re.DOTALL)
+_TOKEN = re.compile(r""""(?:[^"\\]|\\.)*"?|'(?:[^'\\]|\\.)'|\w+|->|<<|>>|[<>=!]=|&&|\|\||\S""", re.DOTALL)
+"""A string may lack its end, or each quote within it would begin another search for that."""
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %")
 _PRECEDENCE = {operator: level for level, names in enumerate(_LEVELS, 1) for operator in names.split()}
 _TYPE_WORD = re.compile(r"\*|void|bool|char|short|int|long|(un)?signed|const|struct|enum|_*[us]\d+|\w+_t")
@@ -30,6 +31,8 @@ def parse(print_format: str) -> list[Node]:
 
 
 def _unquoted(token: str) -> str:
+    if len(token) < 2 or token[-1] != token[0]:
+        raise ValueError(token)
     return re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), token[1:-1])
 
 
