@@ -27,16 +27,17 @@ if TYPE_CHECKING:
 
 _PROT_JIT_SYMFILE_MAP = 0x4000
 """From thread_tree.h: the mapping is a method that ART compiled, and its "file" was made for its symbols."""
+_BYTECODE_FILES = (".dex", ".vdex", ".jar")
 
 
-class _JavaCode(Module):
+class JavaCode(Module):
     """Compiled methods, or bytecode: ART's unwind tables make each interpreted method a frame."""
 
     kind = Kind.JIT
 
-    def __init__(self, path: str, listed: ListedFile | None) -> None:
-        super().__init__(path)
-        self._listed = listed
+    def __init__(self, path: str, listed: ListedFile | None, *, is_compiled: bool) -> None:
+        super().__init__(_jit_cache_name(path) if is_compiled else path)
+        self._listed, self.is_compiled = listed, is_compiled
 
     @property
     def problem(self) -> Stop:
@@ -51,10 +52,13 @@ class _JavaCode(Module):
 
 
 class Dialect:
+    """`listed` are the files that the recording has symbols for, by their path."""
+
     def __init__(self, header: Header, listed: dict[str, ListedFile], kallsyms: bytes) -> None:
         self._header, self.listed, self._kallsyms = header, listed, kallsyms
         self._java: dict[str, Module] = {}
-        self._shifts: dict[Module, int] = {}
+        self.shifts: dict[Module, int] = {}
+        """For each of them that is mapped, what turns its own addresses into the module's offsets."""
 
     def managed_code(self, words: Words, records: Records) -> tuple[Records, Ints, list[int], list[Mapping]]:
         """Return the batch with Java code's mappings blanked out, and the row, pid and change of each."""
@@ -67,13 +71,14 @@ class Dialect:
         for row, at, size, kind, is_compiled in zip(*(column.tolist() for column in columns), strict=True):
             path = c_string(words.data[at + NAME[kind] : at + size])
             listed = self.listed.get(path)
-            if not path or not (is_compiled or (listed and listed.type == FileType.DEX)):
+            is_bytecode = listed.type == FileType.DEX if listed else path.endswith(_BYTECODE_FILES)
+            if not path or not (is_compiled or is_bytecode):
                 continue
             misc, pid, start, length, offset = fixed.unpack_from(words.data, at)
             end = min(start + length, ADDRESS_MASK)
             if start < end and misc & Misc.CPUMODE == Misc.USER:
                 if path not in self._java:
-                    self._java[path] = _JavaCode(_jit_cache_name(path) if is_compiled else path, listed)
+                    self._java[path] = JavaCode(path, listed, is_compiled=is_compiled)
                 rows.append(row)
                 pids.append(pid)
                 # The symbols of compiled methods have runtime addresses.
@@ -90,15 +95,15 @@ class Dialect:
                 continue
             listed = self.listed.get(module.path)
             if module.kind == Kind.KERNEL:
-                own = (
-                    [listed.table(_kernel_shift(listed, mapping))] if listed and module.path != KERNEL else []
-                )
-                module.recorded_tables = own + self._kernel_tables
+                module.recorded_tables = self._kernel_tables
+                if listed and module.path != KERNEL:
+                    shift = self.shifts[module] = _kernel_shift(listed, mapping)
+                    module.recorded_tables = [listed.table(shift), *self._kernel_tables]
             elif listed and listed.type == FileType.ELF:
                 shift = _file_shift(listed, mapping)
                 # Old recordings do not say which mapping is code: the first, unless another fits better.
-                if module not in self._shifts or (self._shifts[module] and not shift):
-                    self._shifts[module], module.recorded_tables = shift, [listed.table(shift)]
+                if module not in self.shifts or (self.shifts[module] and not shift):
+                    self.shifts[module], module.recorded_tables = shift, [listed.table(shift)]
 
     @cached_property
     def _kernel_tables(self) -> list[Functions]:
