@@ -17,7 +17,7 @@ import atheris
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 with atheris.instrument_imports(include=["pyunwind"]):
-    import pyunwind.binary.debuginfo.elftools_entries  # Both are imported late, when nothing instruments them.
+    import pyunwind.binary.debuginfo.elftools_entries  # These are imported late, uninstrumented.
     import pyunwind.binary.debuginfo.scopes  # noqa: F401
     from pyunwind.binary.elf.file import Elf
     from pyunwind.binary.finding.finder import FileFinder
