@@ -22,7 +22,6 @@ _PAGE = 4096
 _OUTERMOST_FRAME = 512
 """Room for what the last step reads above the outermost sp."""
 
-_FRAME_POINTERS = "Build with -fno-omit-frame-pointer and record with --call-graph fp."
 _IMPRECISE = "Record an event that is not precise: -e cycles, where perf's default is cycles:P."
 _FOR_REASON = {
     Stop.DEPTH_LIMIT: "Raise --max-stack, or leave it out.",
@@ -35,8 +34,8 @@ _FOR_REASON = {
     f"always do, and no caller could be confirmed. {_IMPRECISE}",
     Stop.STACK_SWITCH: "The program was changing to another stack or context here, and perf copies only "
     "the stack in use.",
-    Stop.SIGNAL_STACK: "A signal handler ran on an alternate stack, and perf copies only that one. To see "
-    "the rest, install the handler without SA_ONSTACK.",
+    Stop.SIGNAL_STACK: "A signal handler ran on an alternate stack, and perf copies only that one. If the "
+    "handler is yours, install it without SA_ONSTACK to see the rest.",
     Stop.RETURN_PROBE: "A return probe (uretprobe) replaced the return address, and only the kernel knew "
     "the true one. Record while no such probe is attached.",
     Stop.HANDLER_INSTALL: "The exception unwinder was overwriting its own return address with a handler's. "
@@ -45,7 +44,8 @@ _FOR_REASON = {
     "can, record with --call-graph fp: those chains are read for any architecture.",
     Stop.VECTOR_LENGTH_UNKNOWN: "These frames hold scalable vectors, whose length was not recorded. Give it "
     "as --vector-length BITS (for SVE, 8 times the recording machine's "
-    "/proc/sys/abi/sve_default_vector_length), or add vg to perf record's --user-regs.",
+    "/proc/sys/abi/sve_default_vector_length, unless the program changes it), or add vg to perf record's "
+    "--user-regs.",
     Stop.PERF_TOO_NARROW: "A 32-bit perf recorded a 64-bit process, and so left out its pc and sp. Record "
     "with a 64-bit perf.",
     Stop.MAPPING_LOST: "perf lost records, and this address held several files. Raise perf record's -m, or "
@@ -142,7 +142,10 @@ def _for_exhausted(found: Findings, made: Circumstances) -> list[str]:
             )
         if size in (None, LARGEST_DUMP) and (fitting or 0) < 1 - NOTEWORTHY_SHARE:
             join = "`pyunwind record --join-stacks`" if made.is_unwound else "--join-stacks"
-            advice.append(f"perf copies at most {LARGEST_DUMP} bytes. {_FRAME_POINTERS}")
+            advice.append(
+                f"perf copies at most {LARGEST_DUMP} bytes. For deeper stacks, build with "
+                "-fno-omit-frame-pointer and record with --call-graph fp."
+            )
             if not found.stops[Stop.JOINED]:
                 advice.append(f"Or try {join}, which infers the rest where other samples show it.")
     if found.short_dumps:

@@ -59,6 +59,7 @@ class Walker:
         self.backend = backends.load(backend, arch)
         self._replay = replay and self.backend.tells_rules
         self._max_depth = max_depth
+        self._is_length_given = vector_length is not None
         self._planner = Planner(arch)
         self._rulebook = Rulebook(self._planner, self.backend, sites)
         self._locator = Locator(self._rulebook)
@@ -86,7 +87,7 @@ class Walker:
             walk.stop[:] = WALK_AGAIN
         stepped = (walk.stop == WALK_AGAIN).nonzero()[0]
         # Only the frames up to the one where replay stalled need all registers.
-        resume = None if keeps_sps else self._single.walk
+        resume = None if keeps_sps or self._is_length_given else self._single.walk
         sps: list[int] | None = [] if keeps_sps else None
         traces = [
             self._stepper.walk(*snapshots.unpack(sample), resume, depth, sps)
