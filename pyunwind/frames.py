@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from itertools import repeat
+from functools import partial
+from itertools import chain, repeat
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pyunwind.columnar.arrays import pick
+from pyunwind.columnar.arrays import pick, row_bounds
+from pyunwind.columnar.portions import portions
+from pyunwind.engine.naming import FrameMemo
+from pyunwind.engine.sample_fields import with_fields
+from pyunwind.rule import STOPS
 from pyunwind.walk.node import HOWS
 
 if TYPE_CHECKING:
     from pyunwind.binary.module import Kind, Line, Module
     from pyunwind.columnar.arrays import Ints, Unsigned
     from pyunwind.engine.naming import Names
+    from pyunwind.perfdata.batch import Batch
+    from pyunwind.perfdata.event import Event
     from pyunwind.rule import Method, Stop
+    from pyunwind.walk.stacks import Stacks
 
 _FIELDS = ("address", "module", "name", "inlined", "method", "backend", "kind", "offset")
+_FRAMES_AT_ONCE = 40_000
+"""Their columns stay in the CPU's cache, and what one portion has made the next finds ready."""
 
 
 class Frame:
@@ -145,3 +155,34 @@ class Sample(_SampleFields):
     """The address that the event was about, if it has one and that was recorded (`perf record -d`)."""
     fields: Mapping[str, int | str | bytes] = MappingProxyType({})
     """A tracepoint's or probe's."""
+
+
+class SampleMaker:
+    """Makes the samples of one pass."""
+
+    def __init__(self, names: Names, events: list[Event]) -> None:
+        self._names, self._events = names, events
+        self._memo = FrameMemo(partial(make_frames, names))
+
+    def samples(self, batch: Batch, stacks: Stacks) -> Iterator[Sample]:
+        frames = (self._frames(stacks, *some) for some in portions(stacks.lengths, _FRAMES_AT_ONCE))
+        rows = zip(
+            batch.pid.tolist(),
+            batch.tid.tolist(),
+            pick(batch.comms, batch.comm),
+            batch.time.tolist(),
+            [None if cpu < 0 else cpu for cpu in batch.cpu.tolist()],
+            pick([event.name for event in self._events], batch.event),
+            batch.period.tolist(),
+            chain.from_iterable(frames),
+            pick(STOPS, stacks.stop),
+            strict=True,
+        )
+        return with_fields(map(partial(tuple.__new__, Sample), rows), batch, self._events)
+
+    def _frames(self, stacks: Stacks, samples: slice, own: slice) -> Iterator[tuple[Frame, ...]]:
+        """Return the frames of each of some samples, whose machine frames are `own`."""
+        scopes = self._names.expand(stacks.sites[own], row_bounds(stacks.lengths[samples]))
+        details = scopes.spread(stacks.addresses[own]), scopes.spread(stacks.hows[own])
+        frames, bounds = tuple(self._memo.objects(scopes.scopes, *details).tolist()), scopes.bounds.tolist()
+        return map(frames.__getitem__, map(slice, bounds, bounds[1:]))

@@ -12,12 +12,11 @@ from typing import IO, TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from pyunwind import backends
 from pyunwind.binary.finding.finder import FileFinder
-from pyunwind.engine.naming import FrameMemo, Names
+from pyunwind.engine.naming import Names
 from pyunwind.engine.passes import Passes
 from pyunwind.engine.pipeline import Pipeline
-from pyunwind.engine.sample_fields import with_fields
 from pyunwind.errors import Error
-from pyunwind.frames import Sample, make_frames
+from pyunwind.frames import Sample, SampleMaker
 from pyunwind.perfdata import packs
 from pyunwind.perfdata.reader import PerfData
 from pyunwind.perfdata.selection import Selection, events_named, time_spans
@@ -236,26 +235,8 @@ class Recording:
 
     def _batches(self) -> Iterator[tuple[Batch, Iterator[Sample]]]:
         self._has_given_frames = True
-        frames = FrameMemo(partial(make_frames, self._names))
-        return ((batch, self._samples(batch, stacks, frames)) for batch, stacks in self._passes.unwound())
-
-    def _samples(self, batch: Batch, stacks: Stacks, memo: FrameMemo) -> Iterator[Sample]:
-        scopes = self._names.expand(stacks.sites, stacks.bounds)
-        objects = memo.objects(scopes.scopes, scopes.spread(stacks.addresses), scopes.spread(stacks.hows))
-        frames, bounds = tuple(objects.tolist()), scopes.bounds.tolist()
-        rows = zip(
-            batch.pid.tolist(),
-            batch.tid.tolist(),
-            map(batch.comms.__getitem__, batch.comm.tolist()),
-            batch.time.tolist(),
-            [None if cpu < 0 else cpu for cpu in batch.cpu.tolist()],
-            map(self.events.__getitem__, batch.event.tolist()),
-            batch.period.tolist(),
-            map(frames.__getitem__, map(slice, bounds, bounds[1:])),
-            map(STOPS.__getitem__, stacks.stop.tolist()),
-            strict=True,
-        )
-        return with_fields(map(partial(tuple.__new__, Sample), rows), batch, self._data.header.events)
+        maker = SampleMaker(self._names, self._data.header.events)
+        return ((batch, maker.samples(batch, stacks)) for batch, stacks in self._passes.unwound())
 
 
 open = Recording
