@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.backends.base import STACK_REACH
-from pyunwind.binary.finding.search import USED
+from pyunwind.binary.finding.search import ON_TRUST, USED
 from pyunwind.binary.module import Kind
 from pyunwind.doctor.findings import LARGEST_DUMP, SP_GRAIN, UNMAPPED, V8_BUILTIN
 from pyunwind.rule import NOT_FOUND, NOTEWORTHY_SHARE, Stop
@@ -214,7 +214,7 @@ def _listing(attempts: list[Attempt]) -> str | None:
 def _for_absent(stop: Stop, file: File, attempts: list[Attempt]) -> str:
     if file.path == "[vdso]" and not file.build_id:
         return "Give the kernel build's vdso with --binaries; that of a 32-bit process is vdso32."
-    if any("may have changed" in attempt.outcome for attempt in attempts):
+    if any(ON_TRUST in attempt.outcome for attempt in attempts):
         changed = "The file found may have changed since it ran; if you know better, add --trust-changed. "
     else:
         changed = "The file found is not the one that ran. " * (stop is Stop.BINARY_CHANGED)

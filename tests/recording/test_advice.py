@@ -341,6 +341,8 @@ def test_giving_the_vector_length(tmp_path):
     assert "--vector-length BITS" in told(path, Stop.VECTOR_LENGTH_UNKNOWN, symfs="/")
     [sample] = read(path, symfs="/", vector_length=256)
     assert (names(sample), sample.stop) == (["scalable", "outer", "_start"], Stop.COMPLETE)
+    [sample] = read(path, symfs="/", vector_length=128)
+    assert sample.stop is not Stop.COMPLETE
 
 
 def test_a_frame_pointer_chain_gains_the_caller_in_the_link_register(tmp_path):
