@@ -39,9 +39,12 @@ class FileModule(Module):
         self._search, self._image = search, image
         self.is_on_trial = False
         """Whether a file is in use that the samples may yet refute."""
+        self._is_refuted = False
 
     @cached_property
     def _found(self) -> Elf | Stop:
+        if self._is_refuted:
+            return Stop.BINARY_CHANGED
         self.attempts.clear()
         found = Found(self._image) if self._image else self._search.binary(self.wanted, self.attempts)
         self.is_on_trial = not found.is_proven and self.wanted.inode is not None
@@ -64,16 +67,20 @@ class FileModule(Module):
             return Stop.NO_UNWIND_INFO
         return self._found if isinstance(self._found, Stop) else Stop.BINARY_MISSING
 
-    @cached_property
-    def refuted(self) -> Module:
-        """What stands in its place where the samples contradict its file. Asking for it warns."""
+    def refute(self) -> Module:
+        """Give up a file that the samples contradict. Return a module for its place that no cache knows."""
         reason = "has code that the samples contradict"
-        tried = [one._replace(outcome=reason) if one.outcome == USED else one for one in self.attempts]
-        found = next((one.path for one in tried if one.outcome == reason), self.path)
+        found = next((one.path for one in self.attempts if one.outcome == USED), self.path)
         self._search.warn(f"{self.path} is not the file that was recorded, and is not used: {found} {reason}")
-        stand_in = _Refuted(self.path)
-        stand_in.attempts = [one for one in tried if one.outcome != USED_FOR_DEBUG]
-        stand_in.recorded_tables = self.recorded_tables
+        self.attempts[:] = [
+            one._replace(outcome=reason) if one.outcome == USED else one
+            for one in self.attempts
+            if one.outcome != USED_FOR_DEBUG
+        ]
+        self.is_on_trial, self._is_refuted = False, True
+        self.close()
+        stand_in = FileModule(self.wanted, self._search)
+        vars(stand_in).update(vars(self))
         return stand_in
 
     @cached_property
@@ -157,12 +164,6 @@ class FileModule(Module):
 
     def lines(self, offsets: Sequence[int]) -> list[tuple[Line, ...]]:
         return self._sources.lines(offsets) if self._sources else super().lines(offsets)
-
-
-class _Refuted(Module):
-    @property
-    def problem(self) -> Stop:
-        return Stop.BINARY_CHANGED
 
 
 def _mini_debug(elf: Elf) -> Elf | None:

@@ -58,7 +58,6 @@ class Trial:
         self._sites = sites
         self._known_sites = 0
         self._testimony: dict[FileModule, dict[int, _Vote]] = defaultdict(dict)
-        self._acquitted: set[Module] = set()
         self._stand_ins: dict[Module | None, Module] = {}
         self._cleared: dict[Mappings, Mappings] = {}
         """The last batch's spaces without the refuted files. Walks remember what they found in each."""
@@ -79,14 +78,12 @@ class Trial:
         dissent = {module: _dissent(module, self._testimony[module]) for module in on_trial.values()}
         worst = max(dissent, key=dissent.__getitem__)
         if dissent[worst] < LEAST_DISSENT:
-            self._acquitted.update(
-                module
-                for module in dissent
-                if list(self._testimony[module].values()).count(_Vote.AGREES) >= MOST_WITNESSES
-            )
+            for module in dissent:
+                agreeing = sum(vote is _Vote.AGREES for vote in self._testimony[module].values())
+                module.is_on_trial = agreeing < MOST_WITNESSES
             return False
         # Its tables may have led to false witnesses in other files, so those are heard anew.
-        self._stand_ins[worst], self._cleared = worst.refuted, {}
+        self._stand_ins[worst], self._cleared = worst.refute(), {}
         self._testimony.clear()
         self._known_sites = 0
         return self._clears(batch)
@@ -98,7 +95,6 @@ class Trial:
             number: module
             for number, module in enumerate(sites.modules)
             if isinstance(module, FileModule) and module.is_on_trial
-            if module not in self._acquitted and module not in self._stand_ins
         }
         visited = np.bincount(sites.module[known:]).nonzero()[0].tolist() if suspects else []
         return {number: suspects[number] for number in visited if number in suspects}

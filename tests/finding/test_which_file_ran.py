@@ -157,6 +157,8 @@ class TestSamplesAsEvidence:
         assert_right(read(symfs=libraries), app="old")
         put(moved, Path(f"root{app}"))
         assert_refused(read(symfs=libraries), "samples contradict")
+        cli("pack", "--symfs", "root", "--symfs", "/", "-o", "pack.tar")
+        assert_refused(read("pack.tar"), "had changed")
 
     def test_a_copy_with_an_old_time_between_runs_is_refused(self, app, moved):
         seen = read(record(f"./app first; cp -p {moved} app; ./app second"))

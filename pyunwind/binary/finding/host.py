@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+from functools import cached_property
 from typing import NamedTuple
 
 from pyunwind.binary.elf.file import noted_build_id
@@ -98,6 +99,10 @@ class Evidence:
         earlier = (self.clock.last_sample - timestamp) / 1e9 * (1 - MAX_DRIFT) - STAMP_SECONDS
         return self.ended - max(earlier, 0)
 
+    @cached_property
+    def _born(self) -> float | None:
+        return birth_time(self.path) if self.path else None
+
     def is_after_listing(self, moment: float, arrived: float) -> bool:
         """Tell whether a file's last change came after perf had read the build ids, which it does at its end.
 
@@ -106,8 +111,7 @@ class Evidence:
         last, ended = self.clock.last_sample, self.ended
         if ended is not None and moment > ended:
             return True
-        born = birth_time(self.path) if self.path else None
-        is_copy = ended and born and born <= ended and self.is_after_mapping(born, last)
+        is_copy = ended and self._born and self._born <= ended and self.is_after_mapping(self._born, last)
         return bool((is_copy or not self.is_recent()) and self.is_after_mapping(arrived, last))
 
     def is_after_mapping(
@@ -125,6 +129,8 @@ class Evidence:
         rough = self.clock.rough(timestamp) if timestamp else None
         if rough is None or moment < rough - rough_error(timestamp):
             return False
+        if self._born and moment <= self._born <= rough:
+            return False  # It is older than the recording, which spares the 6 ms of reading perf's clock.
         latest = self.clock.latest(timestamp)
         mapped = rough if latest is None else latest
         if moment <= mapped or _is_born_after(file, mapped):
