@@ -38,8 +38,8 @@ def test_an_image_and_its_debug_image_are_two_symfs(order, old):
     run("objcopy", "--only-keep-debug", debug)
     stripped(old, f"image{app}", f"--add-gnu-debuglink={debug}")
     app.unlink()
-    run("tar", "-cjf", "image.tar.bz2", "-C", "image", ".")
-    run("tar", "-czf", "debug.tar.gz", "-C", "debug", ".")
+    shutil.make_archive("image", "bztar", "image")
+    shutil.make_archive("debug", "gztar", "debug")
     flags = [f"--symfs={root}" for root in ["image.tar.bz2", "debug.tar.gz"][::order]]
     assert "main;old_mid;old_leaf" in cli("fold", *flags).stdout
 

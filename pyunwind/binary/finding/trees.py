@@ -58,7 +58,7 @@ class Trees:
             found += [Location(file + IN_APK + member) for file in apks]
         return found
 
-    def everything(self) -> Iterator[Location]:
+    def _everything(self) -> Iterator[Location]:
         """List the files, and the libraries inside those that are APKs."""
         for file in chain.from_iterable(self._by_name.values()):
             yield Location(file)
@@ -85,7 +85,7 @@ class Trees:
     @cached_property
     def _by_content(self) -> dict[object, list[Location]]:
         index: dict[object, list[Location]] = defaultdict(list)
-        for location in self.everything():
+        for location in self._everything():
             with suppress(OSError, FormatError):
                 elf = location.open()
                 index[_shape(elf)].append(location)
