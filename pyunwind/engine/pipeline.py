@@ -221,7 +221,7 @@ def _in_exec(batch: Batch, samples: Ints, snapshots: Snapshots) -> list[int]:
         return []
     columns = (bare, snapshots.space.take(bare), snapshots.pcs().take(bare).view(np.uint64))
     rows = zip(*(column.tolist() for column in columns), strict=True)
-    return [index for index, space, pc in rows if not batch.spaces[space].locate(pc)]
+    return [index for index, space, pc in rows if not batch.spaces[space].find(pc)]
 
 
 def _restore(stored: StoredStacks, batch: Batch, stacks: Stacks, full_length: Ints) -> None:

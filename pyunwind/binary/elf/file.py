@@ -6,6 +6,7 @@ of the work on a small recording. The three header tables are therefore unpacked
 
 from __future__ import annotations
 
+import mmap
 import struct
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -186,6 +187,11 @@ class Elf:
         dtype = np.dtype([(name, STRUCT_ORDER[self.byte_order] + kind) for name, kind in fields])
         data = self.contents(section)
         return np.frombuffer(data, dtype, len(data) // dtype.itemsize)
+
+    def release(self) -> None:
+        """Take the pages that were read out of the process's memory. They come back from the page cache."""
+        if self.path and isinstance(mapped := self.data.obj, mmap.mmap):  # Only a file's may be dropped.
+            mapped.madvise(mmap.MADV_DONTNEED)
 
     def code_address(self, offset: int) -> int | None:
         """Return the address of the executable byte at `offset`.
