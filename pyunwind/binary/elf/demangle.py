@@ -19,14 +19,20 @@ MAX_EXPANSION = 1 << 15
 """How often a part may be repeated through references for libstdc++ to be given the name."""
 HARMLESS_REFERENCES = 28
 """Fewer cannot reach MAX_EXPANSION."""
+LINKER_PREFIX, LINKER_LABEL = "__dl_", "[linker]"
+"""What Android's dynamic linker has before each of its symbols, and how simpleperf shows that."""
+_PREFIXES = ("_Z", "_R", "caml", LINKER_PREFIX + "_Z")
+"""The linker's C names cannot be told from glibc's __dl_iterate_phdr, and stay as they are."""
 KEEP_MANGLED = ContextVar("KEEP_MANGLED", default=False)
 """Set for the whole of a command, by --no-demangle."""
 
 
 def demangle(name: str) -> str:
     """Return the name in source form, or as it is if it is not mangled."""
-    if not name.startswith(("_Z", "_R", "caml")) or KEEP_MANGLED.get() or len(name) > MAX_MANGLED_LENGTH:
+    if not name.startswith(_PREFIXES) or KEEP_MANGLED.get() or len(name) > MAX_MANGLED_LENGTH:
         return name
+    if name.startswith(LINKER_PREFIX):
+        return LINKER_LABEL + demangle(name.removeprefix(LINKER_PREFIX))
     if name[0] == "c":
         return _ocaml(name)
     if "@" in name:

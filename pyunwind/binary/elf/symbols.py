@@ -118,6 +118,9 @@ class Strings:
         self._data: Any = elf.data.obj
         self._start = min(section.offset, len(elf.data))
         self._end = min(section.offset + section.size, len(elf.data))
+        if len(self._data) != len(elf.data):  # The file is a part of another, as in an APK.
+            self._data = bytes(elf.data[self._start : self._end])
+            self._start, self._end = 0, len(self._data)
 
     def __len__(self) -> int:
         return self._end - self._start

@@ -5,6 +5,7 @@ from __future__ import annotations
 from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
+from pyunwind.binary.elf.demangle import LINKER_LABEL, LINKER_PREFIX
 from pyunwind.binary.module import UNKNOWN_NAME, Kind
 from pyunwind.columnar.arrays import ADDRESS_MASK
 from pyunwind.compat.simpleperf.structs import (
@@ -63,7 +64,7 @@ class Calls:
         own_address = self._own_address(module, offset) if path != UNKNOWN else address
         if symbol:
             start = (own_address - (offset - symbol.start)) & ADDRESS_MASK
-            function = symbol.name, start, symbol.end - symbol.start
+            function = _spelled(symbol.name, path), start, symbol.end - symbol.start
         elif shows_ips:
             function = f"{path.rpartition('/')[2]}[+{own_address:x}]", own_address, 1
         else:
@@ -80,6 +81,11 @@ class Calls:
         """Return the address that the module's file gives to an offset, which scripts pass to addr2line."""
         address = module.elf.code_address(offset) if module.elf else None
         return (offset - self._shifts.get(module, 0)) & ADDRESS_MASK if address is None else address
+
+
+def _spelled(name: str, path: str) -> str:
+    is_linkers = name.startswith(LINKER_PREFIX) and path.endswith(("/linker", "/linker64"))
+    return LINKER_LABEL + name.removeprefix(LINKER_PREFIX) if is_linkers else name
 
 
 def _role(module: Module, function: str) -> Role:
