@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from pyunwind.arch.skimming import DISPATCHES, GOES_ON, IS_LOST, JUMPS, RETURNS, Leg
 from pyunwind.arch.x86 import abi
-from pyunwind.arch.x86.patterns import BP, REX, SP, compiled, either, one_of, operand_forms, operands, run_of
+from pyunwind.arch.x86.patterns import BP, REX, SP, compiled, either, modrm, one_of, operand_forms, operands, run_of
 
 if TYPE_CHECKING:
     from re import Pattern
@@ -19,7 +19,8 @@ PREFIXED_CALL = "(?:\x67|\x66\x66\x48)\xe8...."
 """As linkers relax a call through the GOT, and as the psABI pads one of __tls_get_addr."""
 CALL = either("\xe8....", f"\x3e?{REX}?\xff{operands([2])}", PREFIXED_CALL)
 COMPUTED_JUMP = f"[\x3e\xf2]?{REX}?\xff{operands([4])}"
-RETURN = either("\xf3?\xc3", "\xc2..")
+RETURN = f"(?<!\x89{modrm([0], rm=[SP])}\x24)" + either("\xf3?\xc3", "\xc2..")
+"""After `mov [rsp], R` it is a jump, as in a retpoline."""
 MOVE = either(
     "\x41?[\x50-\x5f]",  # push, pop
     "\x48\x83[\xc4\xec\xe4].",  # add, sub or and rsp, imm8

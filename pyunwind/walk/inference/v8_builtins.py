@@ -6,8 +6,8 @@ Unlike the ABI's functions, they add and drop arguments under their return addre
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from pyunwind.arch.steps import CALL, GO, RETURN, STORE, TARGET, Step, load, lose, move, store, writes
@@ -32,11 +32,9 @@ SHORTEST_REGULAR = 256
 """In bytes. Shorter builtins are often written by hand too, and cost little to read whole."""
 FURTHEST_LOOK = 1000
 """In instructions."""
-
-
-def _is_builtin(code: Code, address: int) -> bool:
-    symbol = code.symbol(address)
-    return symbol is not None and symbol.name.startswith(PREFIX)
+PAGE = 4096
+LONGEST_STRETCH = 4 * PAGE
+"""Among builtins, hardly more bytes than this lie between two epilogues."""
 
 
 def _lowest_sp(arch: Arch, registers: Mapping[int, Term]) -> Term:
@@ -48,18 +46,37 @@ def _lowest_sp(arch: Arch, registers: Mapping[int, Term]) -> Term:
 class V8Code(Code):
     """Code that may hold builtins."""
 
+    def is_builtin(self, address: int) -> bool:
+        """In a stripped file they are known by their epilogues, for they all lie together."""
+        if symbol := self.symbol(address):
+            return symbol.name.startswith(PREFIX)
+        return self._is_among_builtins(address - address % PAGE)
+
+    @cached_property
+    def _is_among_builtins(self) -> Callable[[int], bool]:
+        assert self.arch.v8
+        epilogue, read = bytes.fromhex(self.arch.v8.epilogue), self.elf.read
+        return cache(
+            lambda page: all(
+                epilogue in bytes(read(start, LONGEST_STRETCH)) for start in (page - LONGEST_STRETCH, page + PAGE)
+            )
+        )
+
     def is_tail_call(self, jump: Step, address: int) -> bool:
         """V8 has one register for the address of the code that it calls, and another for a switch."""
         v8 = self.arch.v8
-        enters = v8 and move(TARGET, v8.code_start) in jump.effects and _is_builtin(self, address)
+        enters = v8 and move(TARGET, v8.code_start) in jump.effects and self.is_builtin(address)
         return bool(enters) or super().is_tail_call(jump, address)
 
     def return_from(self, call: Step, state: State) -> None:
         super().return_from(call, state)
-        if _is_builtin(self, call.next - 1) and not self.is_plain(call):
+        if self.is_builtin(call.next - 1) and not self.is_plain(call):
             state.apply([lose(state.sp)], call.next)
 
     def is_plain(self, call: Step) -> bool:
+        """Whether the caller may lack a frame. Without names, any callee may be a plain one."""
+        if self.symbol(call.next - 1) is None:
+            return True
         symbol = self.symbol(call.callee) if call.callee else None
         return symbol is not None and symbol.name.removeprefix(PREFIX).startswith(PLAIN_CALLEES)
 
@@ -80,7 +97,6 @@ class _Lookahead:
         self._pushed = Caller({sp: (sp, 2 * word), TARGET: (sp, word, 0), fp: (sp, 0, 0)}).rule(arch)
         self._entered = Caller({sp: (sp, word), TARGET: (sp, 0, 0), fp: (fp, 0)}).rule(arch)
         self.framed = Caller({sp: (fp, 2 * word), TARGET: (fp, word, 0), fp: (fp, 0, 0)}).rule(arch)
-        self._known: dict[int, Rule] = {}
 
     def rule(self, pc: int) -> Rule | None:
         """Follow all paths as far as they leave the frame pointer alone."""
@@ -93,11 +109,8 @@ class _Lookahead:
         while waiting and len(has_moved) < FURTHEST_LOOK:
             address = waiting.pop()
             steps = self._code.steps(address)
-            rule = self._known.get(address) or (self._shown_by(steps[0]) if steps else None)
+            rule = self._shown_by(steps[0]) if steps else None
             if rule is self.framed or (rule and not has_moved[address]):
-                self._known |= {
-                    at: rule for at, moved in has_moved.items() if rule is self.framed or not moved
-                }
                 return rule
             for step in reversed(steps) if rule is None else ():
                 if step.flow in (GO, CALL) and step.next not in has_moved and not writes(step, self._fp):
@@ -149,9 +162,11 @@ class _BuiltinFrames(FunctionFrames):
 
 
 class _V8Returns(ReturnFinder):
+    code: V8Code
+
     def _callers_sp(self, state: State, address: int) -> Term:
         sp, target = state.registers[state.sp], state.registers.get(TARGET)
-        if sp[0] < 0 and target and len(target) <= 3 and _is_builtin(self.code, address):
+        if sp[0] < 0 and target and len(target) <= 3 and self.code.is_builtin(address):
             return _lowest_sp(self.arch, state.registers)
         return sp
 
@@ -178,13 +193,13 @@ class V8Reader(FrameReader):
     def _is_regular(self, address: int) -> bool:
         symbol = self.code.symbol(address)
         if symbol is None or not symbol.name.startswith(PREFIX):
-            return False
+            return self.code.is_builtin(address)
         may_be_compiled = symbol.end - symbol.start >= SHORTEST_REGULAR or symbol.name.endswith("Handler")
         return may_be_compiled and not re.match(IRREGULAR, symbol.name)
 
     def _reads_from_entry_first(self, entry: int, end: int) -> bool:
-        return _is_builtin(self.code, entry) or super()._reads_from_entry_first(entry, end)
+        return self.code.is_builtin(entry) or super()._reads_from_entry_first(entry, end)
 
     def _read_function(self, entry: int, end: int) -> FunctionFrames:
-        frames = _BuiltinFrames if _is_builtin(self.code, entry) else FunctionFrames
+        frames = _BuiltinFrames if self.code.is_builtin(entry) else FunctionFrames
         return frames(self.code, entry, end)

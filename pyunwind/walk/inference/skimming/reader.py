@@ -92,6 +92,8 @@ def _rule_after(arch: Arch, fp: int, moves: bytes, ending: int) -> Rule | None:
     # Quiet instructions may have changed any other register, so only the stack itself is believed.
     base, top, *loads = sp
     is_plain = base >= 0 and not loads and top >= word and target == (base, top - word, 0)
-    if is_plain and (frame == (fp, 0) or (frame[::2] == (base, 0) and len(frame) == 3)):
+    # Frameless code that raises sp may have moved its return address up, as V8 does for a tail call.
+    is_frameless = frame == (fp, 0) and sp == (arch.sp, word)
+    if is_plain and (is_frameless or frame == (base, top - 2 * word, 0)):
         return Caller({arch.sp: sp, fp: frame, TARGET: target}).rule(arch)
     return None
