@@ -129,10 +129,8 @@ class Planner:
         except StackEnds as end:
             return Plan(back, end.stop)
 
-        if entry is None and tableless.may_skim(elf):
-            (skimmed,) = tableless.skimmed_rules(arch, module, [found], exact)
-            if skimmed:
-                return Plan(back, skimmed)
+        if entry is None and (skimmed := tableless.skimmed_rules(arch, module, [found], exact)[0]):
+            return Plan(back, skimmed)
         # A handler returns to the trampoline's first instruction, which follows no call.
         if rule and rule.signal and len(rule.saved) >= FEWEST_SIGNAL_REGISTERS:
             return Plan(mode, rule, entry, address)
@@ -173,15 +171,12 @@ class Planner:
         decided, rows = offsets[:0], list[Hashable]()
         if elf is None or elf.arch is not arch or is_generated(module):
             return decided, rows
-        skims = tableless.may_skim(elf)
-        if arrival == Arrival.GUESSED and not skims:
-            return decided, rows
         left, addresses = elf.code_addresses((offsets - arrival.step_back(arch, offsets)).view(np.uint64))
         places = addresses.view(np.int64).clip(-1)
         if exact and switches.has_c_library(module) and (function := switches.swapcontext(module)):
             is_outside = (offsets.take(left) < function.start) | (offsets.take(left) >= function.stop)
             left, places = left[is_outside], places[is_outside]
-        if exact and (arch.has_false_cfi or skims):  # A sample in a system call may not be where its pc is.
+        if exact and arch.has_false_cfi:  # A sample in a system call may not be where its pc is.
             is_plain = ~follow_system_calls(arch, elf, offsets.take(left))
             left, places = left[is_plain], places[is_plain]
         index = 0
@@ -190,12 +185,20 @@ class Planner:
             if arrival != Arrival.GUESSED:
                 decided, rows = np.concatenate([decided, left.take(covered)]), rows + found
             left, places, index = left.take(outside), places.take(outside), index + 1
-        if skims and len(left) and self._tables_of(module, elf).opened(index) is None:
-            sought = places + arrival.step_back(arch, offsets.take(left))
-            rules = tableless.skimmed_rules(arch, module, sought.tolist(), exact)
-            decided = np.concatenate([decided, left[[rule is not None for rule in rules]]])
-            rows += filter(None, rules)
+        if len(left) and self._tables_of(module, elf).opened(index) is None:
+            skimmed, rules = self._skimmed(module, elf, offsets.take(left), places, arrival)
+            decided, rows = np.concatenate([decided, left.take(skimmed)]), [*rows, *rules]
         return decided, rows
+
+    def _skimmed(
+        self, module: Module, elf: Elf, offsets: Ints, places: Ints, arrival: Arrival
+    ) -> tuple[Ints, list[Rule]]:
+        """Return the indices where `plan` goes by a skimmed rule, and those rules."""
+        arch, exact = self.arch, arrival == Arrival.EXACT
+        asked = (~follow_system_calls(arch, elf, offsets)).nonzero()[0]
+        found = (places + arrival.step_back(arch, offsets)).take(asked)
+        rules = tableless.skimmed_rules(arch, module, found.tolist(), exact)
+        return asked[[rule is not None for rule in rules]], list(filter(None, rules))
 
     def stand_ins(self, module: Module, offsets: Ints, arrival: Arrival) -> Ints:
         """Return for each offset one that has the same plan, so that few plans are needed."""

@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING
 
 from pyunwind.arch.skimming import DISPATCHES, GOES_ON, IS_LOST, JUMPS, RETURNS, Leg
 from pyunwind.arch.x86 import abi
-from pyunwind.arch.x86.patterns import BP, REX, SP, compiled, either, modrm, one_of, operand_forms, operands, run_of
+from pyunwind.arch.x86.patterns import (
+    BP,
+    REX,
+    SP,
+    compiled,
+    either,
+    modrm,
+    one_of,
+    operand_forms,
+    operands,
+    run_of,
+)
 
 if TYPE_CHECKING:
     from re import Pattern
@@ -29,6 +40,7 @@ MOVE = either(
     "\x48\x8d\x65.",  # lea rsp, [rbp + disp8]
     "\x48\x8d\xa5....",
     "\xc9",  # leave
+    "\x48\x8b\x6d\x00",  # mov rbp, [rbp]
     "\x6a.",  # push imm8
     "\x68....",
     f"{REX}?\xff{operands([6])}",  # push r/m

@@ -71,10 +71,9 @@ class Callees:
         return plain > calls * (NEARLY_ALL if functions else 0.5)
 
     def _sites_around(self, address: int) -> tuple[int, CallSites | None]:
-        table = self._code.elf.section(".eh_frame")
         for segment in self._code.elf.code_segments:
             if 0 <= (inside := address - segment.address) < segment.size:
-                is_island = table and table.size * CODE_PER_TABLE_BYTE > segment.size
+                is_island = self._code.bytes_per_table_byte < CODE_PER_TABLE_BYTE
                 extent = ISLAND_BYTES if is_island else SURVEYED_BYTES
                 start = address - inside % extent
                 if start not in self._sites:

@@ -109,6 +109,12 @@ class Code:
         return False
 
     @cached_property
+    def bytes_per_table_byte(self) -> float:
+        """Tells a file without tables from one that lacks them for a little start-up code or assembly."""
+        table = self.elf.section(".eh_frame")
+        return sum(segment.size for segment in self.elf.code_segments) / max(table.size if table else 0, 1)
+
+    @cached_property
     def _plts(self) -> list[range]:
         sections = filter(None, map(self.elf.section, self.decoder.stub_sections))
         return [range(s.address, s.address + s.size) for s in sections if s.flags & SHF_EXECINSTR]

@@ -11,6 +11,7 @@ from pyunwind.arch.steps import CALL, COMPUTED_JUMP, GO, RETURN, STORE, TARGET, 
 from pyunwind.rule import Method, Place, Rule
 from pyunwind.walk.inference.from_entry import FunctionFrames
 from pyunwind.walk.inference.prologues import Prologues
+from pyunwind.walk.inference.skimming.paths import Paths
 from pyunwind.walk.inference.skimming.reader import SkimReader
 from pyunwind.walk.inference.to_join import JoinFinder
 from pyunwind.walk.inference.to_return import ReturnFinder
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 MAX_KEPT_INSTRUCTIONS = 400_000
 """Of functions that were read from their entry. The builtins of node 20 have about 380,000."""
+MOST_WITH_ALL_TABLES = 16
+"""Bytes of code for each byte of .eh_frame. Files that describe all their functions have 5 to 10."""
 LONG_FUNCTION = 16384
 LONGEST_PROLOGUE = 32
 MAX_QUIET_INSTRUCTIONS = 200
@@ -43,24 +46,24 @@ class FrameReader:
         self._prologues = Prologues(code, cache(lambda callee: self._returns.from_pc(callee) is not None))
 
     @cached_property
-    def _skim_readers(self) -> list[tuple[range, SkimReader]]:
+    def _paths(self) -> list[Paths]:
         code = self.code
-        skimmers = ((s, code.decoder.skimmer(code.elf.contents(s))) for s in code.elf.code_segments)
-        return [
-            (
-                range(segment.address, segment.address + segment.size),
-                SkimReader(code, skimmer, segment.address),
-            )
-            for segment, skimmer in skimmers
-            if skimmer
-        ]
+        skimmers = ((part, code.decoder.skimmer(code.elf.contents(part))) for part in code.elf.code_segments)
+        return [Paths(code, segment, skimmer) for segment, skimmer in skimmers if skimmer]
+
+    @cached_property
+    def _skim_readers(self) -> list[tuple[Paths, SkimReader]]:
+        """Skimming takes 20 ms to set up, which a few functions without tables do not repay."""
+        is_worth_it = self.code.bytes_per_table_byte > MOST_WITH_ALL_TABLES
+        return [(paths, SkimReader(paths)) for paths in self._paths] if is_worth_it else []
 
     def skimmed(self, addresses: list[int], exact: bool) -> list[Rule | None]:
-        """Find what rules there are on the quick way, at pcs if `exact`, or else at return addresses."""
+        """Find what rules the quick way shows, at pcs if `exact`, or else at return addresses."""
         rules: list[Rule | None] = [None] * len(addresses)
-        for extent, reader in self._skim_readers:
-            find = reader.at_pc if exact else reader.at_return_address
-            rules = [find(at) if at in extent else rule for at, rule in zip(addresses, rules, strict=True)]
+        for paths, reader in self._skim_readers:
+            find, start, end = reader.at_pc if exact else reader.at_return_address, paths.origin, paths.end
+            pairs = zip(addresses, rules, strict=True)
+            rules = [find(address - start) if start <= address < end else rule for address, rule in pairs]
         return rules
 
     def at_pc(self, pc: int) -> Rule | None:

@@ -21,15 +21,12 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from pyunwind.arch import Arch
-    from pyunwind.binary.elf.file import Elf
     from pyunwind.binary.module import Module
     from pyunwind.tables.cfi_program import Rows
     from pyunwind.tables.entry import Entry
     from pyunwind.walk.inference.frame_reader import FrameReader
 
 LOADERS = ("ld-", "ld.so", "ld64.so")
-CODE_PER_TABLE_BYTE = 16
-"""A file that has tables for all its functions has 5 to 10."""
 
 _readers: WeakKeyDictionary[Module, FrameReader | None] = WeakKeyDictionary()
 """Each goes with its module, to which it therefore has only a proxy."""
@@ -48,14 +45,6 @@ def reader_of(arch: Arch, module: Module) -> FrameReader | None:
         decoder = elf and decoder_for(arch, elf.read)
         _readers[module] = reader(code(proxy(module), elf, decoder)) if elf and decoder else None
     return _readers[module]
-
-
-def may_skim(elf: Elf) -> bool:
-    """Skimming takes 30 ms to set up, which a few functions without tables do not repay."""
-    table = elf.section(".eh_frame")
-    return sum(segment.size for segment in elf.code_segments) > CODE_PER_TABLE_BYTE * (
-        table.size if table else 0
-    )
 
 
 def skimmed_rules(arch: Arch, module: Module, addresses: list[int], exact: bool) -> list[Rule | None]:

@@ -10,11 +10,13 @@ from collections.abc import Callable, Mapping
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
-from pyunwind.arch.steps import CALL, GO, RETURN, STORE, TARGET, Step, load, lose, move, store, writes
+from pyunwind.arch.skimming import CALLS, RETURNS
+from pyunwind.arch.steps import TARGET, Step, load, lose, move, store, writes
 from pyunwind.tables.terms import Term, distance, shifted
 from pyunwind.walk.inference.code import Code
 from pyunwind.walk.inference.frame_reader import FrameReader
 from pyunwind.walk.inference.from_entry import FunctionFrames
+from pyunwind.walk.inference.skimming.paths import Paths, steps_of
 from pyunwind.walk.inference.state import Caller, State
 from pyunwind.walk.inference.to_return import ReturnFinder
 
@@ -30,10 +32,8 @@ IRREGULAR = rf"{PREFIX}(Baseline|CallFunction|CompileLazy|Deoptimization|Interpr
 """These are written by hand. They move arguments, build frames for others, or are called from C."""
 SHORTEST_REGULAR = 256
 """In bytes. Shorter builtins are often written by hand too, and cost little to read whole."""
-FURTHEST_LOOK = 1000
-"""In instructions."""
 PAGE = 4096
-LONGEST_STRETCH = 4 * PAGE
+LONGEST_STRETCH = 1 << 18
 """Among builtins, hardly more bytes than this lie between two epilogues."""
 
 
@@ -58,7 +58,8 @@ class V8Code(Code):
         epilogue, read = bytes.fromhex(self.arch.v8.epilogue), self.elf.read
         return cache(
             lambda page: all(
-                epilogue in bytes(read(start, LONGEST_STRETCH)) for start in (page - LONGEST_STRETCH, page + PAGE)
+                epilogue in bytes(read(start, LONGEST_STRETCH))
+                for start in (page - LONGEST_STRETCH, page + PAGE)
             )
         )
 
@@ -74,11 +75,13 @@ class V8Code(Code):
             state.apply([lose(state.sp)], call.next)
 
     def is_plain(self, call: Step) -> bool:
-        """Whether the caller may lack a frame. Without names, any callee may be a plain one."""
-        if self.symbol(call.next - 1) is None:
-            return True
         symbol = self.symbol(call.callee) if call.callee else None
         return symbol is not None and symbol.name.removeprefix(PREFIX).startswith(PLAIN_CALLEES)
+
+    def needs_frame(self, return_address: int) -> bool:
+        """Whether a builtin must have its frame for this call. Without names, any callee may be plain."""
+        call = self.call_before(return_address)
+        return call is not None and self.symbol(return_address - 1) is not None and not self.is_plain(call)
 
 
 class _Lookahead:
@@ -87,48 +90,42 @@ class _Lookahead:
     V8 walks its stacks by frame pointer, so a builtin builds a frame before any call but a plain one.
     """
 
-    def __init__(self, code: V8Code) -> None:
-        self._code = code
+    def __init__(self, code: V8Code, paths: list[Paths]) -> None:
+        self._code, self._paths = code, paths
         arch, word = code.arch, code.arch.word_size
         self._sp, self._fp = sp, fp = arch.sp, arch.frame_registers[0]
-        self._pushing, self._popping = store(fp, sp, -word), load(fp, sp, -word)
-        self._leaving = {move(sp, fp), load(fp, fp, 0)}
-        """How it begins to take its frame down: for a return, and for a tail call."""
         self._pushed = Caller({sp: (sp, 2 * word), TARGET: (sp, word, 0), fp: (sp, 0, 0)}).rule(arch)
         self._entered = Caller({sp: (sp, word), TARGET: (sp, 0, 0), fp: (fp, 0)}).rule(arch)
         self.framed = Caller({sp: (fp, 2 * word), TARGET: (fp, word, 0), fp: (fp, 0, 0)}).rule(arch)
+        self._shown_by = cache(self._judge)
 
     def rule(self, pc: int) -> Rule | None:
-        """Follow all paths as far as they leave the frame pointer alone."""
-        if self._sets_frame_pointer(pc) or any(
-            self._popping in step.effects for step in self._code.steps(pc)
-        ):
-            return self._pushed
-        has_moved, waiting = {pc: False}, [pc]
-        """For each instruction, whether the top of the stack changes on the way to it."""
-        while waiting and len(has_moved) < FURTHEST_LOOK:
-            address = waiting.pop()
-            steps = self._code.steps(address)
-            rule = self._shown_by(steps[0]) if steps else None
-            if rule is self.framed or (rule and not has_moved[address]):
-                return rule
-            for step in reversed(steps) if rule is None else ():
-                if step.flow in (GO, CALL) and step.next not in has_moved and not writes(step, self._fp):
-                    has_moved[step.next] = has_moved[address] or self._changes_top(step)
-                    waiting.append(step.next)
+        for paths in self._paths:
+            for moves, ending, _, following in (
+                paths.legs(pc - paths.origin, past_calls=True) if paths.origin <= pc < paths.end else ()
+            ):
+                is_final, rule = self._shown_by(moves)
+                if not is_final and ending == CALLS and self._code.needs_frame(paths.origin + following):
+                    return self.framed
+                if rule or (ending == RETURNS and not moves):
+                    return rule or self._entered
         return None
 
-    def _shown_by(self, step: Step) -> Rule | None:
-        if self._leaving.intersection(step.effects) or (step.flow == CALL and not self._code.is_plain(step)):
-            return self.framed
-        is_prologue = self._pushing in step.effects and self._sets_frame_pointer(step.next)
-        return self._entered if is_prologue or step.flow == RETURN else None
-
-    def _sets_frame_pointer(self, address: int) -> bool:
-        return any(move(self._fp, self._sp) in step.effects for step in self._code.steps(address))
-
-    def _changes_top(self, step: Step) -> bool:
-        return any((base if kind == STORE else target) == self._sp for kind, target, base, _ in step.effects)
+    def _judge(self, moves: bytes) -> tuple[bool, Rule | None]:
+        """Return whether they change the frame pointer, and what the first change shows of the start."""
+        sp, fp, word = self._sp, self._fp, self._code.arch.word_size
+        steps = list(steps_of(self._code.arch, moves))
+        count = next((index for index, step in enumerate(steps) if writes(step, fp)), None)
+        # It takes its frame down in one way for a return, and in another for a tail call.
+        leaving = {move(sp, fp), load(fp, fp, 0)}
+        if any(leaving.intersection(step.effects) for step in steps[: None if count is None else count + 1]):
+            return True, self.framed
+        if count == 0:
+            return True, self._pushed
+        is_prologue = (
+            count == 1 and store(fp, sp, -word) in steps[0].effects and move(fp, sp) in steps[1].effects
+        )
+        return count is not None, self._entered if is_prologue else None
 
 
 class _BuiltinFrames(FunctionFrames):
@@ -179,16 +176,24 @@ class V8Reader(FrameReader):
 
     @cached_property
     def _lookahead(self) -> _Lookahead:
-        return _Lookahead(self.code)
+        return _Lookahead(self.code, self._paths)
+
+    def skimmed(self, addresses: list[int], exact: bool) -> list[Rule | None]:
+        pairs = zip(addresses, super().skimmed(addresses, exact), strict=True)
+        return [rule or self._looked_ahead(address, exact) for address, rule in pairs]
 
     def at_pc(self, pc: int) -> Rule | None:
-        return (self._is_regular(pc) and self._lookahead.rule(pc)) or super().at_pc(pc)
+        return self._looked_ahead(pc, exact=True) or super().at_pc(pc)
 
     def at_return_address(self, address: int) -> Rule | None:
-        call = self.code.call_before(address) if self._is_regular(address - 1) else None
-        if call and not self.code.is_plain(call):
+        return self._looked_ahead(address, exact=False) or super().at_return_address(address)
+
+    def _looked_ahead(self, address: int, exact: bool) -> Rule | None:
+        if not self._is_regular(address - (not exact)) or not (exact or self.code.call_before(address)):
+            return None
+        if not exact and self.code.needs_frame(address):
             return self._lookahead.framed
-        return (call and self._lookahead.rule(address)) or super().at_return_address(address)
+        return self._lookahead.rule(address)
 
     def _is_regular(self, address: int) -> bool:
         symbol = self.code.symbol(address)
