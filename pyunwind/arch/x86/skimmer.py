@@ -40,6 +40,7 @@ MOVE = either(
     "\x48\x8d\x65.",  # lea rsp, [rbp + disp8]
     "\x48\x8d\xa5....",
     "\xc9",  # leave
+    "\x48\x8b\x24\x24",  # mov rsp, [rsp]
     "\x48\x8b\x6d\x00",  # mov rbp, [rbp]
     "\x6a.",  # push imm8
     "\x68....",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from pyunwind.arch.steps import CALL, COMPUTED_JUMP, GO, RETURN, STORE, TARGET, writes
@@ -23,8 +23,10 @@ if TYPE_CHECKING:
 
 MAX_KEPT_INSTRUCTIONS = 400_000
 """Of functions that were read from their entry. The builtins of node 20 have about 380,000."""
-MOST_WITH_ALL_TABLES = 16
+MOST_WITH_ALL_TABLES = 12
 """Bytes of code for each byte of .eh_frame. Files that describe all their functions have 5 to 10."""
+SKIMMED_BETWEEN_RELEASES = 8192
+"""The addresses of a browser are strewn over 200 MB, all of which would stay in memory."""
 LONG_FUNCTION = 16384
 LONGEST_PROLOGUE = 32
 MAX_QUIET_INSTRUCTIONS = 200
@@ -42,7 +44,7 @@ class FrameReader:
         self.arch = code.arch
         self._returns = self.return_finder(code)
         self._functions: dict[tuple[int, int], FunctionFrames] = {}
-        self._kept_instructions = 0
+        self._kept_instructions = self._skimmed_lately = 0
         self._prologues = Prologues(code, cache(lambda callee: self._returns.from_pc(callee) is not None))
 
     @cached_property
@@ -60,6 +62,10 @@ class FrameReader:
     def skimmed(self, addresses: list[int], exact: bool) -> list[Rule | None]:
         """Find what rules the quick way shows, at pcs if `exact`, or else at return addresses."""
         rules: list[Rule | None] = [None] * len(addresses)
+        self._skimmed_lately += len(addresses)
+        if self._skimmed_lately > SKIMMED_BETWEEN_RELEASES:
+            self.code.elf.release()
+            self._skimmed_lately = 0
         for paths, reader in self._skim_readers:
             find, start, end = reader.at_pc if exact else reader.at_return_address, paths.origin, paths.end
             pairs = zip(addresses, rules, strict=True)
@@ -124,9 +130,16 @@ class FrameReader:
         callers = filter(None, self._answers(address, inside, to_return, from_entry))
         if (first := next(callers, None)) is None:
             return None
-        return (first if self._is_enough(first) else next(filter(self._is_enough, callers), first)).rule(
-            self.arch
-        )
+        fuller = (caller for caller in chain([first], callers) if self._is_enough(caller))
+        best = next(fuller, first)
+        return (best if self._is_same_frame(first, best) else first).rule(self.arch)
+
+    def _is_same_frame(self, first: Caller, later: Caller) -> bool:
+        """A label in assembly passes for a function's entry, and then has no frame where there is one."""
+        sp = self.arch.sp
+        top, other = first.registers[sp], later.registers[sp]
+        unbuilt = sp, self.arch.word_size * self.arch.pushes_return_address
+        return other == top if other[0] == top[0] else other != unbuilt
 
     def _is_enough(self, caller: Caller) -> bool:
         """Whether it needs no register that samples may lack, and loses none that its own caller may need."""

@@ -11,7 +11,7 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from pyunwind.arch.skimming import CALLS, RETURNS
-from pyunwind.arch.steps import TARGET, Step, load, lose, move, store, writes
+from pyunwind.arch.steps import CALL, GO, TARGET, Step, load, lose, move, store, writes
 from pyunwind.tables.terms import Term, distance, shifted
 from pyunwind.walk.inference.code import Code
 from pyunwind.walk.inference.frame_reader import FrameReader
@@ -131,6 +131,10 @@ class _Lookahead:
 class _BuiltinFrames(FunctionFrames):
     def _is_function(self, blocks: dict[int, Block]) -> bool:
         return True
+
+    def _goes_on(self, step: Step) -> bool:
+        """A trap follows nearly every call that does not return, so the callees need not be read."""
+        return step.flow in (GO, CALL)
 
     def _can_return(self, state: State) -> bool:
         """Some are jumped to, to take down the frame of a function."""
