@@ -15,7 +15,7 @@ import numpy as np
 from pyunwind.binary.mappings import NO_CODE, Mapping
 from pyunwind.binary.module import UNKNOWN_NAME, Kind, Module
 from pyunwind.perfdata.constants import Record
-from pyunwind.perfdata.processes import Processes
+from pyunwind.perfdata.processes import Process, Processes
 from pyunwind.rule import Stop
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ class _Uncertain(Module):
 
 
 _UNCERTAIN = _Uncertain(UNKNOWN_NAME)
+_MOST_UNSORTED = 32
 
 
 class Survey(Processes):
@@ -47,7 +48,7 @@ class Survey(Processes):
         if not _is_loaded_file(change):
             return
         process = self.process(pid)
-        # Most processes map a few files and never fork, so their mappings need not be worked out.
+        # Most processes map only a few files, so their mappings need not be worked out.
         earlier = [old for old in process.pending if old.start < change.end and change.start < old.end]
         if settled := process.mappings or process.inherited:
             earlier += settled.root.overlapping(change.start, change.end)
@@ -57,7 +58,15 @@ class Survey(Processes):
                 self.reused[pid, process.started].add(
                     (max(old.start, change.start), min(old.end, change.end))
                 )
-        super().map(pid, change)
+        process.pending.append(change)
+        if len(process.pending) > _MOST_UNSORTED:
+            self.mappings(pid)
+
+    def _heir(self, parent_pid: int, time: int) -> Process:
+        parent = self._processes[parent_pid]
+        child = Process(parent.mappings or parent.inherited, started=time)
+        child.pending += parent.pending
+        return child
 
 
 def _is_loaded_file(mapping: Mapping) -> bool:

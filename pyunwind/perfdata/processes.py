@@ -119,12 +119,8 @@ class Processes:
     ) -> None:
         """Start a thread or process, in place of any that had its number before."""
         if pid != parent_pid and pid == tid:
-            parent = self._processes.get(parent_pid) if inherit else None
-            if parent and (mappings := self.mappings(parent_pid)).end:
-                self._processes[pid] = child = Process(mappings, parent.stack_end, time)
-                child.texts = parent.texts.copy()
-            else:
-                self._processes[pid] = Process(started=time)
+            is_heir = inherit and parent_pid in self._processes
+            self._processes[pid] = self._heir(parent_pid, time) if is_heir else Process(started=time)
         creator = self._threads.get(parent_tid)
         self._start(pid, tid, creator.comm if creator and creator.pid == parent_pid else None, parent_tid)
 
@@ -144,6 +140,14 @@ class Processes:
             self._exited.append((tid, thread))
             if len(self._exited) > REMEMBERED_EXITS and self._forgets:
                 self._forget(*self._exited.popleft())
+
+    def _heir(self, parent_pid: int, time: int) -> Process:
+        parent, mappings = self._processes[parent_pid], self.mappings(parent_pid)
+        if not mappings.end:
+            return Process(started=time)
+        child = Process(mappings, parent.stack_end, time)
+        child.texts = parent.texts.copy()
+        return child
 
     def _start(self, pid: int, tid: int, comm: str | None, ppid: int) -> None:
         thread = self._threads[tid] = Thread(pid, self.process(pid), comm, ppid)
