@@ -315,7 +315,7 @@ AARCH64 = """
     .macro end name
     .cfi_endproc; .size \\name, . - \\name
     .endm
-    function _start; .cfi_undefined x30; bl outer; in_start: nop; end _start
+    function _start; .cfi_undefined x30; bl outer; in_start: brk 0; end _start
     function outer
         stp x29, x30, [sp, -16]!; .cfi_def_cfa_offset 16; .cfi_offset x29, -16; .cfi_offset x30, -8
         mov x29, sp; bl leaf; in_outer: ldp x29, x30, [sp], 16; ret
