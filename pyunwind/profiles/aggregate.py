@@ -66,9 +66,12 @@ class Aggregator:
 
     def profiles(self) -> dict[int, WeightedStacks]:
         """Return the profile of each event that has samples."""
-        if not self._parts:
-            return {}
-        return {event: own.compact() for event, own in self.named(Tallies.concatenate(self._parts)).items()}
+        profiles = self.named(Tallies.concatenate(self._parts)) if self._parts else {}
+        if len(profiles) > 1:
+            return {event: own.compact() for event, own in profiles.items()}
+        for own in profiles.values():  # It uses all the locations, which is half the work of `compact`.
+            own.tallies = own.tallies.distinct()
+        return profiles
 
     def named(self, rows: Tallies) -> dict[int, WeightedStacks]:
         """Return each event's rows, in their order. Its profile may have locations that it does not use."""
@@ -91,10 +94,9 @@ class Aggregator:
         if not self._lines:
             # One frame stands for all that read alike.
             locations, labels = self._locations(rows, read_code=False)
-            ranks, used = locations.distinct()[1], (labels >= 0).nonzero()[0]
-            examples = np.empty_like(ranks)
-            examples[ranks] = used
-            labels[used] = examples.take(ranks)
+            used, examples = (labels >= 0).nonzero()[0], np.empty(len(locations.depths), np.int64)
+            examples[labels.take(used)] = used
+            labels[used] = examples.take(labels.take(used))
             rows = rows.relabelled(labels.clip(0))
         self._parts.append(rows := rows.distinct())
         self._room = max(PILED_FRAMES, rows.size)
@@ -108,16 +110,15 @@ class Aggregator:
         return self._threads.of(zip(comms, pids, tids, strict=True)).take(ranks)
 
     def _locations(self, rows: Tallies, *, read_code: bool) -> tuple[Locations, Ints]:
-        """Return a location for each frame that the rows use, and by frame its index there or -1."""
+        """Return the distinct locations of the rows' frames, and by frame its index there or -1."""
         names = self._names
         labels = np.full(2 * len(names.sites), -1)
         used = in_use(rows.frames, len(labels))
-        labels[used] = np.arange(len(used))
         sites, joined = np.divmod(used, 2)
         scopes, bounds, _ = names.scopes_of(sites)
         file, line = names.lines(scopes) if self._lines else np.zeros((2, len(scopes)), np.int64)
         offsets = names.sites.offset.take(sites) if self._lines else np.zeros(len(sites), np.uint64)
-        locations = Locations(
+        locations, labels[used] = Locations(
             self._modules(sites, offsets),
             offsets,
             joined > 0,
@@ -125,7 +126,7 @@ class Aggregator:
             scope_names(names, scopes, read_code=read_code),
             Coded([path or "" for path in names.files], file),
             line,
-        )
+        ).distinct()
         return locations, labels
 
     def _modules(self, sites: Ints, offsets: Unsigned) -> Coded[ModuleName]:

@@ -65,7 +65,7 @@ class Tallies(NamedTuple):
         """Replace frame i by `labels[i]`, or with `bounds` by `labels[bounds[i] : bounds[i + 1]]`."""
         narrow = narrowed(labels)
         if bounds is None or len(labels) == len(bounds) - 1:
-            return self._replace(frames=narrow.take(self.frames))
+            return self._replace(frames=narrow[self.frames])  # `take` would first widen all the indices.
         frames = self.frames.astype(np.intp)
         counts = np.diff(bounds).take(frames)
         lengths = np.diff(row_bounds(counts).take(row_bounds(self.lengths)))
