@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from pyunwind.columnar.arrays import row_bounds, runs
+from pyunwind.columnar.portions import portions
 from pyunwind.columnar.ranking import narrowed, rank_paths
 from pyunwind.rule import STOPS, UNFINISHED, Stop
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from pyunwind.columnar.ranking import Labels
 
 FRAMES_AT_ONCE = 100_000
-"""How many a writer takes on, so that its temporary arrays stay small."""
+"""How many are taken on at a time, so that temporary arrays stay small."""
 
 REASON_FRAMES = [f"[{stop}]" if stop in UNFINISHED or stop is Stop.JOINED else None for stop in STOPS]
 """For each of `STOPS`, the frame that an unfinished or joined stack hangs under."""
@@ -66,10 +67,13 @@ class Tallies(NamedTuple):
         narrow = narrowed(labels)
         if bounds is None or len(labels) == len(bounds) - 1:
             return self._replace(frames=narrow[self.frames])  # `take` would first widen all the indices.
-        frames = self.frames.astype(np.intp)
-        counts = np.diff(bounds).take(frames)
-        lengths = np.diff(row_bounds(counts).take(row_bounds(self.lengths)))
-        return self._replace(frames=narrow.take(runs(bounds.take(frames), counts)), lengths=lengths)
+        sizes, parts, lengths = np.diff(bounds), [narrow[:0]], self.lengths.copy()
+        for rows, own in portions(self.lengths, FRAMES_AT_ONCE):
+            frames = self.frames[own].astype(np.intp)
+            counts = sizes.take(frames)
+            lengths[rows] = np.diff(row_bounds(counts).take(row_bounds(self.lengths[rows])))
+            parts.append(narrow.take(runs(bounds.take(frames), counts)))
+        return self._replace(frames=np.concatenate(parts), lengths=lengths)
 
     def tree(self) -> Tree:
         """Add up equal rows, and sort them by head and then by stack from the root."""
