@@ -18,7 +18,8 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
-from pyunwind.collect.perf_flags import Flag, setting
+from pyunwind.collect.perf_flags import Flag, watches_cpus
+from pyunwind.collect.rights import refusal
 from pyunwind.errors import Error
 
 PR_SET_PDEATHSIG = 1
@@ -119,7 +120,7 @@ class Perf:
         os.close(answers)
         assert self._process.stdout
         self.output = self._process.stdout.fileno()
-        self._was_stopped = False
+        self._was_stopped, self._watches_cpus = False, watches_cpus(flags)
 
     def ping(self) -> bool:
         """Have it hand over what it has, not only half-full rings. Tell whether it has answered a ping."""
@@ -153,11 +154,5 @@ class Perf:
         """Say in one line why it failed."""
         text = " ".join(" ".join(self.messages()).partition(" Usage: ")[0].split())
         if re.search("perf_event_paranoid|No permission to enable", text):
-            level = setting("paranoid")
-            remedy = "run as root, or `sudo sysctl kernel.perf_event_paranoid=-1`"
-            if os.geteuid() == 0:
-                remedy = "in a container, add CAP_PERFMON and let seccomp allow perf_event_open"
-            elif level > 2:
-                remedy = "run as root, or `sudo sysctl kernel.perf_event_paranoid=1`"
-            return Error(f"perf may not record this (kernel.perf_event_paranoid is {level}): {remedy}")
+            return Error(refusal(of_cpus=self._watches_cpus))
         return Error(f"perf record failed: {text or f'it ended with status {self._process.wait()}'}")

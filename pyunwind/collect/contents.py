@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections import defaultdict
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -37,15 +38,15 @@ _MAY_GO_ON = [STOPS.index(stop) for stop in (*NOT_FOUND, Stop.VECTOR_LENGTH_UNKN
 class Contents:
     """Unwinds and names every sample, and lists the files that were used for it.
 
-    `kallsyms` is the file that the user gave for the kernel's symbols, if any.
+    `given` has the files that the user named for the kernel.
     """
 
-    def __init__(self, passes: Passes, kallsyms: str | None) -> None:
+    def __init__(self, passes: Passes, given: Collection[str | None]) -> None:
         self.files: dict[str, Buffer] = {}
         """By name in the pack. One that has several names is the same object under each."""
         self.links: dict[str, str] = {}
         self.missing: list[str] = []
-        self._machine, self._given_kallsyms = passes.header.machine, kallsyms
+        self._machine, self._given = passes.header.machine, given
         self._saved = f"{CACHE}/{SAVED}/{getattr(Legend.of(passes.header), 'saved', '') or PACKED}"
         self._read: dict[str, Buffer] = {}
         self._extras: dict[tuple[str, str], str] = {}
@@ -55,7 +56,6 @@ class Contents:
         for number, rows in groups(sites.module):
             self._name(sites.modules[number], sites.offset[rows].tolist())
         self.missing = sorted(set(self.missing))
-        self._changed = {one.path for one in sites.modules if _is_refuted(one)}
 
         modules = dict.fromkeys([*sites.modules, *used, *passes.data.files.modules])
         kernel_id = next((module.build_id for module in modules if module.path == KERNEL), "")
@@ -83,17 +83,17 @@ class Contents:
             return
         elif module.path == KERNEL:
             self.missing.append("the kernel's symbols")
-        elif _is_refuted(module) or (isinstance(module, FileModule) and module.raw is None):
+        elif isinstance(module, FileModule) and module.raw is None:
             self.missing.append(module.path + f" (build id {module.build_id})" * bool(module.build_id))
 
     def _add_binaries(self, path: str, modules: list[FileModule]) -> None:
         """Several files can have run from one path. None is put where it could be taken for another."""
-        found = {one: one.elf for one in modules if one.elf and one.path not in self._changed}
+        found = {one: one.elf for one in modules if one.elf}
         absent = [module for module in modules if module not in found]
         for module in absent:
             if module.raw is not None:
                 self.files[f"{self._saved}/{module.wanted.saved_name}"] = module.raw
-            elif module.elf or module.problem is Stop.BINARY_CHANGED:
+            elif module.problem is Stop.BINARY_CHANGED:
                 self.files[f"{self._saved}/{module.wanted.saved_name}.changed"] = b""
         is_alone = not absent and len({elf.build_id or elf.path for elf in found.values()}) == 1
         for module, elf in found.items():
@@ -125,12 +125,14 @@ class Contents:
             if bytes(data[: len(ELF_MAGIC)]) == ELF_MAGIC:
                 if build_id := module.build_id or Elf(data).build_id:
                     self._cache(module.path, build_id, "elf", data)
+                if SAVED in path or path in self._given:
+                    self.files[f"{self._saved}/vmlinux"] = data
                 continue
             self.files[KALLSYMS] = data
             if kernel_id:
                 self._cache(KERNEL, kernel_id, "kallsyms", data)
             # A saved text is trusted to have the modules where they were. Any other may be of another boot.
-            if not kernel_id or SAVED in path or path == self._given_kallsyms:
+            if not kernel_id or SAVED in path or path in self._given:
                 self.files[f"{self._saved}/kallsyms"] = data
 
     def _add_runtime(self, youngest: JitModule) -> None:
@@ -165,11 +167,6 @@ def _unwind_all(passes: Passes) -> list[Module]:
             mapped = (item.module for item in batch.spaces[number].items)
             used |= {module: None for module in mapped if module and module.elf}
     return list(used)
-
-
-def _is_refuted(module: Module) -> bool:
-    """Tell whether a module stands in for a file that the samples contradict."""
-    return not isinstance(module, FileModule) and module.problem is Stop.BINARY_CHANGED
 
 
 def _in_root(path: str) -> str:

@@ -66,12 +66,12 @@ def pack(
                 fetcher = Fetcher(
                     board, passes_of(recording).data, root, os.path.getmtime(path), trusts=trusts
                 )
-                fetcher.fetch(with_kallsyms=not kallsyms)
+                fetcher.fetch(with_kallsyms=not (kallsyms or options.get("vmlinux")))
 
         recording = resources.enter_context(Recording(path, **options))
         passes = passes_of(recording)
         passes.data.protect_from(output)
-        contents = Contents(passes, kallsyms)
+        contents = Contents(passes, (kallsyms, options.get("vmlinux")))
         has_stack_bytes = any(event.stack_request for event in passes.header.events)
         if has_stack_bytes and not keeps_stack_bytes:
             recording.inject(path := os.path.join(scratch, "injected"))

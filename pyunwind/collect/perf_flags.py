@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 import re
-import resource
 import subprocess
 from typing import NamedTuple
 
+from pyunwind.collect import rights
 from pyunwind.errors import Error
 
 LARGEST_DUMP = 65528
 FREQUENCY = 999
-RING_BYTES, ALL_RINGS_BYTES = 16 << 20, 256 << 20
-"""At most, for each CPU and for all. One busy CPU fills 16 MiB in a quarter of a second."""
-CAP_IPC_LOCK = 14
 FIRST_KERNEL_WITH_BUILD_IDS = (5, 12)
-EVERY_SWITCH = "context-switches/period=1,name=context-switches/k"
-"""Unlike sched:sched_switch, it can have its own period beside -F, and needs no tracefs. Without the `k`,
-perf would give a user who may not sample the kernel an event that never fires."""
+EVERY_SWITCH = "context-switches/period=1,name=context-switches/"
+"""Unlike sched:sched_switch, it can have its own period beside -F, and needs no tracefs."""
 
 _TARGETS = {"all-cpus", "cpu", "pid", "tid", "uid", "cgroup"}
 _REFUSED = {
@@ -103,7 +98,12 @@ def has_target(flags: list[Flag]) -> bool:
     return any(flag.name in _TARGETS for flag in flags)
 
 
-def completed(flags: list[Flag], *, off_cpu: bool) -> list[Flag]:
+def watches_cpus(flags: list[Flag]) -> bool:
+    """Tell whether the flags ask for all that runs on some CPUs."""
+    return any(flag.name in ("all-cpus", "cpu") for flag in flags)
+
+
+def completed(perf: str, flags: list[Flag], *, off_cpu: bool) -> list[Flag]:
     """Put our defaults around the user's flags. Of two that disagree, perf takes the later."""
     names = {flag.name for flag in flags}
     for name in sorted(names & _REFUSED.keys()):
@@ -111,40 +111,21 @@ def completed(flags: list[Flag], *, off_cpu: bool) -> list[Flag]:
     events = [flag.value or "" for flag in flags if flag.name == "event"]
     flags = [flag for flag in flags if flag != ("call-graph", "dwarf")]  # With no size, it would mean 8 KiB.
     ours = [Flag("call-graph", f"dwarf,{LARGEST_DUMP}"), Flag("clockid", "monotonic")]
-    if "mmap-pages" not in names and (pages := _ring_pages()):
+    if "mmap-pages" not in names and (pages := rights.ring_pages(perf)):
         ours.append(Flag("mmap-pages", str(pages)))
     if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= FIRST_KERNEL_WITH_BUILD_IDS:
         ours.append(Flag("buildid-mmap"))
     # A frequency would also thin out tracepoints, of which perf otherwise takes every one.
     if not names & {"freq", "count"} and not any(map(_TRACEPOINT.search, events)):
         ours.append(Flag("freq", str(FREQUENCY)))
-    if not names & {"all-cpus", "cpu"}:
+    if not rights.may_sample_kernel(perf):
+        if off_cpu:  # perf would go on without the waits.
+            raise Error(rights.refusal(of_cpus=watches_cpus(flags)))
+        ours.append(Flag("user-callchains"))  # Newer kernels refuse an event that asks for their own frames.
+    if not watches_cpus(flags):
         ours.append(Flag("no-bpf-event"))  # Its thread keeps perf from ending for a second.
     if not events:
         # perf's own default is precise, which loses the stacks of some samples. It falls back on cpu-clock.
         ours.append(Flag("event", "cycles"))
     waits = [Flag("event", EVERY_SWITCH), Flag("switch-events")] if off_cpu else []
     return [*ours, *flags, *waits]
-
-
-def setting(name: str) -> int:
-    """Return one of the kernel's settings for perf."""
-    with open(f"/proc/sys/kernel/perf_event_{name}") as file:
-        return int(file.read())
-
-
-def _ring_pages() -> int | None:
-    """Return the largest ring that each CPU may have, unless perf's default is as large."""
-    cpus = os.cpu_count() or 1
-    size = min(RING_BYTES, ALL_RINGS_BYTES // cpus)
-    try:
-        free, paranoid = setting("mlock_kb") << 10, setting("paranoid")
-    except OSError:  # perf will say what is wrong with this kernel.
-        return None
-    with open("/proc/self/status") as status:
-        capabilities = next(int(line.split()[1], 16) for line in status if line.startswith("CapEff:"))
-    limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
-    if paranoid >= 0 and limit != resource.RLIM_INFINITY and not (capabilities >> CAP_IPC_LOCK) & 1:
-        size = min(size, free + limit // cpus - mmap.PAGESIZE)  # Each ring has a page for its header.
-    pages = 1 << max((size // mmap.PAGESIZE).bit_length() - 1, 0)
-    return pages if pages * mmap.PAGESIZE > free else None

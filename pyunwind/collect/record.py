@@ -7,7 +7,7 @@ import signal
 import tempfile
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Any, NamedTuple
 
 from pyunwind.binary.finding.wanted import Wanted
@@ -46,13 +46,15 @@ def record(
     This takes over the process's signals, and is for the command line alone.
     """
     check_output(path)
+    if not (words or has_target(flags)):
+        flags = [*flags, Flag("all-cpus")]  # As perf does.
     with ExitStack() as resources:
         command = Command(words) if words else None
         if command:
             resources.callback(_end, command)
             flags = flags if has_target(flags) else [*flags, Flag("pid", str(command.pid))]
         perf = resources.enter_context(closing(Perf(program, flags)))
-        _stop_on_signals(perf, command)
+        received = _stop_on_signals(perf, command)
         os.environ.pop("DEBUGINFOD_URLS", None)  # Samples cannot wait for a download.
 
         values = dict(flags)
@@ -77,14 +79,13 @@ def record(
             passes.data.files.held = held_path
             return passes
 
-        try:
+        passes = None
+        with suppress(FormatError):
             passes = opened(tap)
-        except FormatError:
-            perf.stop()
-            raise perf.failure() from None
         watcher.catch_up()
-        if tap.has_ended and not watcher.perf_is_ready:
-            raise perf.failure()
+        if not passes or (tap.has_ended and not watcher.perf_is_ready):
+            perf.stop()
+            raise KeyboardInterrupt(received[0]) if received else perf.failure()
         result = Result(path, passes, saver, saved, command.pid if command else None)
         resources.callback(result.close)
         pages = StackPages()
@@ -106,15 +107,19 @@ def record(
             again.data.files.use_saved(saved)
             result.revise(again)
             saver.finish()
-        if perf.has_failed():
+        if perf.has_failed() and not received:
             raise perf.failure()
         for line in perf.messages():
             say(f"perf: {line}")
         return Outcome(result.stops, command.wait() if command else 0)
 
 
-def _stop_on_signals(perf: Perf, command: Command | None) -> None:
+def _stop_on_signals(perf: Perf, command: Command | None) -> list[int]:
+    """Return the list to which those that come are added."""
+    received: list[int] = []
+
     def stop(number: int, _: object) -> None:
+        received.append(number)
         perf.stop()
         if command and number != signal.SIGINT:  # Ctrl-C has reached the command too.
             command.send(number)
@@ -123,6 +128,7 @@ def _stop_on_signals(perf: Perf, command: Command | None) -> None:
         # A shell's background job ignores SIGINT, and yet `kill -INT` is how scripts end perf.
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, stop)
+    return received
 
 
 def _end(command: Command) -> None:

@@ -2,7 +2,9 @@
 
 import pytest
 
+from pyunwind.collect import rights
 from pyunwind.collect.perf_flags import Grammar, completed
+from pyunwind.errors import Error
 from support.tools import need
 
 
@@ -39,11 +41,31 @@ def test_the_command_starts_where_perf_would_start_it(grammar, line, flags, comm
     ],
 )
 def test_our_frequency_never_thins_out_a_tracepoint(grammar, line, is_paced):
-    flags = completed(grammar.split(line.split())[0], off_cpu=False)
+    flags = completed("perf", grammar.split(line.split())[0], off_cpu=False)
     assert (("freq", "999") in flags) == is_paced
 
 
 @pytest.mark.parametrize(("given", "last"), [("dwarf", "dwarf,65528"), ("dwarf,4096",) * 2, ("fp", "fp")])
 def test_only_a_stated_size_makes_the_dumps_smaller(grammar, given, last):
-    flags = completed(grammar.split(["--call-graph", given])[0], off_cpu=False)
+    flags = completed("perf", grammar.split(["--call-graph", given])[0], off_cpu=False)
     assert dict(flags)["call-graph"] == last
+
+
+def test_whoever_may_not_sample_the_kernel_asks_for_none_of_its_frames(monkeypatch):
+    monkeypatch.setattr(rights, "_setting", {"paranoid": 2, "mlock_kb": 516}.get)
+    monkeypatch.setattr(rights, "_is_capable", lambda _: False)
+    permitted_perf, refused_perf = "true", "false"
+    assert "user-callchains" not in dict(completed(permitted_perf, [], off_cpu=False))
+    assert "user-callchains" in dict(completed(refused_perf, [], off_cpu=False))
+    with pytest.raises(Error, match="may not record"):
+        completed(refused_perf, [], off_cpu=True)
+
+
+@pytest.mark.parametrize(
+    ("paranoid", "of_cpus", "remedy"),
+    [(4, False, "paranoid=1`"), (2, True, "paranoid=0`"), (1, False, "need")],
+)
+def test_the_remedy_allows_no_more_than_it_must(paranoid, of_cpus, remedy, monkeypatch):
+    monkeypatch.setattr(rights, "_setting", lambda _: paranoid)
+    monkeypatch.setattr("os.geteuid", lambda: 1000)
+    assert rights.refusal(of_cpus=of_cpus).endswith(remedy)

@@ -108,6 +108,16 @@ def test_the_command_keeps_its_streams_signals_and_status():
     assert (done.stdout, done.stderr, done.returncode) == (expected.stdout, "complaint\n", 7)
 
 
+def test_a_rootless_container_has_the_rights_of_any_user(build):
+    """Its capabilities count for nothing, so it gets neither the kernel's frames nor a large ring."""
+    if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:  # Debian's level: only root may.
+        done = run("unshare", "-r", *PYUNWIND, "record", "true", check=False)
+        assert "may not record" in done.stderr
+    else:
+        run("unshare", "-r", *PYUNWIND, "record", f"./{build('app')}")
+        assert_whole("spin")
+
+
 def test_a_script_needs_no_first_line():
     Path("script").write_text('exit "$1"')
     Path("script").chmod(0o755)

@@ -57,7 +57,7 @@ def run(session: Session) -> None:
     arguments = session.arguments
     if arguments.buildid_dir:
         os.makedirs(arguments.buildid_dir, exist_ok=True)
-    flags = completed(arguments.perf_flags, off_cpu=arguments.off_cpu)
+    flags = completed(arguments.perf, arguments.perf_flags, off_cpu=arguments.off_cpu)
     stops, arguments.status = record(
         arguments.perf, flags, arguments.words, arguments.output, session.say, **session.options
     )
