@@ -76,7 +76,7 @@ class Moments:
         pairs, space = np.unique(space * len(moments) + moment, return_inverse=True)
         keys = [(spaces[pair // len(moments)], moments.item(pair % len(moments))) for pair in pairs.tolist()]
         self._made = {key: self._made.get(key) or key[0].at(key[1]) for key in keys}
-        return list(self._made.values()), space
+        return [self._made[key] for key in keys], space
 
     def _with_builtins(self, space: Mappings, listing: Listing) -> Mappings:
         if not listing.is_from_v8:
@@ -89,12 +89,9 @@ class Moments:
 
 def _listing_of(space: Mappings, seen: dict[Page, bool]) -> Listing | None:
     """Most processes generate no code, and their files need not be looked for."""
-    jit = space.jit
-    return (
-        jit.listing
-        if isinstance(jit, JitModule) and (jit.jitdump or _has_anonymous(space.root, seen))
-        else None
-    )
+    if isinstance(jit := space.jit, JitModule) and (jit.jitdump or _has_anonymous(space.root, seen)):
+        return jit.listing
+    return None
 
 
 def _has_anonymous(page: Page, seen: dict[Page, bool]) -> bool:

@@ -129,21 +129,17 @@ class Sources:
         return listing
 
     def _lengths(self) -> list[tuple[int, int]] | None:
+        """Return how long the map was when, if it was watched as it grew."""
         for location in self._candidates.saved(f"perf-{self._pid}.times"):
-            with suppress(FileNotFoundError):
-                header, *lines = read_file(location.resolve(), MAX_MAP_BYTES).splitlines(keepends=True) or [
-                    b""
-                ]
-                try:
-                    if header.strip() != TIMES_HEADER:
-                        raise ValueError
-                    pairs = [line.split() for line in lines if line.strip() and line.endswith(b"\n")]
-                    lengths = sorted((int(seen) % (1 << 63), int(size) % (1 << 63)) for seen, size in pairs)
-                except ValueError:
-                    warnings.warn(f"{location} is not used: unknown format", RecordingWarning, stacklevel=2)
-                    return None
-                self._attempts.append(Attempt(str(location), USED))
-                return lengths
+            try:
+                lengths = _parse_lengths(read_file(location.resolve(), MAX_MAP_BYTES))
+            except FileNotFoundError:
+                continue
+            except ValueError:
+                warnings.warn(f"{location} is not used: unknown format", RecordingWarning, stacklevel=2)
+                return None
+            self._attempts.append(Attempt(str(location), USED))
+            return lengths
         return None
 
     def follow(self) -> Listing | None:
@@ -157,6 +153,15 @@ class Sources:
                     self._followed = _Followed(source.location.resolve(), self._path)
                     self._attempts[:] = [Attempt(str(source.location), USED)]
         return self._followed.catch_up() if self._followed else None
+
+
+def _parse_lengths(text: bytes) -> list[tuple[int, int]]:
+    """Raises ValueError. A last line that was cut short is left out."""
+    header, *lines, _ = text.split(b"\n")
+    if header.strip() != TIMES_HEADER:
+        raise ValueError
+    pairs = [line.split() for line in lines if line.strip()]
+    return sorted((int(seen) % (1 << 63), int(size) % (1 << 63)) for seen, size in pairs)
 
 
 class _Followed:

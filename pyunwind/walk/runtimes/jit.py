@@ -55,23 +55,23 @@ def jit_rule(arch: Arch, module: Module, offset: int, exact: bool) -> Rule | Cho
     judges = [_convention(arch, module, one, offset - one.start, exact) for one in symbols]
     if None in judges and (rule := _read(arch, module, offset, exact, symbols[0])):
         return rule
-    questions = []
-    for judge, (_, start, end, _) in zip(judges, symbols, strict=True):
-        if judge is None:
-            judge = (
-                frame_pointer.in_caller
-                if not exact
-                else ENTERED
-                if offset == start
-                else frame_pointer.in_leaf
-            )
-        questions.append(Question(judge, start, end) if exact and callable(judge) else Question(judge))
-    if len(questions := list(dict.fromkeys(questions))) == 1 and isinstance(questions[0].judge, int):
+    pairs = zip(judges, symbols, strict=True)
+    questions = list(dict.fromkeys(_question(judge, symbol, offset, exact) for judge, symbol in pairs))
+    if len(questions) == 1 and isinstance(questions[0].judge, int):
         return phases_of(arch)[questions[0].judge]
     if not exact:
         return _for_callers(*questions)
     last_resort = partial(_reread, arch, module) if _has_code(module) and None not in judges else None
     return Chooser(questions, None if isinstance(module, Layer) else offset, last_resort)
+
+
+def _question(judge: Judge | int | None, symbol: Symbol, offset: int, exact: bool) -> Question:
+    """Without a convention, it goes by the evidence. Only a leaf's place in its function matters."""
+    if not exact:
+        return Question(frame_pointer.in_caller if judge is None else judge)
+    if judge is None:
+        judge = ENTERED if offset == symbol.start else frame_pointer.in_leaf
+    return Question(judge) if isinstance(judge, int) else Question(judge, symbol.start, symbol.end)
 
 
 @cache
@@ -88,11 +88,8 @@ def _convention(arch: Arch, module: Module, symbol: Symbol, offset: int, exact: 
         return _in_trampoline(arch, symbol.end - symbol.start, offset)
     # A stub's name does not tell its runtime, but the rest of its list does. Its own bytes tell more.
     listing = module.listing if isinstance(module, Layer) and not module.listing.has_code else None
-    if (
-        name == hotspot.INTERPRETER
-        or hotspot.is_method(name)
-        or (listing and listing.has(f"{hotspot.INTERPRETER}$"))
-    ):
+    is_java = name == hotspot.INTERPRETER or hotspot.is_method(name)
+    if is_java or (listing and listing.has(f"{hotspot.INTERPRETER}$")):
         return ENTERED if exact and offset == 0 else hotspot.judge(arch, name, exact)
     if listing and listing.has(WASMTIME_STUB):
         return ENTERED if exact and offset == 0 else frame_pointer.kept(exact)
