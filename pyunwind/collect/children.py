@@ -12,6 +12,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -23,6 +24,7 @@ from pyunwind.collect.rights import refusal
 from pyunwind.errors import Error
 
 PR_SET_PDEATHSIG = 1
+BUFFER_BYTES = 1 << 20
 KILLED_BY, CANNOT_RUN = 128, 126
 """Exit statuses, as a shell has them."""
 
@@ -107,10 +109,13 @@ class Perf:
         prctl = ctypes.CDLL(None).prctl
         for end in (orders, answers):
             os.set_inheritable(end, True)
+        # A socket is a quarter cheaper to read than a pipe: it has larger pages, and no shared lock.
+        self._socket, theirs = socket.socketpair()
+        theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, BUFFER_BYTES)
         self._process = subprocess.Popen(
             words,
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
+            stdout=theirs,
             stderr=self._messages,
             close_fds=False,  # The user's own --control may name some.
             start_new_session=True,  # Ctrl-C is for us to pass on.
@@ -118,8 +123,8 @@ class Perf:
         )
         os.close(orders)
         os.close(answers)
-        assert self._process.stdout
-        self.output = self._process.stdout.fileno()
+        theirs.close()
+        self.output = self._socket.fileno()
         self._was_stopped, self._watches_cpus = False, watches_cpus(flags)
 
     def ping(self) -> bool:

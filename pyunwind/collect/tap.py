@@ -1,8 +1,7 @@
-"""The pipe from perf: it is kept empty while we unwind, and its news of processes is passed on at once."""
+"""perf's output: it is taken in while we unwind, and its news of processes is passed on at once."""
 
 from __future__ import annotations
 
-import fcntl
 import os
 import select
 import struct
@@ -11,13 +10,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 
 from pyunwind.perfdata.constants import PIPE_HEADER_SIZE, RECORD_HEADER_SIZE, Record
 
 PAUSE_SECONDS = 0.02
 """How soon our thread notices that the main one has stopped reading."""
-PIPE_BYTES = 1 << 20
+PIECE_BYTES = 1 << 20
 SWITCH_SECONDS = 0.0002
 """After each system call, our thread waits this long for the GIL. Python's 5 ms would allow 50 MB/s."""
 MOST_BACKLOG = 512 << 20
@@ -33,8 +31,6 @@ class Tap:
     def __init__(self, pipe: int, name: str, notice: Callable[[int, bytes], None]) -> None:
         self.name = name
         self._pipe, self._notice = pipe, notice
-        with suppress(OSError):
-            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
         os.set_blocking(pipe, False)
         self._lock = threading.Lock()
         self._backlog: deque[memoryview] = deque()
@@ -85,7 +81,7 @@ class Tap:
 
     def _keep_up(self) -> None:
         """Reading a new binary's tables can take the main thread longer than perf's rings last."""
-        scratch = memoryview(bytearray(PIPE_BYTES))
+        scratch = memoryview(bytearray(PIECE_BYTES))
         try:
             while not (self._is_closed or self.has_ended):
                 if self._is_read or self._backlog_size > MOST_BACKLOG:

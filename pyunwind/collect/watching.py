@@ -15,7 +15,7 @@ from pyunwind.collect.generated import Runtimes
 from pyunwind.collect.mapped import VDSO, HeldFiles, Mapped
 from pyunwind.perfdata.constants import Record
 
-TICK_SECONDS = 0.015
+TICK_SECONDS = 0.02
 """How often perf is asked for its news, and the runtimes' maps are measured."""
 _TASK = struct.Struct("=8xiii")
 """How FORK and EXIT records begin: pid, the parent's pid, tid."""
