@@ -34,13 +34,15 @@ class Build(NamedTuple):
 
 def builds():
     for arch in TOOLS:
-        yield Build(arch, "cfi-O0", f"-O0 {CFI}")
         yield Build(arch, "cfi-O2", f"-O2 {CFI} {NO_FRAME_POINTER}")
+        yield Build(arch, "stripped", f"-O2 {NO_TABLES} -s")
+        if arch in ("mipsel", "mips64"):  # The other byte order has the same code.
+            continue
+        yield Build(arch, "cfi-O0", f"-O0 {CFI}")
         yield Build(arch, "cfi-O2-fp", f"-O2 {CFI} {FRAME_POINTER} -no-pie")
         yield Build(arch, "bare-O0", f"-O0 {NO_TABLES}")
         yield Build(arch, "bare-O2-fp", f"-O2 {NO_TABLES} {FRAME_POINTER}")
         yield Build(arch, "bare-O2", f"-O2 {NO_TABLES} {NO_FRAME_POINTER} -fstack-clash-protection")
-        yield Build(arch, "stripped", f"-O2 {NO_TABLES} -s")
     for compiler in ("gcc", "clang"):
         for mode in ("arm", "thumb"):
             yield Build("arm", f"exidx-{mode}-O0", f"-O0 -m{mode} {EXIDX}", compiler)
