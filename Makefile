@@ -24,6 +24,10 @@ lint: $(VENV)/installed-lint
 
 bench: $(VENV)/installed-test
 	$(BIN)/python bench/run.py
+	$(BIN)/python bench/truth.py
+	$(BIN)/python bench/library.py build/bench/cpython.data
+	$(BIN)/python bench/whole_stacks.py
+	$(BIN)/python bench/joining.py
 
 clean:
 	rm -rf .venv build dist wheelhouse pyunwind.egg-info pyunwind/native/lib

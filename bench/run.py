@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import checks
-from workloads import MAKERS, ROOT, SYSROOTS, workload
+from workloads import MAKERS, ROOT, SYSROOTS, add_case, workload
 
 OURS = [sys.executable, "-m", "pyunwind"]
 TOOLS = (
@@ -35,6 +35,7 @@ TOOLS = (
     "node",
     "javac",
     "chromium",
+    "zstd",
 )
 MAIN = (
     "cpython",
@@ -163,6 +164,11 @@ class Bench:
             at_most(
                 name, command, self.ours(name, command).seconds, "fold", self.ours(name, "fold").seconds, 1.5
             )
+        fold, data = self.ours(name, "fold").seconds, self.input(name).data
+        at_most(name, "diff", self.time(*OURS, "diff", data, data).seconds, "two folds", 2 * fold, 1.5)
+        at_most(name, "fold --join-stacks", self.ours(name, "fold --join-stacks").seconds, "fold", fold, 3)
+        packing = self.ours(name, "pack -o /dev/null").seconds
+        at_most(name, "pack", packing, "zstd", self.time("zstd", "-c", "-T0", data).seconds, 3)
         for command in ("fold", "script"):
             at_most(
                 name, f"{command}, peak memory", self.ours(name, command).megabytes, "400 MB", 400, 1, "MB"
@@ -246,12 +252,23 @@ def main():
     parser.add_argument(
         "--brief", action="store_true", help="only the rows without inlined frames, unchecked"
     )
+    parser.add_argument(
+        "--case",
+        type=Path,
+        nargs="+",
+        default=[],
+        help="time these instead: folders with perf.data and root/",
+    )
     arguments = parser.parse_args()
+    if arguments.case:
+        arguments.names = list(map(add_case, arguments.case))
     if missing := [tool for tool in TOOLS if not shutil.which(tool)]:
         sys.exit(f"not on PATH: {', '.join(missing)}")
     compileall.compile_dir(ROOT / "pyunwind", quiet=1)  # As installing it would.
     bench = Bench(arguments.folder.resolve(), arguments.runs)
     for name in arguments.names:
+        if arguments.case:
+            break
         if name in SYSROOTS:
             checks.all_complete(*bench.input(name))
         elif name not in UNCHECKED and not arguments.brief:

@@ -214,6 +214,13 @@ MAKERS = {
 }
 
 
+def add_case(folder):
+    """Make a workload of a small recording with its root file system, by repeating it. Return its name."""
+    name = f"case-{folder.name}"
+    MAKERS[name], SYSROOTS[name] = partial(scale_up, folder / "perf.data", samples=100_000), folder / "root"
+    return name
+
+
 def workload(name, folder):
     path = folder / f"{name}.data"
     if not path.exists():
