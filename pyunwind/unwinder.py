@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 __all__ = ["AddressSpace", "Registers", "Unwinder"]
 
 MAX_CACHED_FRAMES = 1 << 18
-LEAST_READ_AHEAD, MOST_READ_AHEAD = 1 << 12, 1 << 23
+LEAST_READ_AHEAD, MOST_READ_AHEAD = 1 << 12, 1 << 20
 _SAMPLED = how_number(Method.SAMPLED)
 
 _FrameKey = tuple[int, int, int]
@@ -57,7 +57,8 @@ class Unwinder:
         self.backend = self._walker.backend.name
         """The name of the backend that was loaded."""
         self._replays = replay and self._walker.backend.tells_rules
-        self._read_ahead = LEAST_READ_AHEAD
+        self._depth = 0
+        """The bytes that the deepest of the recent stacks took."""
         self._frames: dict[_FrameKey, tuple[Frame, ...]] = {}
 
     def unwind(
@@ -88,24 +89,16 @@ class Unwinder:
         return Stack(tuple(frames), trace.stop)
 
     def _walk_reading(self, mappings: Mappings, pc: int, values: dict[int, int], read: ReadMemory) -> Trace:
-        """Replay needs a dump, so read one, and more of it for as long as that is what ends the stack."""
-        arch, dump = self._space._arch, b""
-        sp, size = values[arch.sp], self._read_ahead
-        while self._replays and size <= MOST_READ_AHEAD:
-            dump += read_some(read, arch, sp + len(dump), size - len(dump))
-            trace = self._walker.walk_one(
-                mappings, pc, ReadFrame(arch, values.copy(), memoryview(dump), sp, read)
-            )
-            if trace.stop is not Stop.DUMP_EXHAUSTED:
-                # The next stack is likely to be about as deep.
-                self._read_ahead = LEAST_READ_AHEAD + min(max(trace.last_sp - sp, 0), len(dump), 1 << 16)
-                return trace
-            if len(dump) < size:
-                break
-            size *= 4
-        # The stack may go on past a gap, which only a step that reads for itself can cross.
-        leaf = ReadFrame(arch, values.copy(), memoryview(dump), sp, read)
-        return self._walker.walk_one(mappings, pc, leaf, replay=False)
+        """Replay needs a dump, so read ahead. A stack that goes on beyond it is stepped."""
+        arch, sp = self._space._arch, values[self._space._arch.sp]
+        dump = read_some(read, arch, sp, LEAST_READ_AHEAD + self._depth) if self._replays else b""
+        trace = self._walker.walk_one(
+            mappings, pc, ReadFrame(arch, values.copy(), memoryview(dump), sp, read)
+        )
+        # A step costs as much as reading tens of kilobytes, so a deep stack is forgotten slowly.
+        depth = trace.last_sp - sp
+        self._depth = max(self._depth - self._depth // 64, depth if depth <= MOST_READ_AHEAD else 0)
+        return trace
 
     def _describe(self, keys: Sequence[_FrameKey]) -> dict[_FrameKey, tuple[Frame, ...]]:
         """Make all of a stack's new frames, which takes little longer than one."""

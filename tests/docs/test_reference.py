@@ -9,7 +9,7 @@ import pytest
 import pyunwind
 from pyunwind.arch import architectures
 from pyunwind.cli.arguments import COMMANDS
-from pyunwind.outputs.script.samples import FIELDS
+from pyunwind.outputs.script.fields import FIELDS
 from support.known import DEMO
 from support.manual import PAGES, page_name, prose, quoted, section, table
 from support.tools import ROOT, cli

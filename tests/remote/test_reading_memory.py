@@ -2,6 +2,7 @@ import pytest
 
 import pyunwind
 from pyunwind.arch import named
+from support import cfiwriter as w
 from support.captured import TOOLS
 from support.threads import DIRECT, OUTER, Thread, captured
 
@@ -42,3 +43,26 @@ def test_what_the_function_raises_reaches_the_caller(backend, replay):
     space, thread, _ = captured("x86_64")
     with pytest.raises(ZeroDivisionError):
         pyunwind.Unwinder(space, backend=backend, replay=replay).unwind(thread.registers, lambda *_: 1 / 0)
+
+
+def test_a_stack_deeper_than_what_was_read_ahead_is_whole_and_then_takes_one_read():
+    space = pyunwind.AddressSpace("x86_64")
+    image = w.image(sections={".eh_frame": w.section({w.START: w.def_cfa_offset(4096)})})
+    space.map_image(w.START, w.START + w.SIZE, w.START, image)
+    stack = b"".join(bytes(4088) + pc.to_bytes(8, "little") for pc in [w.START + 5] * 30 + [0])
+    thread, sizes = Thread(pyunwind.Registers("x86_64", w.START, {"sp": w.STACK}), stack), []
+    unwinder = pyunwind.Unwinder(space)
+
+    def read(address, size):
+        sizes.append(size)
+        return thread.read(address, size)
+
+    first = unwinder.unwind(thread.registers, read)
+    assert len(first.frames) == 31
+    sizes.clear()
+    again = unwinder.unwind(thread.registers, read)
+    assert ([frame.address for frame in again.frames], again.stop) == (
+        [f.address for f in first.frames],
+        first.stop,
+    )
+    assert len(sizes) == 1
