@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import cache, cached_property, partial
-from itertools import repeat
+from functools import cache, cached_property, partial, reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -110,10 +109,9 @@ class ScriptText:
         for event, rows in by_event:
             leaves, samples = bounds[rows], shown[rows]
             heads = self._heads(event, batch, stacks, samples, times[rows])
-            pieces[leaves] = _joined(*heads, pieces.take(leaves))
-            if tails := list(self._tails(self._formats[event].fields, batch, stacks, samples)):
-                lasts = bounds[rows + 1] - 1
-                pieces[lasts] = _joined(pieces.take(lasts), *tails)
+            pieces[leaves] = reduce(np.add, heads) + pieces.take(leaves)
+            for tail in self._tails(self._formats[event].fields, batch, stacks, samples):
+                pieces[bounds[rows + 1] - 1] += np.fromiter(tail, object)
         if others and self._interleaved:
             blocks = time_blocks(other_times, nanoseconds=self._style.nanoseconds)
             lines = self._interleaved.lines(others, texts(len(other_times), *blocks))
@@ -131,7 +129,7 @@ class ScriptText:
 
     def _heads(
         self, event: int, batch: Batch, stacks: Stacks, samples: Ints, times: Ints
-    ) -> Iterator[Iterable[bytes]]:
+    ) -> Iterator[Objects]:
         """List the columns of the samples' first lines."""
         form, count = self._formats[event], len(samples)
         fields = form.fields
@@ -144,7 +142,15 @@ class ScriptText:
         if "event" in fields:
             name = printable(self._header.events[event].name).rjust(self._event_width)
             blocks.append(f"{name}: ".encode())
-        yield texts(count, *blocks)
+        end = b"\n" * form.stacked
+        if details := list(self._head_details(event, batch, stacks, samples)):
+            yield from (texts(count, *blocks), *details, texts(count, end))
+        else:
+            yield texts(count, *blocks, end)
+
+    def _head_details(self, event: int, batch: Batch, stacks: Stacks, samples: Ints) -> Iterator[Objects]:
+        """List the columns that only some events have, or that must be asked for."""
+        fields, count = self._formats[event].fields, len(samples)
         tracepoint = self._header.events[event].tracepoint if "trace" in fields else None
         if tracepoint:
             yield encoded(self._details.traces(tracepoint, batch, samples))
@@ -154,8 +160,6 @@ class ScriptText:
         if "stop" in fields:
             opening = b" [" if tracepoint or "addr" in fields else b"["
             yield encoded(STOPS, opening, b"] ").take(stacks.stop.take(samples))
-        if form.stacked:
-            yield repeat(b"\n")
 
     def _tails(
         self, fields: frozenset[str], batch: Batch, stacks: Stacks, samples: Ints
@@ -166,7 +170,3 @@ class ScriptText:
         if "srccode" in fields:
             leaves = stacks.sites.take(stacks.bounds.take(samples))
             yield self._details.source_code(batch.tid.take(samples), leaves)
-
-
-def _joined(*columns: Iterable[bytes]) -> Objects:
-    return np.fromiter(map(b"".join, zip(*columns, strict=False)), object)
