@@ -16,6 +16,7 @@ from pyunwind.compat.addresses import AddressBook, CodeAddress, dso_name, innerm
 from pyunwind.compat.callchains import Callchains, Chains, frame_rows
 from pyunwind.compat.rare_fields import data_sources, rare_fields, shows_registers
 from pyunwind.engine.sample_fields import has_fault_address
+from pyunwind.outputs.script.data_addresses import DataAddress, DataNames
 from pyunwind.outputs.script.registers import register_text
 from pyunwind.perfdata.constants import Read, Sample
 from pyunwind.perfdata.fields import SampleFields
@@ -144,7 +145,7 @@ class Describer:
 
     def __init__(self, header: Header, names: Names) -> None:
         self._header = header
-        self._places = AddressBook(_spots)
+        self._places, self._data = AddressBook(_spots), DataNames(header)
         self._callchains = Callchains(names, header.events, partial(_entries, cache(_symbol_keys)))
 
     def samples(self, batch: Batch, stacks: Stacks) -> Samples:
@@ -154,9 +155,9 @@ class Describer:
         for row, fields in enumerate(rare_fields(self._header, batch)):
             if fields:
                 extras[row] = self._rare_keys(fields, batch, row)
-        faults = np.take(list(map(has_fault_address, self._header.events)), batch.event)
-        for row in np.flatnonzero(faults).tolist():
-            extras.setdefault(row, {"sample": {}})["sample"].update(self._fault_keys(batch, row))
+        if any(faulting := list(map(has_fault_address, self._header.events))):
+            for row, found in self._data.of(batch, np.flatnonzero(np.take(faulting, batch.event))).items():
+                extras.setdefault(row, {"sample": {}})["sample"].update(_fault_keys(found))
         return Samples(
             batch.event,
             np.array([batch.pid, batch.tid, batch.cpumode, batch.comm]),
@@ -193,11 +194,6 @@ class Describer:
             )
         return keys
 
-    def _fault_keys(self, batch: Batch, row: int) -> Dictionary:
-        [spot] = self._places.find(batch.spaces[batch.space[row]], [int(batch.addr[row])])
-        keys, _ = spot or _NOWHERE
-        return {"addr_correlates_sym": True} | {f"addr_{key}": value for key, value in keys.items()}
-
     def _branch_keys(self, fields: SampleFields, user: Mappings, kernel: Mappings) -> Dictionary:
         ends = [address for branch in fields.branches for address in branch[:2]]
         found = zip(self._places.find(kernel, ends), self._places.find(user, ends), strict=True)
@@ -230,6 +226,16 @@ class Describer:
                 for branch, source, target in branches
             ],
         }
+
+
+def _fault_keys(found: DataAddress) -> Dictionary:
+    keys: Dictionary = {"addr_correlates_sym": True}
+    if found.mapping:
+        keys |= {"addr_dso": found.path, "addr_dso_bid": found.build_id}
+        keys["addr_dso_map_start"], keys["addr_dso_map_end"], keys["addr_map_pgoff"], _ = found.mapping
+    if found.symbol:
+        keys |= {"addr_symbol": found.symbol.name, "addr_symoff": found.distance}
+    return keys
 
 
 def _symbol_text(keys: Dictionary) -> str:

@@ -113,6 +113,13 @@ def test_the_header_equals_perf_7_s(tmp_path):
     )
 
 
+def test_the_text_equals_perf_7_s_to_the_byte():
+    """The stored text is that of perf 7.3 with the same flags."""
+    flags = "-G --ns --deltatime --show-task-events --show-mmap-events -F +misc,+pid,+addr,+dsoff --time 2%/1"
+    ours = cli("script", DEMO, "--symfs", Path(DEMO).with_name("sysroot"), *flags.split()).stdout
+    assert ours == Path(__file__).with_name("demo-script.txt").read_text()
+
+
 def test_report_runs_one_of_perf_s_scripts(clocked):
     assert (
         cli("script", "-i", clocked, "report", "stackcollapse").stdout

@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import re
 
 import pytest
 
@@ -57,38 +58,49 @@ def test_flamegraph(both, dwarf, perf_scripts):
     assert leaves(json.loads(ours)) == leaves(json.loads(theirs)) != []
 
 
-def assert_has_all_of(ours, theirs):
-    """We have the keys of the newest perf, and the wording of its `datasrc_decode`."""
-    del theirs["sample"]["datasrc_decode"]
-    ours["sample"] = {key: ours["sample"][key] for key in theirs["sample"]}
-    assert {key: ours[key] for key in theirs} == theirs
+ONLY_IN_PERF_7 = {"map_pgoff", "addr_map_pgoff", "id", "stream_id", "ins_lat"}
 
 
-def dictionaries(outputs):
-    return zip(*(map(ast.literal_eval, output.splitlines()) for output in outputs), strict=True)
+def as_in_perf_6(ours, theirs):
+    """Apply to our dictionary all that tells perf 6's from perf 7's, which ours follows."""
+    for keys in (ours, ours["sample"]):
+        for key in ONLY_IN_PERF_7 - theirs.keys() - theirs["sample"].keys():
+            keys.pop(key, None)
+    ours["sample"]["datasrc_decode"] = ours["sample"]["datasrc_decode"].replace("LVL N/A", "LVL N/A or N/A")
+    for entry, other in zip(ours["callchain"], theirs["callchain"], strict=True):
+        # Where there is no line, perf 6 gives an object file and line 0, or a symbol and an offset.
+        if "sym_srcline" not in entry and re.search(r"(:0|^[^:]*)$", other.get("sym_srcline", ":1")):
+            entry["sym_srcline"] = other["sym_srcline"]
+    return ours
+
+
+def compared(outputs, wanted):
+    pairs = zip(*(map(ast.literal_eval, output.splitlines()) for output in outputs), strict=True)
+    chosen = [(ours, theirs) for ours, theirs in pairs if wanted(theirs)]
+    for ours, theirs in chosen:
+        assert as_in_perf_6(ours, theirs) == theirs
+    return [ours for ours, _ in chosen]
+
+
+def in_leaf(event):
+    """Elsewhere, perf 6 and 7 choose differently among the C library's aliases."""
+    return event.get("symbol") == "leaf"
 
 
 def test_the_dictionary_of_an_unwound_sample(both, dwarf):
-    compared = 0
-    for ours, theirs in dictionaries(both(dwarf, DUMP)):
-        if theirs.get("symbol") == "leaf":
-            # Where there is no debug information, perf gives a symbol and an offset as the source line.
-            for entry in theirs["callchain"]:
-                if ":" not in entry.get("sym_srcline", ":") or entry.get("sym_srcline", "").endswith(":0"):
-                    del entry["sym_srcline"]
-            assert_has_all_of(ours, theirs)
-            compared += 1
-    assert compared > 10
+    assert len(compared(both(dwarf, DUMP), in_leaf)) > 10
 
 
 def test_the_dictionary_of_a_sample_with_counters_and_registers(both, flat):
-    pairs = [
-        (ours, theirs) for ours, theirs in dictionaries(both(flat, DUMP)) if theirs.get("symbol") == "leaf"
-    ]
-    assert len(pairs) > 10
-    for ours, theirs in pairs:
-        assert ours["iregs"] and len(ours["sample"]["values"]) == 2
-        assert_has_all_of(ours, theirs)
+    events = compared(both(flat, DUMP), in_leaf)
+    assert len(events) > 10
+    assert all(event["iregs"] and len(event["sample"]["values"]) == 2 for event in events)
+
+
+def test_the_dictionary_of_a_page_fault_names_the_variable(both, record):
+    outputs = both(record("faults.data", "-e", "page-faults:u", "-c", 1, "-d"), DUMP)
+    [event] = compared(outputs, lambda event: event["sample"].get("addr_symbol") == "table")
+    assert event["sample"]["addr_symoff"] == 40000
 
 
 def test_source_lines_through_the_context(both, dwarf):

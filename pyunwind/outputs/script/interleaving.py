@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pyunwind.columnar.arrays import ADDRESS_MASK, Numbering, groups
+from pyunwind.columnar.arrays import Numbering, groups
 from pyunwind.engine.sample_fields import has_fault_address
 from pyunwind.engine.side_records import SideRecord, side_records
-from pyunwind.outputs.script.data_addresses import FOLLOWED, DataNames
+from pyunwind.outputs.script.data_addresses import DataNames
 from pyunwind.outputs.script.frames import FrameFormat, encoded
 from pyunwind.outputs.script.heads import thread_texts
 from pyunwind.outputs.script.records import ThreadNames, kinds_shown, record_text
+from pyunwind.perfdata.constants import Record
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Ints, Objects
@@ -42,30 +43,23 @@ class Interleaved:
             for index, event in enumerate(header.events)
             if has_fault_address(event) and "addr" in formats[index].fields
         ]
-        self._data = DataNames(formats[self._faults[0]].fields) if self._faults else None
+        self._data = DataNames(header)
         self.data_names: dict[int, str] = {}
         """By sample of the latest batch."""
 
     def read(self, batch: Batch, samples: Ints) -> Others | None:
         """Follow the next batch, of which `samples` are shown."""
-        faults = samples[np.isin(batch.event.take(samples), self._faults)].tolist()[::-1]
-        self.data_names, records, comms = {}, [], []
-
-        def name_data(until: float) -> None:
-            while self._data and faults and batch.time.item(faults[-1]) < until:
-                row = faults.pop()
-                code, address = batch.spaces[batch.space.item(row)], batch.addr.item(row) & ADDRESS_MASK
-                self.data_names[row] = self._data.text(batch.pid.item(row), code, address)
-
-        for record in side_records(self._header, batch, {*self._kinds, *FOLLOWED}):
-            name_data(record.time)
-            if self._data:
-                self._data.follow(record)
+        if self._faults:
+            found = self._data.of(batch, samples[np.isin(batch.event.take(samples), self._faults)])
+            self.data_names = {
+                row: each.text(self._formats[batch.event.item(row)].fields) for row, each in found.items()
+            }
+        records, comms = [], []
+        for record in side_records(self._header, batch, {*self._kinds, Record.FORK, Record.COMM}):
             comm = self._threads.follow(record)
             if record.kind in self._kinds and (self._cpus is None or record.cpu in self._cpus):
                 records.append(record)
                 comms.append(comm)
-        name_data(float("inf"))
         times = np.array([record.time for record in records], np.int64)
         before = np.maximum.accumulate(batch.time.take(samples).searchsorted(times))
         return Others(records, comms, times, before) if records else None
