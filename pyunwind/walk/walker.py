@@ -68,8 +68,8 @@ class Walker:
         self._stepper = Stepper(self._planner, steps, sites, max_depth, vector_length=vector_length)
         self._single = SingleReplay(arch, self._rulebook, self._locator, max_depth)
 
-    def walk_one(self, mappings: Mappings, pc: int, leaf: FrameState, *, replay: bool = True) -> Trace:
-        trace = self._single.walk(mappings, pc, leaf) if replay and self._replay else None
+    def walk_one(self, mappings: Mappings, pc: int, leaf: FrameState) -> Trace:
+        trace = self._single.walk(mappings, pc, leaf) if self._replay else None
         is_shallow = trace and len(trace.pcs) <= _MOST_FALSE_FRAMES
         if trace is None or (is_shallow and self._stepper.is_new_thread(site_of(trace.nodes[0]), leaf)):
             trace = self._stepper.walk(mappings, pc, leaf)
