@@ -9,6 +9,8 @@ import pytest
 import pyunwind
 from pyunwind.arch import architectures
 from pyunwind.cli.arguments import COMMANDS
+from pyunwind.compat import simpleperf
+from pyunwind.native.cursor import BaseCursor
 from pyunwind.outputs.script.fields import FIELDS
 from support.known import DEMO
 from support.manual import PAGES, page_name, prose, quoted, section, table
@@ -16,6 +18,7 @@ from support.tools import ROOT, cli
 
 LINK = r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)"
 FLAG = r"(?<![\w-])--?[a-zA-Z][\w-]*"
+NARROW = "32-bit processes on its kernel"
 
 
 def manual():
@@ -30,6 +33,12 @@ def anchors(page):
 def flags_of(command):
     options = re.findall(r"(?m)^  (-.*?)(?:  |$)", cli(command, "--help").stdout)
     return set(re.findall(FLAG, " ".join(options)))
+
+
+def by_architecture(heading):
+    """A row of the support matrix may stand for both byte orders."""
+    rows = table(section("support-matrix", heading))
+    return {name: row for row in rows for name in row["Architecture"].split(", ")}
 
 
 def keys(value):
@@ -69,11 +78,14 @@ def test_every_variable_is_described():
     source = "".join(path.read_text() for path in (ROOT / "pyunwind").rglob("*.py"))
     variables = set(re.findall(r'"((?:PYUNWIND|DEBUGINFOD|PERF|XDG)_[A-Z_]+)"', source))
     assert variables
-    assert variables <= quoted(section("commands", "Environment"))
+    assert variables <= quoted(section("commands", "Environment") + section("binaries", "debuginfod"))
 
 
 def test_every_public_name_is_described():
-    classes = (pyunwind.Recording, pyunwind.Frame, pyunwind.AddressSpace, pyunwind.Unwinder)
+    classes = (
+        *(pyunwind.Recording, pyunwind.Frame, pyunwind.Sample, pyunwind.Profile, pyunwind.Unwinder),
+        *(pyunwind.AddressSpace, pyunwind.Registers, BaseCursor, simpleperf.ReportLib),
+    )
     names = {*pyunwind.__all__, *pyunwind.Sample._fields, *inspect.signature(pyunwind.open).parameters}
     names |= {name for public in classes for name in vars(public) if not name.startswith("_")}
     assert names - quoted(manual()) <= {"source"}
@@ -92,7 +104,7 @@ def test_every_key_of_the_json_is_described():
 
 def test_the_matrix_agrees_with_doctor():
     found = json.loads(cli("doctor", "--backends", "--json").stdout)
-    rows = {row["Architecture"]: row for row in table(section("support-matrix", "Backends"))}
+    rows = by_architecture("Backends")
     assert rows.keys() == found.keys()
     # A library that is not installed here is still supported.
     for arch, backends in found.items():
@@ -102,8 +114,10 @@ def test_the_matrix_agrees_with_doctor():
 
 
 def test_the_matrix_agrees_with_the_architectures():
-    rows = table(section("support-matrix", "Backends"))
-    narrow = {row["Architecture"]: row["32-bit processes on its kernel"] or None for row in rows}
+    narrow = {
+        name: dict(zip(row["Architecture"].split(", "), row[NARROW].split(", "), strict=False)).get(name)
+        or None
+        for name, row in by_architecture("Backends").items()
+    }
     assert narrow == {arch.name: arch.compat for arch in architectures()}
-    tested = table(section("support-matrix", "How each is tested"))
-    assert {row["Architecture"] for row in tested} == narrow.keys()
+    assert by_architecture("How each is tested").keys() == narrow.keys()
