@@ -76,7 +76,7 @@ def test_every_field_is_described():
 
 def test_every_variable_is_described():
     source = "".join(path.read_text() for path in (ROOT / "pyunwind").rglob("*.py"))
-    variables = set(re.findall(r'"((?:PYUNWIND|DEBUGINFOD|PERF|XDG)_[A-Z_]+)"', source))
+    variables = set(re.findall(r'(?<!")"((?:PYUNWIND|DEBUGINFOD|PERF|XDG)_[A-Z_]+)"', source))
     assert variables
     assert variables <= quoted(section("commands", "Environment") + section("binaries", "debuginfod"))
 
