@@ -15,6 +15,7 @@ with atheris.instrument_imports(include=["pyunwind"]):
     from pyunwind.binary.jit.jitdump import JitDump
     from pyunwind.binary.jit.listing import NO_LAYER
     from pyunwind.errors import FormatError
+    from pyunwind.walk.runtimes import images  # noqa: F401 (else imported too late to be instrumented)
     from pyunwind.walk.runtimes.jit import jit_rule
 
 ARCH, START = named("x86_64"), 0x1000
