@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator
 from itertools import groupby, pairwise
 from typing import TYPE_CHECKING
@@ -61,13 +62,14 @@ class Bytecode:
 
 
 def with_source_names(chain: list[Call], renamings: Renamings) -> Iterator[Call]:
-    """Undo an obfuscator's renaming, and drop the methods that it made up."""
+    """Undo an obfuscator's renaming. simpleperf's variable drops the methods that R8 made up."""
+    drops = os.environ.get("REMOVE_R8_SYNTHESIZED_FRAME") in ("1", "y", "yes", "on", "true")
     for call in chain:
         is_java = call.role in _JAVA or call.entry.symbol.dso_name.endswith(_AHEAD_OF_TIME_FILES)
         original = renamings.original(_method_name(call)) if is_java else None
         if not original:
             yield call
-        elif not original.is_synthesized:
+        elif not (drops and original.is_synthesized):
             yield call.replaced(symbol_name=original.name)
 
 

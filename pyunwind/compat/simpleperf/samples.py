@@ -12,10 +12,13 @@ from pyunwind.compat.rare_fields import rare_fields
 from pyunwind.compat.simpleperf.entries import UNKNOWN
 from pyunwind.compat.simpleperf.structs import SampleStruct
 from pyunwind.engine.side_records import SWITCHES, SideRecord, side_records
-from pyunwind.perfdata.constants import Misc, Record
+from pyunwind.perfdata.constants import Misc, Record, Sample
+from pyunwind.perfdata.layout import Words, locate
+from pyunwind.perfdata.samples import by_event
 
 if TYPE_CHECKING:
     from pyunwind.binary.mappings import Mappings
+    from pyunwind.columnar.arrays import Ints
     from pyunwind.engine.passes import Passes
     from pyunwind.perfdata.batch import Batch
     from pyunwind.perfdata.fields import SampleFields
@@ -85,7 +88,14 @@ def _samples(header: Header, batch: Batch, stacks: Stacks) -> Iterator[Pending]:
             batch.time,
             batch.cpumode == Misc.KERNEL,
         ),
-        *(batch.cpu.clip(0), batch.period, batch.event, batch.writer, batch.space, batch.kernel_space),
+        *(
+            batch.cpu.clip(0),
+            _periods(header, batch),
+            batch.event,
+            batch.writer,
+            batch.space,
+            batch.kernel_space,
+        ),
     )
     rows = zip(*(column.tolist() for column in columns), strict=True)
     for row, fields, start, end in zip(rows, rare_fields(header, batch), bounds, bounds[1:], strict=False):
@@ -97,6 +107,15 @@ def _samples(header: Header, batch: Batch, stacks: Stacks) -> Iterator[Pending]:
             yield Pending(
                 sample, event, frames, batch.spaces[space], batch.kernel_spaces[kernel_space], fields
             )
+
+
+def _periods(header: Header, batch: Batch) -> Ints:
+    """Where counters were read, a batch has their increase, as perf does. simpleperf keeps the period."""
+    periods, words = batch.period.copy(), Words(batch.data, header.byte_order)
+    for index, rows in by_event(batch.writer):
+        if (event := header.events[index]).sample_type & Sample.READ and event.sample_type & Sample.PERIOD:
+            periods[rows] = words(locate(event, batch.record_at[rows], words.count)[Sample.PERIOD][0])
+    return periods
 
 
 def _with_waits(records: Iterable[Pending | SideRecord], mode: str) -> Iterator[Pending]:
