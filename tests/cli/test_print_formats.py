@@ -36,11 +36,17 @@ def printed(print_format):
         ('"%.*s" " %pI4 %d", 1, __get_str(name), REC->mac, REC->mac[0]', "h 10.0.0.1 10"),
         ('"%s", __print_flags(REC->ip, "|", {0x10, "A"}, {1, "B"})', "A|0x1000"),
         ('"%s %s", __print_symbolic(REC->n, {-2, "ENOENT"}), __print_hex(REC->mac, 2)', "ENOENT 0a 00"),
+        ('"%*d|%*s|%.*s", -3, 1, -3, __get_str(name), REC->n, __get_str(name)', "1  |hi |hi"),
         ('"%s", only_the_kernel_has(REC->n)', "ip=4112 n=-2 name=hi mac=0a000001"),
     ],
 )
 def test_text(print_format, text):
     assert printed(print_format) == text
+
+
+def test_a_huge_negative_width_and_an_unfinished_string_take_no_time():
+    assert len(printed('"%*d", -(1 << 40), 1')) <= 1024
+    assert printed('"' + r"\"" * 200_000 + "x").startswith("ip=4112")
 
 
 PIECES = [

@@ -40,10 +40,11 @@ class ReportError(Error, RuntimeError):
 
 
 @contextmanager
-def _reported() -> Iterator[None]:
+def _reported(*mistakes: type[Exception]) -> Iterator[None]:
+    expected: tuple[type[Exception], ...] = (Error, *mistakes)
     try:
         yield
-    except (Error, OSError, ValueError, re.error) as error:
+    except expected as error:
         raise ReportError(str(error)) from error
 
 
@@ -115,7 +116,7 @@ class ReportLib:
         self._merges_java_methods = merge
 
     def RemoveMethod(self, method_name_regex: str) -> None:
-        with _reported():
+        with _reported(re.error):
             self._removed_methods.append(re.compile(method_name_regex))
 
     def AddProguardMappingFile(self, mapping_file: StrPath) -> None:
@@ -136,11 +137,11 @@ class ReportLib:
         self._off_cpu_mode = mode
 
     def SetSampleFilter(self, filters: Sequence[str]) -> None:
-        with _reported():
+        with _reported(OSError, ValueError, re.error):
             self._filter.add(filters.split() if isinstance(filters, str) else filters)
 
     def AggregateThreads(self, thread_name_regex_list: Sequence[str]) -> None:
-        with _reported():
+        with _reported(re.error):
             self._thread_groups += map(re.compile, thread_name_regex_list)
 
     def GetNextSample(self) -> SampleStruct | None:
