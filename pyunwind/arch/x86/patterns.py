@@ -6,7 +6,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cache
 from itertools import groupby
 
 from pyunwind.arch.x86.decoder import BYTE_SIZED, CMP, TRAPS, WRITES_REG, WRITES_RM
@@ -15,7 +16,7 @@ from pyunwind.arch.x86.encoding import ARITHMETIC, PREFIXES, WITH_BYTE, WITH_MOD
 SP, BP = 4, 5
 """As they are encoded. With a REX bit, the same numbers are r12 and r13."""
 ANY = range(8)
-REX = "[\x40-\x4f]"
+REX = r"[\x40-\x4f]"
 
 _FLOW = {*range(0x70, 0x80), *range(0xE0, 0xE4), *range(0x180, 0x190), 0xC2, 0xC3, 0xE8, 0xE9, 0xEB}
 _STACK = {*range(0x50, 0x60), 0x68, 0x6A, 0x8F, 0x9C, 0x9D, 0xC9, 0x1A0, 0x1A1, 0x1A8, 0x1A9}
@@ -69,13 +70,14 @@ def operand_forms(reg: Iterable[int] = ANY, direct: Iterable[int] = ANY) -> list
     ]
 
 
-def operands(reg: Iterable[int] = ANY, direct: Iterable[int] = ANY) -> str:
+@cache
+def operands(reg: Sequence[int] = ANY, direct: Sequence[int] = ANY) -> str:
     return either(*operand_forms(reg, direct))
 
 
 def _opcodes(opcodes: set[int]) -> str:
     pages = [[opcode & 0xFF for opcode in opcodes if opcode >> 8 == page] for page in range(4)]
-    escapes = "", "\x0f", "\x0f\x38", "\x0f\x3a"
+    escapes = "", r"\x0f", r"\x0f\x38", r"\x0f\x3a"
     return either(*(escape + one_of(page) for escape, page in zip(escapes, pages, strict=True) if page))
 
 
@@ -85,7 +87,7 @@ def _vectors(opcodes: set[int]) -> list[str]:
     for page in (1, 2, 3):
         if own := [opcode & 0xFF for opcode in opcodes if opcode >> 8 == page]:
             vex, evex = one_of(range(page, 256, 32)), one_of(range(page, 256, 16))
-            found.append(either(f"\xc4{vex}.", f"\x62{evex}..", *["\xc5."] * (page == 1)) + one_of(own))
+            found.append(either(rf"\xc4{vex}.", rf"\x62{evex}..", *[r"\xc5."] * (page == 1)) + one_of(own))
     return found
 
 
@@ -97,13 +99,14 @@ def _writing(registers: tuple[int, ...]) -> str:
     in_opcode = {first + number for first in (0x90, 0xB8, 0x1C8) for number in registers}
     in_rm = either(
         _opcodes(to_rm) + modrm([3], rm=registers),
-        "[\x81\x83]" + modrm([3], range(CMP), registers),
+        r"[\x81\x83]" + modrm([3], range(CMP), registers),
         _opcodes(in_opcode),
     )
-    without_r, without_b = "[\x40-\x43\x48-\x4b]?", one_of(range(0x40, 0x50, 2)) + "?"
+    without_r, without_b = r"[\x40-\x43\x48-\x4b]?", one_of(range(0x40, 0x50, 2)) + "?"
     return either(without_r + _opcodes(to_reg) + modrm(reg=registers), without_b + in_rm)
 
 
+@cache
 def _ordinary(keeping: tuple[int, ...]) -> tuple[str, str]:
     """Match an instruction that goes on to the next: with a 16-bit constant, and any other."""
     with_modrm, without = _ORDINARY & WITH_MODRM, _ORDINARY - WITH_MODRM
@@ -111,19 +114,19 @@ def _ordinary(keeping: tuple[int, ...]) -> tuple[str, str]:
     low, high = f"(?={modrm(reg=(0, 1))})", f"(?={modrm(reg=range(2, 8))})"
     prefix, any_operands = one_of(PREFIXES), operands()
     before_constant = either(
-        either(_opcodes(with_modrm & WITH_OPERAND), "\xf7" + low) + any_operands,
+        either(_opcodes(with_modrm & WITH_OPERAND), r"\xf7" + low) + any_operands,
         _opcodes(without & WITH_OPERAND),
     )
     body = either(
-        either(_opcodes(plain), "[\xf6\xf7]" + high, "\xff" + low, *_vectors(plain)) + any_operands,
-        either(_opcodes(with_byte), "\xf6" + low, *_vectors(with_byte)) + any_operands + ".",
+        either(_opcodes(plain), r"[\xf6\xf7]" + high, r"\xff" + low, *_vectors(plain)) + any_operands,
+        either(_opcodes(with_byte), r"\xf6" + low, *_vectors(with_byte)) + any_operands + ".",
         before_constant + "....",
         _opcodes(without & WITH_BYTE) + ".",
         _opcodes(without - WITH_BYTE - WITH_OPERAND),
-        "\xc5.\x77",  # vzeroupper
+        r"\xc5.\x77",  # vzeroupper
     )
-    narrow = f"{prefix}(?:(?<=\x66)|\x66){prefix}*[\x40-\x47]?{before_constant}.."
-    movabs = "[\x48-\x4f][\xb8-\xbf]........"
+    narrow = rf"{prefix}(?:(?<=\x66)|\x66){prefix}*[\x40-\x47]?{before_constant}.."
+    movabs = r"[\x48-\x4f][\xb8-\xbf]........"
     return narrow, f"{prefix}*(?!{_writing(keeping)})(?:{movabs}|{REX}?{body})"
 
 
@@ -132,11 +135,11 @@ def run_of(keeping: tuple[int, ...], *others: str) -> str:
 
     What follows in a pattern must be optional, or `re` would go back and try other lengths.
     """
-    free = [number for number in ANY if number not in keeping]
+    free = tuple(number for number in ANY if number not in keeping)
     # Nine in ten instructions are among these, which are matched three times as fast.
     common = one_of(_COMMON) + operands(free, free)
     with_byte = one_of(_COMMON_WITH_BYTE) + operands(direct=free) + "."
-    vector = "\x0f" + one_of(_COMMON_AFTER_0F) + operands()
+    vector = r"\x0f" + one_of(_COMMON_AFTER_0F) + operands()
     constant = one_of(0xB8 + number for number in free) + "...."
     quick = REX + either(common, with_byte), *others, common, with_byte, vector, constant
     return either(*quick, *_ordinary(keeping)) + "*"

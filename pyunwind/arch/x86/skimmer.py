@@ -24,27 +24,27 @@ from pyunwind.arch.x86.patterns import (
 if TYPE_CHECKING:
     from re import Pattern
 
-BRANCH = "[\x70-\x7f].", "\x0f[\x80-\x8f]...."
-JUMP = "\xeb.", "\xe9...."
-PREFIXED_CALL = "(?:\x67|\x66\x66\x48)\xe8...."
+BRANCH = r"[\x70-\x7f].", r"\x0f[\x80-\x8f]...."
+JUMP = r"\xeb.", r"\xe9...."
+PREFIXED_CALL = r"(?:\x67|\x66\x66\x48)\xe8...."
 """As linkers relax a call through the GOT, and as the psABI pads one of __tls_get_addr."""
-CALL = either("\xe8....", f"\x3e?{REX}?\xff{operands([2])}", PREFIXED_CALL)
-COMPUTED_JUMP = f"[\x3e\xf2]?{REX}?\xff{operands([4])}"
-RETURN = f"(?<!\x89{modrm([0], rm=[SP])}\x24)" + either("\xf3?\xc3", "\xc2..")
+CALL = either(r"\xe8....", rf"\x3e?{REX}?\xff{operands((2,))}", PREFIXED_CALL)
+COMPUTED_JUMP = rf"[\x3e\xf2]?{REX}?\xff{operands((4,))}"
+RETURN = rf"(?<!\x89{modrm([0], rm=[SP])}\x24)" + either(r"\xf3?\xc3", r"\xc2..")
 """After `mov [rsp], R` it is a jump, as in a retpoline."""
 MOVE = either(
-    "\x41?[\x50-\x5f]",  # push, pop
-    "\x48\x83[\xc4\xec\xe4].",  # add, sub or and rsp, imm8
-    "\x48\x81[\xc4\xec]....",
-    "\x48[\x89\x8b][\xe5\xec]",  # mov between rsp and rbp
-    "\x48\x8d\x65.",  # lea rsp, [rbp + disp8]
-    "\x48\x8d\xa5....",
-    "\xc9",  # leave
-    "\x48\x8b\x24\x24",  # mov rsp, [rsp]
-    "\x48\x8b\x6d\x00",  # mov rbp, [rbp]
-    "\x6a.",  # push imm8
-    "\x68....",
-    f"{REX}?\xff{operands([6])}",  # push r/m
+    r"\x41?[\x50-\x5f]",  # push, pop
+    r"\x48\x83[\xc4\xec\xe4].",  # add, sub or and rsp, imm8
+    r"\x48\x81[\xc4\xec]....",
+    r"\x48[\x89\x8b][\xe5\xec]",  # mov between rsp and rbp
+    r"\x48\x8d\x65.",  # lea rsp, [rbp + disp8]
+    r"\x48\x8d\xa5....",
+    r"\xc9",  # leave
+    r"\x48\x8b\x24\x24",  # mov rsp, [rsp]
+    r"\x48\x8b\x6d\x00",  # mov rbp, [rbp]
+    r"\x6a.",  # push imm8
+    r"\x68....",
+    rf"{REX}?\xff{operands((6,))}",  # push r/m
 )
 PUSH_RBP, POP_RBP, LEAVE = b"\x55", b"\x5d", b"\xc9"
 MOV_RBP_RSP = b"\x48\x89\xe5"
@@ -56,7 +56,7 @@ LONGEST_DELAY = 48
 """In bytes: how much gcc schedules between `push rbp` and `mov rbp, rsp`."""
 FUNCTION_ALIGNMENT = 16
 
-_AFTER_CALL = compiled(either("(?<=\xe8....)", *(f"(?<=\xff{form})" for form in operand_forms([2]))))
+_AFTER_CALL = compiled(either(r"(?<=\xe8....)", *(rf"(?<=\xff{form})" for form in operand_forms([2]))))
 
 
 @cache
@@ -69,9 +69,9 @@ def _leg() -> Pattern[bytes]:
 def _all_but(*others: str) -> str:
     """Match `others`, and the rest of what a compiler writes, but jumps and what may change or save rbp."""
     single = one_of({*range(0x50, 0x60), 0xC3, 0xCC, 0xF4} - {*PUSH_RBP, *POP_RBP})
-    stack = single, "\x41[\x50-\x5f]", "\x6a.", f"\x3e?{REX}?\xff{operands([2, 4, 6])}"
-    rare = "\x0f[\x05\x0b]", "\x67?\x0f\xb9" + operands(), "\xf3\xc3", PREFIXED_CALL
-    return run_of((BP,), "[\xe8\x68]....", *others, *stack, *rare)
+    stack = single, r"\x41[\x50-\x5f]", r"\x6a.", rf"\x3e?{REX}?\xff{operands((2, 4, 6))}"
+    rare = r"\x0f[\x05\x0b]", r"\x67?\x0f\xb9" + operands(), r"\xf3\xc3", PREFIXED_CALL
+    return run_of((BP,), r"[\xe8\x68]....", *others, *stack, *rare)
 
 
 @cache

@@ -35,7 +35,7 @@ def case_of_switch(read: Read, address: int) -> int | None:
         cases = [] if table is None else [table + offset for offset in _entries(read, table, "i")]
     else:
         # ModRM and SIB for a scale of 8 and no base.
-        is_indexed = re.match(b"\x3e?\x42?\xff\x24[\xc5\xcd\xd5\xdd\xe5\xed\xf5\xfd]", code)
+        is_indexed = re.match(rb"\x3e?\x42?\xff\x24[\xc5\xcd\xd5\xdd\xe5\xed\xf5\xfd]", code)
         cases = _entries(read, jump.displacement, "q") if is_indexed else []
     return min((case for case in cases if 0 < case - address < JUMP_TO_CASE), default=None)
 

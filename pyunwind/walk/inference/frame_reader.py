@@ -130,7 +130,7 @@ class FrameReader:
         callers = filter(None, self._answers(address, inside, to_return, from_entry))
         if (first := next(callers, None)) is None:
             return None
-        fuller = (caller for caller in chain([first], callers) if self._is_enough(caller))
+        fuller = (caller for caller in chain([first], callers) if self._is_enough(caller, inside))
         best = next(fuller, first)
         return (best if self._is_same_frame(first, best) else first).rule(self.arch)
 
@@ -141,7 +141,7 @@ class FrameReader:
         unbuilt = sp, self.arch.word_size * self.arch.pushes_return_address
         return other == top if other[0] == top[0] else other != unbuilt
 
-    def _is_enough(self, caller: Caller) -> bool:
+    def _is_enough(self, caller: Caller, address: int) -> bool:
         """Whether it needs no register that samples may lack, and loses none that its own caller may need."""
         arch, known = self.arch, caller.registers
         return known[arch.sp][0] not in arch.unsaved_in_system_calls and known.keys() >= {

@@ -206,6 +206,11 @@ class V8Reader(FrameReader):
         may_be_compiled = symbol.end - symbol.start >= SHORTEST_REGULAR or symbol.name.endswith("Handler")
         return may_be_compiled and not re.match(IRREGULAR, symbol.name)
 
+    def _is_enough(self, caller: Caller, address: int) -> bool:
+        """A builtin keeps no register but the frame pointer."""
+        has_frame_pointer = self.arch.frame_registers[0] in caller.registers
+        return super()._is_enough(caller, address) or (has_frame_pointer and self.code.is_builtin(address))
+
     def _reads_from_entry_first(self, entry: int, end: int) -> bool:
         return self.code.is_builtin(entry) or super()._reads_from_entry_first(entry, end)
 

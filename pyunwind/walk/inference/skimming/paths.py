@@ -57,11 +57,10 @@ class Paths:
         code, address = self.code, self.origin + position
         if code.in_plt(self.origin + start):  # It may have pushed arguments for the loader.
             return IS_LOST, position
-        if self.records.is_exit(position):
-            return RETURNS, position
         if (case := code.decoder.case_of_switch(address)) is not None:
             return JUMPS, case - self.origin
-        return RETURNS if any(step.flow == RETURN for step in code.steps(address)) else IS_LOST, position
+        leaves = any(step.flow == RETURN for step in code.steps(address)) or self.records.is_exit(position)
+        return RETURNS if leaves else IS_LOST, position
 
 
 def steps_of(arch: Arch, moves: bytes) -> Iterator[Step]:
