@@ -15,6 +15,7 @@ from pyunwind.arch.x86.encoding import ARITHMETIC, PREFIXES, WITH_BYTE, WITH_MOD
 
 SP, BP = 4, 5
 """As they are encoded. With a REX bit, the same numbers are r12 and r13."""
+SIB_OF_RSP = 0x24
 ANY = range(8)
 REX = r"[\x40-\x4f]"
 
@@ -54,25 +55,32 @@ def modrm(mod: Iterable[int] = range(4), reg: Iterable[int] = ANY, rm: Iterable[
     return one_of(_fields(mod, reg, rm))
 
 
-def operand_forms(reg: Iterable[int] = ANY, direct: Iterable[int] = ANY) -> list[str]:
+def operand_forms(reg: Sequence[int] = ANY, direct: Sequence[int] = ANY, *, top: bool = True) -> list[str]:
     """List the forms of ModRM with its SIB byte and displacement. Each has one length.
 
-    `direct` is what rm may be where it is a register. SIB has its base where ModRM has rm.
+    `direct` is what rm may be where it is a register, and `top` whether [rsp] is among them.
     """
-    plain, bases = (0, 1, 2, 3, 6, 7), (0, 1, 2, 3, 4, 6, 7)
+    plain, with_sib = (0, 1, 2, 3, 6, 7), [4]
+    # SIB has its base where ModRM has rm. With mod 0, number 5 stands for a displacement in either.
+    sib_with_base = set(_fields(range(4), ANY, (*plain, 4))) - (set() if top else {SIB_OF_RSP})
     return [
         modrm([1], reg, (*plain, 5)) + ".",
         one_of(_fields([3], reg, direct) + _fields([0], reg, plain)),
         one_of(_fields([0, 2], reg, [5]) + _fields([2], reg, plain)) + "....",
-        modrm([1], reg, [4]) + "..",
-        modrm([0], reg, [4]) + modrm(rm=bases),
-        modrm([0, 2], reg, [4]) + ".....",  # With mod 0, the form above has taken those with a base.
+        modrm([1], reg, with_sib) + "..",
+        modrm([0], reg, with_sib) + one_of(sib_with_base),
+        modrm([2], reg, with_sib) + ".....",
+        modrm([0], reg, with_sib) + modrm(rm=[5]) + "....",
     ]
 
 
 @cache
-def operands(reg: Sequence[int] = ANY, direct: Sequence[int] = ANY) -> str:
-    return either(*operand_forms(reg, direct))
+def operands(reg: Sequence[int] = ANY, direct: Sequence[int] = ANY, *, top: bool = True) -> str:
+    return either(*operand_forms(reg, direct, top=top))
+
+
+STORE_AT_TOP = rf"[\x48\x4c]\x89{modrm([0], rm=[4])}{one_of([SIB_OF_RSP])}"
+"""mov [rsp], R. It may replace the return address."""
 
 
 def _opcodes(opcodes: set[int]) -> str:
@@ -103,7 +111,8 @@ def _writing(registers: tuple[int, ...]) -> str:
         _opcodes(in_opcode),
     )
     without_r, without_b = r"[\x40-\x43\x48-\x4b]?", one_of(range(0x40, 0x50, 2)) + "?"
-    return either(without_r + _opcodes(to_reg) + modrm(reg=registers), without_b + in_rm)
+    in_reg = _opcodes(to_reg) + modrm(reg=registers)
+    return either(without_r + in_reg, without_b + in_rm, *[STORE_AT_TOP] * (SP in registers))
 
 
 @cache
@@ -137,7 +146,7 @@ def run_of(keeping: tuple[int, ...], *others: str) -> str:
     """
     free = tuple(number for number in ANY if number not in keeping)
     # Nine in ten instructions are among these, which are matched three times as fast.
-    common = one_of(_COMMON) + operands(free, free)
+    common = one_of(_COMMON) + operands(free, free, top=False)
     with_byte = one_of(_COMMON_WITH_BYTE) + operands(direct=free) + "."
     vector = r"\x0f" + one_of(_COMMON_AFTER_0F) + operands()
     constant = one_of(0xB8 + number for number in free) + "...."

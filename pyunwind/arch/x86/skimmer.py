@@ -12,9 +12,9 @@ from pyunwind.arch.x86.patterns import (
     BP,
     REX,
     SP,
+    STORE_AT_TOP,
     compiled,
     either,
-    modrm,
     one_of,
     operand_forms,
     operands,
@@ -30,8 +30,7 @@ PREFIXED_CALL = r"(?:\x67|\x66\x66\x48)\xe8...."
 """As linkers relax a call through the GOT, and as the psABI pads one of __tls_get_addr."""
 CALL = either(r"\xe8....", rf"\x3e?{REX}?\xff{operands((2,))}", PREFIXED_CALL)
 COMPUTED_JUMP = rf"[\x3e\xf2]?{REX}?\xff{operands((4,))}"
-RETURN = rf"(?<!\x89{modrm([0], rm=[SP])}\x24)" + either(r"\xf3?\xc3", r"\xc2..")
-"""After `mov [rsp], R` it is a jump, as in a retpoline."""
+RETURN = either(r"\xf3?\xc3", r"\xc2..")
 MOVE = either(
     r"\x41?[\x50-\x5f]",  # push, pop
     r"\x48\x83[\xc4\xec\xe4].",  # add, sub or and rsp, imm8
@@ -45,6 +44,7 @@ MOVE = either(
     r"\x6a.",  # push imm8
     r"\x68....",
     rf"{REX}?\xff{operands((6,))}",  # push r/m
+    STORE_AT_TOP,
 )
 PUSH_RBP, POP_RBP, LEAVE = b"\x55", b"\x5d", b"\xc9"
 MOV_RBP_RSP = b"\x48\x89\xe5"

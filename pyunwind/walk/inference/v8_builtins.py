@@ -8,10 +8,11 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from functools import cache, cached_property
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from pyunwind.arch.skimming import CALLS, RETURNS
-from pyunwind.arch.steps import CALL, GO, TARGET, Step, load, lose, move, store, writes
+from pyunwind.arch.steps import CALL, GO, RETURN, TARGET, Step, load, lose, move, store, writes
 from pyunwind.tables.terms import Term, distance, shifted
 from pyunwind.walk.inference.code import Code
 from pyunwind.walk.inference.frame_reader import FrameReader
@@ -32,6 +33,8 @@ IRREGULAR = rf"{PREFIX}(Baseline|CallFunction|CompileLazy|Deoptimization|Interpr
 """These are written by hand. They move arguments, build frames for others, or are called from C."""
 SHORTEST_REGULAR = 256
 """In bytes. Shorter builtins are often written by hand too, and cost little to read whole."""
+DROPPING_INSTRUCTIONS = 3
+"""pop; lea; push."""
 PAGE = 4096
 LONGEST_STRETCH = 1 << 18
 """Among builtins, hardly more bytes than this lie between two epilogues."""
@@ -187,7 +190,14 @@ class V8Reader(FrameReader):
         return [rule or self._looked_ahead(address, exact) for address, rule in pairs]
 
     def at_pc(self, pc: int) -> Rule | None:
-        return self._looked_ahead(pc, exact=True) or super().at_pc(pc)
+        return self._looked_ahead(pc, exact=True) or self._dropping_arguments(pc) or super().at_pc(pc)
+
+    def _dropping_arguments(self, pc: int) -> Rule | None:
+        """Just before it returns, a builtin has its return address in a register."""
+        run = [pc, *(step.next for _, step in islice(self.code.run_from(pc), DROPPING_INSTRUCTIONS))]
+        is_returning = self._is_regular(pc) and any(step.flow == RETURN for step in self.code.steps(run[-1]))
+        caller = self._returns.from_pc(pc) if is_returning else None
+        return caller.rule(self.arch) if caller else None
 
     def at_return_address(self, address: int) -> Rule | None:
         return self._looked_ahead(address, exact=False) or super().at_return_address(address)
