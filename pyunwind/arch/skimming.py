@@ -41,5 +41,5 @@ class Skimmer(Protocol):
     def next_change(self, start: int) -> int:
         """Return the next instruction, in the order of addresses, that may save or set the frame pointer."""
 
-    def exit_after(self, position: int) -> Leg | None:
-        """If the frame record is popped here, and nothing else, return the leg that then leaves."""
+    def exit_after(self, position: int) -> int | None:
+        """If the frame record is popped here, and nothing else, return the instruction that then leaves."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pyunwind.arch.steps import Sequels
+from pyunwind.arch.x86 import opcodes as op
 from pyunwind.columnar.arrays import word_view
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 CALLED, JUMPED = 1, 2
 PADDING = (
+    # How the forms of nop begin; int3; ud2.
     *(b"\x90", b"\x66\x90", b"\x0f\x1f", b"\x66\x0f\x1f", b"\x66\x2e", b"\x66\x66", b"\xcc", b"\x0f\x0b"),
     # Assemblers for the 386 fill with instructions that move esi to itself.
     *(
@@ -45,14 +47,14 @@ class X86CallSites:
         first, second = data[: len(code)], data[1 : len(code) + 1]
         # A short jump stays in its function, whose frame then has one size unless arguments are pushed.
         if pushes_arguments:
-            short = ((first >> 4 == 7) | (first == 0xEB)).nonzero()[0]
+            short = (((first & 0xF0) == min(op.JCC8)) | (first == op.JMP8)).nonzero()[0]
             mark(short + 2 + second[short].view(np.int8), JUMPED)
         for ends in (
-            (first == 0xE9).nonzero()[0] + 5,
-            ((first == 0x0F) & (second >> 4 == 8)).nonzero()[0] + 6,
+            (first == op.JMP).nonzero()[0] + 5,
+            ((first == op.ESCAPE) & ((second & 0xF0) == (min(op.JCC) & 0xFF))).nonzero()[0] + 6,
         ):
             mark(ends + words[ends - 4], JUMPED)
-        ends = (first == 0xE8).nonzero()[0] + 5
+        ends = (first == op.CALL).nonzero()[0] + 5
         callees = ends + words[ends - 4]
         mark(callees[callees != ends], CALLED)
         self._called, self._entered = np.packbits(marks & CALLED), np.packbits(marks)
@@ -63,11 +65,11 @@ class X86CallSites:
         self._ends = ends[order].astype(np.int32)
 
     def is_called(self, position: int) -> bool:
-        return bool(self._called[position >> 3] & 0x80 >> (position & 7))
+        return bool(self._called[position >> 3] & (0x80 >> (position & 7)))
 
     def is_plain(self, position: int) -> bool:
         """Whether there is code that only the call before it leads to."""
-        is_entered = self._entered[position >> 3] & 0x80 >> (position & 7)
+        is_entered = self._entered[position >> 3] & (0x80 >> (position & 7))
         return not (
             is_entered or bytes(self._code[position : position + 4]).ljust(4, b"\0").startswith(PADDING)
         )

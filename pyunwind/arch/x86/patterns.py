@@ -10,44 +10,56 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import groupby
 
-from pyunwind.arch.x86.decoder import BYTE_SIZED, CMP, TRAPS, WRITES_REG, WRITES_RM
-from pyunwind.arch.x86.encoding import ARITHMETIC, PREFIXES, WITH_BYTE, WITH_MODRM, WITH_OPERAND
+from pyunwind.arch.x86 import opcodes as op
+from pyunwind.arch.x86.encoding import BP, DIRECT, SP
 
-SP, BP = 4, 5
-"""As they are encoded. With a REX bit, the same numbers are r12 and r13."""
-SIB_OF_RSP = 0x24
 ANY = range(8)
-REX = r"[\x40-\x4f]"
+SIB_OF_RSP = (SP << 3) | SP
 
-_FLOW = {*range(0x70, 0x80), *range(0xE0, 0xE4), *range(0x180, 0x190), 0xC2, 0xC3, 0xE8, 0xE9, 0xEB}
-_STACK = {*range(0x50, 0x60), 0x68, 0x6A, 0x8F, 0x9C, 0x9D, 0xC9, 0x1A0, 0x1A1, 0x1A8, 0x1A9}
-_ONLY_32_BIT = {0x06, 0x07, 0x0E, 0x16, 0x17, 0x1E, 0x1F, 0x27, 0x2F, 0x37, 0x3F, 0x82, *range(0xD4, 0xD7)}
-_SYSTEM_CALLS = {0xCD, 0x105, 0x134}
-"""After one, a new thread has another stack."""
-_ESCAPES = {0x0F, 0x62, 0xC4, 0xC5, 0x138, 0x13A, *PREFIXES, *range(0x40, 0x50)}
-_IRREGULAR = {0xF6, 0xF7, 0xFF, *range(0xA0, 0xA4)}
-"""ModRM tells what the first three do, and how long they are. The others hold a whole address."""
-_ORDINARY = {*range(0x400)}.difference(
-    TRAPS, _FLOW, _STACK, _ONLY_32_BIT, _SYSTEM_CALLS, _ESCAPES, _IRREGULAR
+_ORDINARY = frozenset(range(0x400)).difference(
+    {op.CALL, op.JMP, op.JMP8, op.RET, op.RET_IMM16, *op.BRANCHES, *op.TRAPS},
+    {*op.PUSH, *op.POP, *op.OTHER_PUSHES, *op.OTHER_POPS, op.LEAVE},
+    {op.INT, op.SYSCALL, op.SYSENTER},  # After these, a new thread has another stack.
+    {*op.DECIMAL_ADJUSTS, op.AAM, op.AAD, op.SALC, op.ARITHMETIC8_OLD},  # 64-bit mode lacks these.
+    {*op.PREFIXES, *op.REX, op.ESCAPE, op.ESCAPE_38, op.ESCAPE_3A, op.VEX2, op.VEX3, op.EVEX},
+    {op.UNARY8, op.UNARY, op.INDIRECT, *op.MOV_ABSOLUTE},  # The opcode does not tell their length.
 )
-_COMMON = {0x01, 0x03, 0x09, 0x21, 0x29, 0x31, 0x39, 0x3B, 0x63, 0x84, 0x85, 0x88, 0x89, 0x8B, 0x8D}
-_COMMON_WITH_BYTE = {0x80, 0x83, 0xC1, 0xC6}
-_COMMON_AFTER_0F = {0x10, 0x11, 0x1F, 0x28, 0x29, 0x57}
+"""The instructions that leave the stack alone and go on to the next."""
+_COMMON = op.arithmetic(op.TO_RM, op.TO_REG) | {op.TEST8, op.TEST, op.LEA, op.MOVSXD}
+_COMMON |= {op.MOV_TO_RM8, op.MOV_TO_RM, op.MOV_TO_REG}
+_COMMON_WITH_BYTE = {op.ARITHMETIC8, op.ARITHMETIC_IMM8, op.SHIFT_IMM8, op.MOV_RM8_IMM}
+_COMMON_VECTORS = {*op.MOVUPS, *op.MOVAPS, op.XORPS, op.NOP_RM}
 
 
 def one_of(values: Iterable[int]) -> str:
     """Match one of these bytes."""
     runs = groupby(enumerate(sorted(values)), lambda pair: pair[1] - pair[0])
-    ranges = ([re.escape(chr(value)) for _, value in run] for _, run in runs)
-    return "[" + "".join(f"{run[0]}-{run[-1]}" if run[1:] else run[0] for run in ranges) + "]"
+    ranges = ([value for _, value in run] for _, run in runs)
+    return f"[{''.join('-'.join(map(exactly, sorted({run[0], run[-1]}))) for run in ranges)}]"
+
+
+def exactly(*values: int) -> str:
+    return re.escape(bytes(values).decode("latin-1"))
 
 
 def either(*patterns: str) -> str:
     return f"(?:{'|'.join(patterns)})"
 
 
+def opcodes(*numbers: int) -> str:
+    """Match one of these, with its escapes."""
+    pages = [[number & 0xFF for number in numbers if (number >> 8) == page] for page in range(4)]
+    escapes = [], [op.ESCAPE], [op.ESCAPE, op.ESCAPE_38 & 0xFF], [op.ESCAPE, op.ESCAPE_3A & 0xFF]
+    forms = [exactly(*escape) + one_of(page) for escape, page in zip(escapes, pages, strict=True) if page]
+    return either(*forms) if forms[1:] else forms[0]
+
+
+def rex(having: int = 0, lacking: int = 0) -> str:
+    return one_of(prefix for prefix in op.REX if (prefix & (having | lacking)) == having)
+
+
 def _fields(mod: Iterable[int], reg: Iterable[int], rm: Iterable[int]) -> list[int]:
-    return [top << 6 | middle << 3 | low for top in mod for middle in reg for low in rm]
+    return [(top << 6) | (middle << 3) | low for top in mod for middle in reg for low in rm]
 
 
 def modrm(mod: Iterable[int] = range(4), reg: Iterable[int] = ANY, rm: Iterable[int] = ANY) -> str:
@@ -60,17 +72,17 @@ def operand_forms(reg: Sequence[int] = ANY, direct: Sequence[int] = ANY, *, top:
 
     `direct` is what rm may be where it is a register, and `top` whether [rsp] is among them.
     """
-    plain, with_sib = (0, 1, 2, 3, 6, 7), [4]
-    # SIB has its base where ModRM has rm. With mod 0, number 5 stands for a displacement in either.
-    sib_with_base = set(_fields(range(4), ANY, (*plain, 4))) - (set() if top else {SIB_OF_RSP})
+    plain = [number for number in ANY if number not in (SP, BP)]
+    # SIB has its base where ModRM has rm.
+    sib_with_base = set(_fields(range(4), ANY, [*plain, SP])) - (set() if top else {SIB_OF_RSP})
     return [
-        modrm([1], reg, (*plain, 5)) + ".",
-        one_of(_fields([3], reg, direct) + _fields([0], reg, plain)),
-        one_of(_fields([0, 2], reg, [5]) + _fields([2], reg, plain)) + "....",
-        modrm([1], reg, with_sib) + "..",
-        modrm([0], reg, with_sib) + one_of(sib_with_base),
-        modrm([2], reg, with_sib) + ".....",
-        modrm([0], reg, with_sib) + modrm(rm=[5]) + "....",
+        modrm([1], reg, [*plain, BP]) + ".",
+        one_of(_fields([DIRECT], reg, direct) + _fields([0], reg, plain)),
+        one_of(_fields([0, 2], reg, [BP]) + _fields([2], reg, plain)) + "....",
+        modrm([1], reg, [SP]) + "..",
+        modrm([0], reg, [SP]) + one_of(sib_with_base),
+        modrm([2], reg, [SP]) + ".....",
+        modrm([0], reg, [SP]) + modrm(rm=[BP]) + "....",
     ]
 
 
@@ -79,64 +91,60 @@ def operands(reg: Sequence[int] = ANY, direct: Sequence[int] = ANY, *, top: bool
     return either(*operand_forms(reg, direct, top=top))
 
 
-STORE_AT_TOP = rf"[\x48\x4c]\x89{modrm([0], rm=[4])}{one_of([SIB_OF_RSP])}"
+STORE_AT_TOP = (
+    rex(op.REX_W, op.REX_X | op.REX_B) + exactly(op.MOV_TO_RM) + modrm([0], rm=[SP]) + exactly(SIB_OF_RSP)
+)
 """mov [rsp], R. It may replace the return address."""
 
 
-def _opcodes(opcodes: set[int]) -> str:
-    pages = [[opcode & 0xFF for opcode in opcodes if opcode >> 8 == page] for page in range(4)]
-    escapes = "", r"\x0f", r"\x0f\x38", r"\x0f\x3a"
-    return either(*(escape + one_of(page) for escape, page in zip(escapes, pages, strict=True) if page))
-
-
-def _vectors(opcodes: set[int]) -> list[str]:
+def _vectors(numbers: Iterable[int]) -> list[str]:
     """Match VEX and EVEX instructions, as far as their opcode."""
     found = []
     for page in (1, 2, 3):
-        if own := [opcode & 0xFF for opcode in opcodes if opcode >> 8 == page]:
-            vex, evex = one_of(range(page, 256, 32)), one_of(range(page, 256, 16))
-            found.append(either(rf"\xc4{vex}.", rf"\x62{evex}..", *[r"\xc5."] * (page == 1)) + one_of(own))
+        if own := [number & 0xFF for number in numbers if (number >> 8) == page]:
+            vex = exactly(op.VEX3) + one_of(range(page, 256, 32)) + "."
+            evex = exactly(op.EVEX) + one_of(range(page, 256, 16)) + ".."
+            found.append(either(vex, evex, *[exactly(op.VEX2) + "."] * (page == 1)) + one_of(own))
     return found
 
 
 def _writing(registers: tuple[int, ...]) -> str:
     """Match an instruction, after its prefixes, that writes one of `registers`. Single bytes do not count."""
-    changing = {first + form for first in ARITHMETIC if first >> 3 != CMP for form in (1, 3)}
-    to_reg = WRITES_REG - BYTE_SIZED | {opcode for opcode in changing if opcode & 2}
-    to_rm = WRITES_RM - BYTE_SIZED | changing - to_reg
-    in_opcode = {first + number for first in (0x90, 0xB8, 0x1C8) for number in registers}
+    to_reg, to_rm = (op.WRITES_REG & _ORDINARY) - op.BYTE_SIZED, op.WRITES_RM - op.BYTE_SIZED
+    in_reg = opcodes(*(to_reg & op.WITH_MODRM)) + modrm(reg=registers)
     in_rm = either(
-        _opcodes(to_rm) + modrm([3], rm=registers),
-        r"[\x81\x83]" + modrm([3], range(CMP), registers),
-        _opcodes(in_opcode),
+        opcodes(*to_rm) + modrm([DIRECT], rm=registers),
+        opcodes(op.ARITHMETIC_IMM, op.ARITHMETIC_IMM8) + modrm([DIRECT], range(op.CMP), registers),
+        opcodes(op.UNARY) + modrm([DIRECT], op.NOT_OR_NEG, registers),
+        opcodes(*(number for number in to_reg - op.WITH_MODRM if (number & 7) in registers)),
     )
-    without_r, without_b = r"[\x40-\x43\x48-\x4b]?", one_of(range(0x40, 0x50, 2)) + "?"
-    in_reg = _opcodes(to_reg) + modrm(reg=registers)
-    return either(without_r + in_reg, without_b + in_rm, *[STORE_AT_TOP] * (SP in registers))
+    stores = [STORE_AT_TOP] * (SP in registers)
+    return either(f"{rex(lacking=op.REX_R)}?{in_reg}", f"{rex(lacking=op.REX_B)}?{in_rm}", *stores)
 
 
 @cache
 def _ordinary(keeping: tuple[int, ...]) -> tuple[str, str]:
-    """Match an instruction that goes on to the next: with a 16-bit constant, and any other."""
-    with_modrm, without = _ORDINARY & WITH_MODRM, _ORDINARY - WITH_MODRM
-    plain, with_byte = with_modrm - WITH_BYTE - WITH_OPERAND, with_modrm & WITH_BYTE
-    low, high = f"(?={modrm(reg=(0, 1))})", f"(?={modrm(reg=range(2, 8))})"
-    prefix, any_operands = one_of(PREFIXES), operands()
+    """Match an instruction that goes on to the next: one with a 16-bit constant, and any other."""
+    with_modrm, without = _ORDINARY & op.WITH_MODRM, _ORDINARY - op.WITH_MODRM
+    plain, with_byte = with_modrm - op.WITH_BYTE - op.WITH_OPERAND, with_modrm & op.WITH_BYTE
+    tests, counts = f"(?={modrm(reg=op.TESTS)})", f"(?={modrm(reg=(op.INC_RM, op.DEC_RM))})"
+    groups = opcodes(op.UNARY8, op.UNARY) + f"(?!{modrm(reg=op.TESTS)})", opcodes(op.INDIRECT) + counts
     before_constant = either(
-        either(_opcodes(with_modrm & WITH_OPERAND), r"\xf7" + low) + any_operands,
-        _opcodes(without & WITH_OPERAND),
+        either(opcodes(*(with_modrm & op.WITH_OPERAND)), opcodes(op.UNARY) + tests) + operands(),
+        opcodes(*(without & op.WITH_OPERAND)),
     )
     body = either(
-        either(_opcodes(plain), r"[\xf6\xf7]" + high, r"\xff" + low, *_vectors(plain)) + any_operands,
-        either(_opcodes(with_byte), r"\xf6" + low, *_vectors(with_byte)) + any_operands + ".",
+        either(opcodes(*plain), *groups, *_vectors(plain)) + operands(),
+        either(opcodes(*with_byte), opcodes(op.UNARY8) + tests, *_vectors(with_byte)) + operands() + ".",
         before_constant + "....",
-        _opcodes(without & WITH_BYTE) + ".",
-        _opcodes(without - WITH_BYTE - WITH_OPERAND),
-        r"\xc5.\x77",  # vzeroupper
+        opcodes(*(without & op.WITH_BYTE)) + ".",
+        opcodes(*(without - op.WITH_BYTE - op.WITH_OPERAND)),
+        *_vectors([op.EMMS_OR_VZEROUPPER]),
     )
-    narrow = rf"{prefix}(?:(?<=\x66)|\x66){prefix}*[\x40-\x47]?{before_constant}.."
-    movabs = r"[\x48-\x4f][\xb8-\xbf]........"
-    return narrow, f"{prefix}*(?!{_writing(keeping)})(?:{movabs}|{REX}?{body})"
+    prefix, size = one_of(op.PREFIXES), exactly(op.OPERAND_SIZE)
+    narrow = f"{prefix}(?:(?<={size})|{prefix}*?{size}){prefix}*{rex(lacking=op.REX_W)}?{before_constant}.."
+    wide = rex(op.REX_W) + opcodes(*op.MOV_REG_IMM) + "." * 8
+    return narrow, f"{prefix}*(?!{_writing(keeping)})(?:{wide}|{rex()}?{body})"
 
 
 def run_of(keeping: tuple[int, ...], *others: str) -> str:
@@ -145,12 +153,12 @@ def run_of(keeping: tuple[int, ...], *others: str) -> str:
     What follows in a pattern must be optional, or `re` would go back and try other lengths.
     """
     free = tuple(number for number in ANY if number not in keeping)
-    # Nine in ten instructions are among these, which are matched three times as fast.
-    common = one_of(_COMMON) + operands(free, free, top=False)
-    with_byte = one_of(_COMMON_WITH_BYTE) + operands(direct=free) + "."
-    vector = r"\x0f" + one_of(_COMMON_AFTER_0F) + operands()
-    constant = one_of(0xB8 + number for number in free) + "...."
-    quick = REX + either(common, with_byte), *others, common, with_byte, vector, constant
+    # Most instructions are among these, and trying them first halves the time.
+    common = opcodes(*_COMMON) + operands(free, free, top=False)
+    with_byte = opcodes(*_COMMON_WITH_BYTE) + operands(direct=free) + "."
+    vector = opcodes(*_COMMON_VECTORS) + operands()
+    constant = opcodes(*(number for number in op.MOV_REG_IMM if (number & 7) in free)) + "...."
+    quick = rex() + either(common, with_byte), *others, common, with_byte, vector, constant
     return either(*quick, *_ordinary(keeping)) + "*"
 
 

@@ -12,6 +12,11 @@ from pyunwind.columnar.arrays import word_view
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Ints
 
+# How instructions begin, read as little-endian numbers.
+ENDBR, MOV_R11D, MOV_ECX, BND = 0x1E0FF3, 0xBB41, 0xB9, 0xF2
+JMP_SLOT, JMP_EBX_SLOT = 0x25FF, 0xA3FF
+NOP, NOP2, INT3_TWICE = 0x90, 0x9066, 0xCCCC
+
 
 def _x86_jumps(code: memoryview) -> tuple[Ints, Ints, Ints, Ints]:
     """An entry is [endbr] [mold's load of an index] [bnd] jmp *slot. Padding ends one of 8 bytes, not 16.
@@ -20,13 +25,13 @@ def _x86_jumps(code: memoryview) -> tuple[Ints, Ints, Ints, Ints]:
     """
     words = word_view(bytes(code) + bytes(32), "i4", "little")
     starts = np.arange(0, len(code), 8)
-    at = starts + 4 * (words[starts] & 0xFFFFFF == 0x1E0FF3)
-    at += 6 * (words[at] & 0xFFFF == 0xBB41) + 5 * (words[at] & 0xFF == 0xB9)
-    at += words[at] & 0xFF == 0xF2
+    at = starts + 4 * ((words[starts] & 0xFFFFFF) == ENDBR)
+    at += 6 * ((words[at] & 0xFFFF) == MOV_R11D) + 5 * ((words[at] & 0xFF) == MOV_ECX)
+    at += (words[at] & 0xFF) == BND
     opcode, padding = words[at] & 0xFFFF, words[starts + 6] & 0xFFFF
-    is_jump = ((opcode == 0x25FF) | (opcode == 0xA3FF)) & (at + 6 <= len(code))
-    is_short = (at == starts) & ((padding == 0x9066) | (padding == 0xCCCC))
-    is_short |= (at == starts + 1) & (padding >> 8 == 0x90)
+    is_jump = ((opcode == JMP_SLOT) | (opcode == JMP_EBX_SLOT)) & (at + 6 <= len(code))
+    is_short = (at == starts) & ((padding == NOP2) | (padding == INT3_TWICE))
+    is_short |= (at == starts + 1) & ((padding >> 8) == NOP)
     is_jump[1::2] &= (is_jump & is_short)[:-1:2]
     starts, at = starts[is_jump], at[is_jump]
     return starts, starts + np.where(is_short[is_jump], 8, 16), at, words[at + 2]
@@ -41,4 +46,4 @@ def x86_64(code: memoryview, address: int, got: int) -> Stubs:
 def x86(code: memoryview, address: int, got: int) -> Stubs:
     """Position-independent code has the GOT's address in ebx."""
     for start, end, jump, operand in zip(*(column.tolist() for column in _x86_jumps(code)), strict=True):
-        yield start, end, (got if code[jump + 1] == 0xA3 else 0) + operand & 0xFFFFFFFF
+        yield start, end, ((got if code[jump + 1] == (JMP_EBX_SLOT >> 8) else 0) + operand) & 0xFFFFFFFF

@@ -1,87 +1,102 @@
-"""Skimming x86-64 code."""
+"""Skimming x86-64 code. Each pattern takes 7 ms to make, and so is made when first needed."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING
 
 from pyunwind.arch.skimming import DISPATCHES, GOES_ON, IS_LOST, JUMPS, RETURNS, Leg
 from pyunwind.arch.x86 import abi
+from pyunwind.arch.x86 import opcodes as op
+from pyunwind.arch.x86.encoding import BP, SP
 from pyunwind.arch.x86.patterns import (
-    BP,
-    REX,
-    SP,
     STORE_AT_TOP,
     compiled,
     either,
-    one_of,
+    exactly,
+    opcodes,
     operand_forms,
     operands,
+    rex,
     run_of,
 )
 
 if TYPE_CHECKING:
     from re import Pattern
 
-BRANCH = r"[\x70-\x7f].", r"\x0f[\x80-\x8f]...."
-JUMP = r"\xeb.", r"\xe9...."
-PREFIXED_CALL = r"(?:\x67|\x66\x66\x48)\xe8...."
+
+def _indirect(*operations: int) -> str:
+    """DS is the prefix `notrack` here, and REPNE is `bnd`."""
+    return f"{opcodes(op.DS, op.REPNE)}?{rex()}?{opcodes(op.INDIRECT)}{operands(operations)}"
+
+
+BRANCH = opcodes(*op.JCC8) + ".", opcodes(*op.JCC) + "...."
+JUMP = opcodes(op.JMP8) + ".", opcodes(op.JMP) + "...."
+CALL = opcodes(op.CALL) + "...."
+PREFIXED_CALL = either(exactly(op.ADDRESS_SIZE), r"\x66\x66\x48") + CALL
 """As linkers relax a call through the GOT, and as the psABI pads one of __tls_get_addr."""
-CALL = either(r"\xe8....", rf"\x3e?{REX}?\xff{operands((2,))}", PREFIXED_CALL)
-COMPUTED_JUMP = rf"[\x3e\xf2]?{REX}?\xff{operands((4,))}"
-RETURN = either(r"\xf3?\xc3", r"\xc2..")
+RETURN = f"{exactly(op.REP)}?{opcodes(op.RET)}"
 MOVE = either(
-    r"\x41?[\x50-\x5f]",  # push, pop
+    f"{rex()}?{opcodes(*op.PUSH, *op.POP)}",
     r"\x48\x83[\xc4\xec\xe4].",  # add, sub or and rsp, imm8
-    r"\x48\x81[\xc4\xec]....",
+    r"\x48\x81[\xc4\xec]....",  # add or sub rsp, imm32
     r"\x48[\x89\x8b][\xe5\xec]",  # mov between rsp and rbp
     r"\x48\x8d\x65.",  # lea rsp, [rbp + disp8]
-    r"\x48\x8d\xa5....",
-    r"\xc9",  # leave
+    r"\x48\x8d\xa5....",  # lea rsp, [rbp + disp32]
     r"\x48\x8b\x24\x24",  # mov rsp, [rsp]
     r"\x48\x8b\x6d\x00",  # mov rbp, [rbp]
-    r"\x6a.",  # push imm8
-    r"\x68....",
-    rf"{REX}?\xff{operands((6,))}",  # push r/m
+    opcodes(op.LEAVE),
+    opcodes(op.PUSH_IMM8) + ".",
+    opcodes(op.PUSH_IMM) + "....",
+    _indirect(op.PUSH_RM),
     STORE_AT_TOP,
 )
-PUSH_RBP, POP_RBP, LEAVE = b"\x55", b"\x5d", b"\xc9"
+PUSH_RBP, POP_RBP = min(op.PUSH) + BP, min(op.POP) + BP
 MOV_RBP_RSP = b"\x48\x89\xe5"
 V8_MOV_RSP_RBP = b"\x48\x8b\xe5"
-"""Assemblers choose the other encoding. V8's builtins also make calls without a frame."""
-END_BRANCH = b"\xf3\x0f\x1e\xfa"
+"""Assemblers choose the other encoding. V8's builtins are left out, for they make calls without a frame."""
+ENDBR64 = b"\xf3\x0f\x1e\xfa"
+TAKE_NEXT_BYTE = op.JCC8 | op.REX | {op.JMP8, op.PUSH_IMM8}
+
 LONGEST_FUNCTION = 1 << 18
 LONGEST_DELAY = 48
 """In bytes: how much gcc schedules between `push rbp` and `mov rbp, rsp`."""
 FUNCTION_ALIGNMENT = 16
 
-_AFTER_CALL = compiled(either(r"(?<=\xe8....)", *(rf"(?<=\xff{form})" for form in operand_forms([2]))))
-
 
 @cache
 def _leg() -> Pattern[bytes]:
     """Its groups are numbered as the endings are."""
-    quiet = run_of((SP, BP), *BRANCH)
-    return compiled(f"{quiet}({MOVE}+)?(?:({CALL})|({RETURN})|({either(*JUMP)})|({COMPUTED_JUMP}))?")
+    call = either(CALL, _indirect(op.CALL_RM), PREFIXED_CALL)
+    endings = call, either(RETURN, opcodes(op.RET_IMM16) + ".."), either(*JUMP), _indirect(op.JMP_RM)
+    return compiled(f"{run_of((SP, BP), *BRANCH)}({MOVE}+)?{either(*map('({})'.format, endings))}?")
 
 
-def _all_but(*others: str) -> str:
-    """Match `others`, and the rest of what a compiler writes, but jumps and what may change or save rbp."""
-    single = one_of({*range(0x50, 0x60), 0xC3, 0xCC, 0xF4} - {*PUSH_RBP, *POP_RBP})
-    stack = single, r"\x41[\x50-\x5f]", r"\x6a.", rf"\x3e?{REX}?\xff{operands((2, 4, 6))}"
-    rare = r"\x0f[\x05\x0b]", r"\x67?\x0f\xb9" + operands(), r"\xf3\xc3", PREFIXED_CALL
-    return run_of((BP,), r"[\xe8\x68]....", *others, *stack, *rare)
+def _run_keeping_rbp(*jumps: str) -> str:
+    """Match all that compilers write, but what may save or change rbp, and jumps that are not `jumps`."""
+    single = opcodes(*(op.PUSH | op.POP) - {PUSH_RBP, POP_RBP}, op.RET, op.INT3, op.HLT)
+    high = rex(op.REX_B) + opcodes(*op.PUSH, *op.POP)
+    constants = opcodes(op.PUSH_IMM8) + ".", opcodes(op.PUSH_IMM) + "...."
+    trap = f"{exactly(op.ADDRESS_SIZE)}?{opcodes(op.UD1)}{operands()}"
+    rare = opcodes(op.UD2, op.SYSCALL), trap, exactly(op.REP, op.RET), PREFIXED_CALL, *constants
+    return run_of((BP,), CALL, *jumps, single, high, _indirect(op.CALL_RM, op.JMP_RM, op.PUSH_RM), *rare)
 
 
 @cache
 def _up_to_change() -> Pattern[bytes]:
-    return compiled(_all_but(*BRANCH, *JUMP))
+    return compiled(_run_keeping_rbp(*BRANCH, *JUMP))
 
 
 @cache
 def _up_to_jump() -> Pattern[bytes]:
-    return compiled(f"{_all_but()}({either(*BRANCH, *JUMP)})?")
+    return compiled(f"{_run_keeping_rbp()}({either(*BRANCH, *JUMP)})?")
+
+
+@cache
+def _after_call() -> Pattern[bytes]:
+    calls = [CALL, *(opcodes(op.INDIRECT) + form for form in operand_forms([op.CALL_RM]))]
+    return compiled(either(*map("(?<={})".format, calls)))
 
 
 def _target(jump: bytes, end: int) -> int:
@@ -89,18 +104,19 @@ def _target(jump: bytes, end: int) -> int:
 
 
 class X86Skimmer:
+    """See `Skimmer`. `is_in_step` tells whether an instruction starts at a position."""
+
     frame_pointer = abi.RBP
 
-    def __init__(self, code: memoryview) -> None:
-        self._code = code
-        self._match_leg = _leg().match
+    def __init__(self, code: memoryview, is_in_step: Callable[[int], bool]) -> None:
+        self._code, self._is_in_step = code, is_in_step
 
     def leg(self, start: int) -> Leg:
-        match = self._match_leg(self._code, start, start + LONGEST_FUNCTION)
+        match = _leg().match(self._code, start, start + LONGEST_FUNCTION)
         assert match
         ending, end = match.lastindex or IS_LOST, match.end()
         following = _target(match[JUMPS], end) if ending == JUMPS else end
-        return match[1] or b"", ending, match.start(ending) if ending > GOES_ON else end, following
+        return match[GOES_ON] or b"", ending, match.start(ending) if ending > GOES_ON else end, following
 
     def jumps(self, start: int, end: int) -> Iterator[tuple[int, int]]:
         while (match := _up_to_jump().match(self._code, start, end)) and match[1]:
@@ -108,7 +124,7 @@ class X86Skimmer:
             yield start, _target(match[1], start)
 
     def follows_call(self, position: int) -> bool:
-        return _AFTER_CALL.match(self._code, position) is not None
+        return _after_call().match(self._code, position) is not None
 
     def body_before(self, position: int) -> int | None:
         for reach in (512, 4096, 32768, LONGEST_FUNCTION):
@@ -118,30 +134,34 @@ class X86Skimmer:
         return None
 
     def is_body(self, position: int) -> bool:
+        """Code without a frame pointer also sets rbp to sp, and a stray byte may look like the push."""
         code, setting = self._code, position - len(MOV_RBP_RSP)
-        if code[setting - 1 : setting] == PUSH_RBP:
-            return True
-        # A stray byte may pass for the push, so one that stands apart is believed only at an entry.
-        for entry in range(
-            setting & -FUNCTION_ALIGNMENT, max(setting - LONGEST_DELAY, -1), -FUNCTION_ALIGNMENT
-        ):
-            push = entry + len(END_BRANCH) * (code[entry : entry + len(END_BRANCH)] == END_BRANCH)
-            pushed, _, between, _ = self.leg(push)
-            if pushed == PUSH_RBP:
-                moves, _, end, _ = self.leg(between)
-                if end - len(moves) == setting:
-                    return True
-        return False
+        if setting and code[setting - 1] == PUSH_RBP:
+            return code[setting - 2] not in TAKE_NEXT_BYTE or self._is_in_step(setting - 1)
+        entries = range(setting & -FUNCTION_ALIGNMENT, max(setting - LONGEST_DELAY, -1), -FUNCTION_ALIGNMENT)
+        return any(self._leads_quietly(entry, setting) for entry in entries)
+
+    def _leads_quietly(self, entry: int, setting: int) -> bool:
+        """Whether a function starts with `push rbp`, and does nothing more to the stack before `setting`."""
+        push = entry + len(ENDBR64) * (self._code[entry : entry + len(ENDBR64)] == ENDBR64)
+        pushed, ending, between, _ = self.leg(push)
+        if pushed != bytes([PUSH_RBP]) or ending != GOES_ON:
+            return False
+        moves, _, end, _ = self.leg(between)
+        return end - len(moves) == setting
 
     def next_change(self, start: int) -> int:
         match = _up_to_change().match(self._code, start, start + LONGEST_FUNCTION)
         assert match
         return match.end()
 
-    def exit_after(self, position: int) -> Leg | None:
-        if self._code[position : position + 1] not in (POP_RBP, LEAVE):
+    def exit_after(self, position: int) -> int | None:
+        code = self._code
+        if position >= len(code) or code[position] not in (POP_RBP, op.LEAVE):
             return None
-        if self._code[position - len(V8_MOV_RSP_RBP) : position] == V8_MOV_RSP_RBP:
+        if code[position - len(V8_MOV_RSP_RBP) : position] == V8_MOV_RSP_RBP:
             return None
-        leg = self.leg(position + 1)
-        return leg if not leg[0] and leg[1] in (RETURNS, JUMPS, DISPATCHES) else None
+        if position + 1 < len(code) and code[position + 1] == op.RET:
+            return position + 1
+        moves, ending, last, _ = self.leg(position + 1)
+        return last if not moves and ending in (RETURNS, JUMPS, DISPATCHES) else None

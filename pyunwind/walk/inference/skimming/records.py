@@ -30,10 +30,9 @@ class _Function:
         skimmer = self._skimmer
         while position > self._known and (start := self._next) is not None:
             change = skimmer.next_change(start)
-            if leg := skimmer.exit_after(change):
-                _, _, self._known, _ = leg
-                self._next = self._known
-                self.exits.append(self._known)
+            if (leaving := skimmer.exit_after(change)) is not None:
+                self._known = self._next = leaving
+                self.exits.append(leaving)
                 continue
             # Unlikely blocks lie after the last epilogue, and show whose they are by jumping back.
             self._next = None
