@@ -25,6 +25,9 @@ class Skimmer(Protocol):
 
     frame_pointer: int
 
+    def has_records(self) -> bool:
+        """Whether a look at some places finds frame records to be the rule."""
+
     def leg(self, start: int) -> Leg: ...
 
     def jumps(self, start: int, end: int) -> Iterator[tuple[int, int]]:

@@ -143,8 +143,8 @@ def _ordinary(keeping: tuple[int, ...]) -> tuple[str, str]:
     )
     prefix, size = one_of(op.PREFIXES), exactly(op.OPERAND_SIZE)
     narrow = f"{prefix}(?:(?<={size})|{prefix}*?{size}){prefix}*{rex(lacking=op.REX_W)}?{before_constant}.."
-    wide = rex(op.REX_W) + opcodes(*op.MOV_REG_IMM) + "." * 8
-    return narrow, f"{prefix}*(?!{_writing(keeping)})(?:{wide}|{rex()}?{body})"
+    wide = rex(op.REX_W) + opcodes(*op.MOV_REG_IMM)
+    return narrow, f"{prefix}*(?!{_writing(keeping)})(?:{wide}.{{8}}|(?!{wide}){rex()}?{body})"
 
 
 def run_of(keeping: tuple[int, ...], *others: str) -> str:

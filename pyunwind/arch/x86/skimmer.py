@@ -60,9 +60,13 @@ ENDBR64 = b"\xf3\x0f\x1e\xfa"
 TAKE_NEXT_BYTE = op.JCC8 | op.REX | {op.JMP8, op.PUSH_IMM8}
 
 LONGEST_FUNCTION = 1 << 18
+LONGEST_LEG = 4096
+"""The general reader is better at unrolled loops: their instructions share one search there."""
 LONGEST_DELAY = 48
 """In bytes: how much gcc schedules between `push rbp` and `mov rbp, rsp`."""
 FUNCTION_ALIGNMENT = 16
+PROBES, PROBE_SIZE = 32, 2048
+"""With frame pointers, over 20 of them find a prologue, and without, under 3."""
 
 
 @cache
@@ -111,8 +115,12 @@ class X86Skimmer:
     def __init__(self, code: memoryview, is_in_step: Callable[[int], bool]) -> None:
         self._code, self._is_in_step = code, is_in_step
 
+    def has_records(self) -> bool:
+        starts = (len(self._code) * index // PROBES for index in range(PROBES))
+        return sum(MOV_RBP_RSP in bytes(self._code[at : at + PROBE_SIZE]) for at in starts) >= PROBES // 4
+
     def leg(self, start: int) -> Leg:
-        match = _leg().match(self._code, start, start + LONGEST_FUNCTION)
+        match = _leg().match(self._code, start, start + LONGEST_LEG)
         assert match
         ending, end = match.lastindex or IS_LOST, match.end()
         following = _target(match[JUMPS], end) if ending == JUMPS else end

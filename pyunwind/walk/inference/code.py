@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -23,6 +23,7 @@ LONGEST_PROBE_LOOP = 32
 LONGEST_PLT_HEADER = 32
 LONGEST_INSTRUCTION = 15
 MAX_CACHED_INSTRUCTIONS = 50_000
+KEPT_SYMBOLS = 4096
 
 
 class Code:
@@ -34,6 +35,7 @@ class Code:
         self.decoder = decoder
         self.arch = decoder.arch
         self._steps: dict[int, Steps] = {}
+        self.symbol = lru_cache(KEPT_SYMBOLS)(self._symbol)
         self.callees = Callees(self)
 
     def steps(self, address: int) -> Steps:
@@ -130,7 +132,7 @@ class Code:
         pushed = (end for end in ends if self._moves_sp(start, end, LONGEST_PLT_HEADER))
         return list(pushed)[-1:]
 
-    def symbol(self, address: int) -> Symbol | None:
+    def _symbol(self, address: int) -> Symbol | None:
         """Return the function around `address`, with addresses for its bounds."""
         address &= ~self.arch.mode_bits
         offset = self._offset(address)

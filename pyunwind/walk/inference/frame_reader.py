@@ -56,8 +56,9 @@ class FrameReader:
     @cached_property
     def _skim_readers(self) -> list[tuple[Paths, SkimReader]]:
         """Skimming takes 20 ms to set up, which a few functions without tables do not repay."""
-        is_worth_it = self.code.bytes_per_table_byte > MOST_WITH_ALL_TABLES
-        return [(paths, SkimReader(paths)) for paths in self._paths] if is_worth_it else []
+        if self.code.bytes_per_table_byte <= MOST_WITH_ALL_TABLES:
+            return []
+        return [(paths, SkimReader(paths)) for paths in self._paths if paths.skimmer.has_records()]
 
     def skimmed(self, addresses: list[int], exact: bool) -> list[Rule | None]:
         """Find what rules the quick way shows, at pcs if `exact`, or else at return addresses."""

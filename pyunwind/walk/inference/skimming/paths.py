@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from pyunwind.binary.elf.file import Segment
     from pyunwind.walk.inference.code import Code
 
-MAX_LEGS = 200
-"""How many are followed from one place."""
+MAX_LEGS, MAX_BYTES = 200, 4096
+"""How much is followed from one place."""
 
 
 class Paths:
@@ -31,11 +31,11 @@ class Paths:
 
     def legs(self, position: int, *, past_calls: bool = False) -> Iterator[Leg]:
         """Yield each leg with all the moves that lead up to its end. The straightest way comes first."""
-        skimmer, seen = self.skimmer, set()
+        skimmer, seen, length = self.skimmer, set(), 0
         waiting = [(position, b"")]
         passed: list[tuple[int, int, bytes]] = []
         """Quiet runs, whose branches are looked for only when no other way is left."""
-        while (waiting or passed) and len(seen) < MAX_LEGS:
+        while (waiting or passed) and len(seen) < MAX_LEGS and length < MAX_BYTES:
             if not waiting:
                 start, end, before = passed.pop()
                 waiting = [(target, before) for _, target in skimmer.jumps(start, end)]
@@ -45,6 +45,7 @@ class Paths:
                 continue
             seen.add(start)
             own, ending, last, following = skimmer.leg(start)
+            length += last - start
             if ending == DISPATCHES:
                 ending, following = self._computed_jump(position, last)
             yield before + own, ending, last, following

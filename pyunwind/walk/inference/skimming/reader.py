@@ -37,9 +37,8 @@ class SkimReader:
 
     def at_pc(self, position: int) -> Rule | None:
         for moves, ending, _, following in self._paths.legs(position):
-            is_known = ending == RETURNS or (ending == CALLS and self._paths.records.has_record(following))
-            if is_known and (rule := self._rule_before(moves, ending)):
-                return rule
+            if ending == RETURNS or (ending == CALLS and self._paths.records.has_record(following)):
+                return self._rule_before(moves, ending)
         return None
 
     def _work_back(self, moves: bytes, ending: int) -> Rule | None:
