@@ -54,7 +54,8 @@ def _loss_spans(kind: Ints, time: Ints, first_new: int) -> list[tuple[int, int]]
     they are from, but a ring's are written together, and time steps back where the next ring's begin.
     """
     rounds = np.cumsum(kind == Record.FINISHED_ROUND)
-    timed = np.flatnonzero(time)
+    if not len(timed := np.flatnonzero(time)):
+        return []
     kind, time, rounds = kind[timed], time[timed], rounds[timed]
     ends_ring = np.append((time[1:] < time[:-1]) | (rounds[1:] != rounds[:-1]), True)
     ring_ends, samples = np.flatnonzero(ends_ring), np.flatnonzero(kind == Record.SAMPLE)

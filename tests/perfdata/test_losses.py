@@ -66,3 +66,8 @@ def test_only_what_a_loss_puts_in_doubt_is_unknown(tmp_path, story, expected, pi
 def test_the_other_file_may_first_be_seen_many_batches_later(tmp_path, small_batches):
     story = "a@1 s@2 !@3 " + " ".join(f"s@{time} |" for time in range(4, 204)) + " b@300 s@301"
     assert files_of(play(story).write(tmp_path / "perf.data"), tmp_path) == "a " + "? " * 200 + "b"
+
+
+def test_a_loss_before_any_record_has_a_time():
+    with pytest.warns(pyunwind.RecordingWarning, match="1 samples were lost"):
+        assert len(list(pyunwind.open(io.BytesIO(play("!@0 steady@0").bytes())))) == 1
