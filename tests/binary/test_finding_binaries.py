@@ -175,15 +175,36 @@ class TestHeaderOfAnotherMachine:
     def test_a_file_that_is_listed_with_and_without_its_generation_is_one(self, program, tmp_path):
         assert all(module.elf for module in self.modules(program, tmp_path, 2, (5, 0), (5, 77)))
 
-    def test_two_files_with_the_last_ones_id_are_in_doubt(self, program, tmp_path):
-        first, _ = self.modules(program, tmp_path, 2, (5, 76), (5, 77))
+    @pytest.mark.parametrize("listings", [1, 2])
+    @pytest.mark.parametrize("inodes", [[(5, 76), (5, 77)], [(5, 0), (6, 0)]], ids=["rebuilt", "attached"])
+    def test_one_id_for_two_files_is_a_doubt(self, listings, inodes, program, tmp_path):
+        first, _ = self.modules(program, tmp_path, listings, *inodes)
         with pytest.warns(RecordingWarning, match="one of the 2 files.*--trust-changed"):
             assert not first.elf
 
-    def test_one_id_for_two_files_gets_a_warning(self, program, tmp_path):
-        first, _ = self.modules(program, tmp_path, 1, (5, 76), (6, 77))
-        with pytest.warns(RecordingWarning, match="may get the names of another build.*one of the 2 files"):
+    def test_containers_of_the_image_that_is_given_get_its_file(self, program, tmp_path):
+        put(program, tmp_path / "app")
+        finder, listed = FileFinder(tmp_path), [build_id_of(program)] * 2
+        first, _ = (mapped(program, finder, path="/app", listed=listed, inode=(0, n, 5, 0)) for n in (40, 41))
+        with pytest.warns(RecordingWarning, match="may get the names of another build"):
             assert first.elf
+
+
+class TestPathOfHostAndContainer:
+    @staticmethod
+    def modules(program, other, cache, *listed):
+        add_to_cache(cache, other, build_id=build_id_of(other))
+        finder, recorded = FileFinder(buildid_dir=cache), {"listed": list(map(build_id_of, listed))}
+        own = mapped(program, finder, inode=inode_of(program), **recorded)
+        return own, mapped(other, finder, path=str(program), inode=FAKE_INODE, **recorded)
+
+    def test_the_id_that_is_not_the_hosts_is_the_containers(self, program, rebuilt, tmp_path):
+        own, contained = self.modules(program, rebuilt, tmp_path, program, rebuilt)
+        assert (own.elf.build_id, contained.elf.build_id) == (build_id_of(program), build_id_of(rebuilt))
+
+    def test_the_hosts_file_is_not_refused_for_the_containers_id(self, program, rebuilt, tmp_path):
+        own, _ = self.modules(program, rebuilt, tmp_path, rebuilt)
+        assert is_program(own, program)
 
 
 class TestVdso:

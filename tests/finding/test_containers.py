@@ -84,6 +84,20 @@ def test_two_containers_with_one_path_keep_their_own_names(flag, old, new):
     assert seen.builds.get("a", {"old"}) == {"old"} and seen.builds.get("b", {"new"}) == {"new"}
 
 
+def test_two_containers_that_have_ended_do_not_get_each_others_names(old, new):
+    """perf 6.1 can list the first one's build id for both."""
+    Path("root").mkdir()
+    with ExitStack() as stack:
+        pids = []
+        for name, app in (("a", old), ("b", new)):
+            script = f"mount --bind {put(app, Path(name, 'app')).parent} root; exec root/app {name} forever"
+            pids.append(stack.enter_context(running(*UNSHARE, "sh", "-ec", script)))
+        attach(pids)
+    seen = read()
+    assert seen.builds.get("a", {"old"}) == {"old"} and seen.builds.get("b", {"new"}) == {"new"}
+    assert seen.whole == {"a", "b"} or "root/app is not used" in seen.said[0]
+
+
 def test_another_containers_file_is_not_taken_for_having_the_same_inode_number(old, new):
     image("image", old)
     with contained(MOUNTS["tmpfs"], "/srv/app gone forever") as pid:

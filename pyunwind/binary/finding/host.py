@@ -55,14 +55,17 @@ class Evidence:
         self._inodes.setdefault(path, set()).add(inode)
         self._unchecked_inodes[path] = inode
 
-    def files_from(self, path: str) -> int:
-        """Count the files that have so far been mapped from a path."""
+    def files_from(self, path: str) -> list[Inode]:
+        """List the files that have so far been mapped from a path.
+
+        perf does not know the generations of those that were mapped before it began.
+        """
         inodes = self._inodes.get(path, set())
         dated = {inode[:3] for inode in inodes if any(inode[3:])}
-        return sum(any(inode[3:]) or inode[:3] not in dated for inode in inodes)
+        return [inode for inode in inodes if any(inode[3:]) or inode[:3] not in dated]
 
     def was_running(self, path: str) -> bool:
-        """Tell whether a path was mapped before perf began, which then does not know the generation."""
+        """Tell whether a path was mapped before perf began."""
         return not all(any(inode[3:]) for inode in self._inodes.get(path, ()))
 
     def is_elsewhere(self) -> bool:

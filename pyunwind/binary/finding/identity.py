@@ -81,11 +81,17 @@ class Judge:
     def __init__(self, wanted: Wanted, evidence: Evidence, candidates: Candidates) -> None:
         self._wanted, self._evidence, self._candidates = wanted, evidence, candidates
         self._inode = None if evidence.is_elsewhere() else wanted.inode
+        self._listed, self._files = wanted.listed, evidence.files_from(wanted.path)
+        """The header's ids for its path, and the files that ran from there, less the host's own."""
+        host = self._on_host if len(set(wanted.listed)) > 1 else None
+        if host and len(self._off_host) < len(self._files) and not is_inode(host.path, self._inode or ()):
+            self._listed = tuple(one for one in wanted.listed if other_build(one, host))
+            self._files = self._off_host
 
     @property
     def build_ids(self) -> list[str]:
         """Those by which copies are worth looking for."""
-        return [self._wanted.build_id] if self._wanted.build_id else list(dict.fromkeys(self._wanted.listed))
+        return [self._wanted.build_id] if self._wanted.build_id else list(dict.fromkeys(self._listed))
 
     @property
     def is_listing_void(self) -> bool:
@@ -103,7 +109,7 @@ class Judge:
         # A container has a host name of its own, and can run the host's files.
         if wanted.inode and is_inode(elf.path, wanted.inode, by_generation=not self._inode):
             verdict = self._same_inode(elf, source)
-        elif wanted.listed and (self._is_listed(elf) or not self._misreading or source <= Source.PROCESS):
+        elif self._listed and (self._is_listed(elf) or not self._misreading or source <= Source.PROCESS):
             verdict = self._by_listing(elf, source)
         else:
             verdict = self._unlisted(elf, source)
@@ -120,7 +126,7 @@ class Judge:
         return source is Source.SAVED or (is_given and data[:2] == b"MZ")
 
     def _is_listed(self, elf: Elf) -> bool:
-        return any(not other_build(build_id, elf) for build_id in self._wanted.listed)
+        return any(not other_build(build_id, elf) for build_id in self._listed)
 
     def _same_inode(self, elf: Elf, source: Source) -> Verdict:
         """`cp` over a file keeps its inode, so its times must tell."""
@@ -128,9 +134,10 @@ class Judge:
         is_listed, written = self._is_listed(elf), last_write(wanted.path, status)
         file = (elf.path, wanted.inode or ())
         is_changed = evidence.is_after_mapping(written, wanted.time, file)
-        # For a chroot, perf reads the host's file of that path, whose id then says nothing.
-        if wanted.listed and not is_listed and (is_changed is not False or source is Source.HOST):
-            return Verdict(Grade.OTHER, other_build(wanted.listed[-1], elf) or "")
+        # The listed id may be of another file of that path: a container's, or for a chroot the host's.
+        is_hosts_listing = source is Source.HOST and len(self._files) == 1
+        if self._listed and not is_listed and (is_changed is not False or is_hosts_listing):
+            return Verdict(Grade.OTHER, other_build(self._listed[-1], elf) or "")
         if not fits(elf, wanted.spans, exactly=False):
             return Verdict(Grade.OTHER, "has segments that do not fit the recorded mappings")
         if is_listed and is_changed is not False and evidence.is_after_listing(written, written):
@@ -163,21 +170,23 @@ class Judge:
     def _by_listing(self, elf: Elf, source: Source) -> Verdict:
         wanted = self._wanted
         if not self._is_listed(elf):
-            return Verdict(Grade.OTHER, other_build(wanted.listed[-1], elf) or "")
-        if self._misreading and (source is not Source.SYMFS or self._misreading is TOUCHED):
-            return self._misreading
-        builds, listings = len(set(map(recorded_form, wanted.listed))), len(wanted.listed)
+            return Verdict(Grade.OTHER, other_build(self._listed[-1], elf) or "")
+        misreading = self._misreading if source is not Source.SYMFS or self._misreading is TOUCHED else None
+        if misreading and (misreading.grade >= Grade.SUSPECT or len(self._files) <= 1):
+            return misreading
+        files, listings = self._files, len(self._listed)
+        is_one_build = len(set(map(recorded_form, self._listed))) == 1
         # An older perf lists a file twice if it has seen it both with its generation and without.
-        listings -= listings == 2 and builds == 1 and self._evidence.was_running(wanted.path)
-        files = max(listings, self._evidence.files_from(wanted.path))
-        if files == 1 or not wanted.inode:
+        is_repeated = listings == 2 and is_one_build and self._evidence.was_running(wanted.path)
+        if not wanted.inode or (len(files) <= 1 and (listings == 1 or is_repeated)):
             return LIKELY
         if fault := _fault(misfit(wanted, elf)):
             return fault
-        several = f"has the build id of one of the {files} files that ran from that path"
-        # Each container has a device of its own, of major number 0, for what may be one file of one image.
-        is_shared = builds == 1 and not wanted.inode[0]
-        is_favoured = listings == 1 or is_shared or self._only_fitting_id == recorded_form(elf.build_id)
+        # perf can list one container's id for all. Those of one image share the inode, but not the device.
+        is_one_inode = all(not major and number == wanted.inode[2] for major, _, number, *_ in self._off_host)
+        is_one_image = is_one_inode and is_one_build and source is Source.SYMFS
+        is_favoured = is_one_image or self._only_fitting_id == recorded_form(elf.build_id)
+        several = f"has the build id of one of the {max(len(files), listings)} files that ran from that path"
         return Verdict(Grade.DOUBTFUL if is_favoured else Grade.SUSPECT, several)
 
     def _unlisted(self, elf: Elf, source: Source) -> Verdict:
@@ -198,6 +207,12 @@ class Judge:
         with suppress(OSError, FormatError):
             return Location(self._wanted.present_path).open() if self._inode else None
         return None
+
+    @cached_property
+    def _off_host(self) -> list[Inode]:
+        """The files that ran from the path, but for the one that this machine has there."""
+        host, files = self._on_host, self._evidence.files_from(self._wanted.path)
+        return [inode for inode in files if not (host and is_inode(host.path, inode))]
 
     def _is_like_successor(self, elf: Elf) -> bool:
         """Tell whether a file is, or is a copy of, one that came to the recorded path after the mapping."""
@@ -229,7 +244,7 @@ class Judge:
         return Verdict(Grade.SUSPECT if is_read_here and is_this_boot else Grade.DOUBTFUL, reason)
 
     def _has_cached_copy(self, build_id: str, original: os.stat_result) -> bool:
-        if len(self._wanted.listed) > 1:
+        if len(self._listed) > 1:
             return False
         for location in self._candidates.cached(build_id, "elf"):
             with suppress(OSError):

@@ -215,6 +215,9 @@ class Search:
                 or misfit(wanted, elf)
             )
 
+        held = self.held and self.held(wanted)
+        if held and (elf := first_right([Location(held)], check, attempts)):
+            return elf
         if wanted.build_id:
             return (
                 first_right(candidates.cached(wanted.build_id, "vdso"), check, attempts)
