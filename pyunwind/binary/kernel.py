@@ -52,7 +52,7 @@ class KernelSymbols:
 
     def __init__(self, search: Search, named: str, vmlinux: str) -> None:
         self.search = search
-        self.named, self.vmlinux = named, vmlinux
+        self.named, self._named_vmlinux = named, vmlinux
         self.attempts: list[Attempt] = []
         if vmlinux and not os.path.isfile(vmlinux):
             raise Error(f"vmlinux {vmlinux}: no such file")
@@ -61,6 +61,14 @@ class KernelSymbols:
             self._piped = _drained(named, os.stat(named).st_ino) if is_pipe else None
         except OSError as error:
             raise Error(f"kallsyms {named}: {explain(error)}") from None
+
+    @cached_property
+    def vmlinux(self) -> str:
+        """The one that was given, now or when the pack was made."""
+        with suppress(OSError):
+            saved = (one.resolve() for one in self.search.candidates.saved("vmlinux"))
+            return self._named_vmlinux or next(filter(os.path.isfile, saved), "")
+        return ""
 
     def _locations(self) -> Iterator[Location]:
         if self.named:

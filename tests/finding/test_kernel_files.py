@@ -8,7 +8,7 @@ import pytest
 import pyunwind
 from pyunwind.binary.finding import host
 from pyunwind.errors import Error, RecordingWarning
-from support.modules import add_to_cache, build, build_id_of, functions_of
+from support.modules import add_to_cache, build, build_id_of
 from support.perfwriter import KERNEL, Attr, PerfWriter
 from support.tools import cli, run
 
@@ -134,8 +134,12 @@ class TestVmlinux:
         printed = cli("script", "-k", vmlinux, "-F", "ip,sym,srcline").stdout
         assert "vmlinux.c:3" in printed and "vmlinux.c:4" in printed
 
+    def test_a_pack_keeps_it(self, vmlinux):
+        sample(recording(""), TEXT + 64)
+        cli("pack", "-k", vmlinux, "-o", "pack.tar")
+        assert names(source="pack.tar") == ["helper", "function"]
+
     def test_names_are_perfs(self, vmlinux):
-        assert "function" in functions_of(vmlinux)
         sample(recording(""), TEXT + 65)
         flags = ["script", "-i", "perf.data", "-k", vmlinux, "-F", "ip,sym,symoff", "--no-inline"]
         assert cli(*flags).stdout.split() == run("perf", *flags).stdout.split()

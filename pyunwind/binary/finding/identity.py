@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from pyunwind.binary.finding.contents import fits, lack_of_code, misfit, other_build, other_process
 from pyunwind.binary.finding.inodes import birth_time, is_inode, is_on_device
 from pyunwind.binary.finding.locations import Location
-from pyunwind.binary.finding.wanted import Wanted, recorded_form
+from pyunwind.binary.finding.wanted import Inode, Wanted, recorded_form
 from pyunwind.errors import FormatError
 
 if TYPE_CHECKING:
