@@ -32,6 +32,7 @@ def repeated(command, seconds):
 
 
 def commands(seconds):
+    arrays = [sys.executable, PROGRAMS / "arrays.py", str(seconds)]
     return {
         "sqlite3": repeated(["sqlite3", ":memory:", f".read {PROGRAMS}/queries.sql"], seconds),
         "CPython": [sys.executable, PROGRAMS / "interpreter.py", str(seconds)],
@@ -40,7 +41,8 @@ def commands(seconds):
         "JVM": ["java", *JVM_FLAGS, PROGRAMS / "Service.java", str(seconds)],
         "rustc": repeated(["rustc", "-O", "--crate-type=lib", PROGRAMS / "generics.rs"], seconds),
         "clang": repeated(["clang++", *COMPILE], seconds),
-        "NumPy": [sys.executable, PROGRAMS / "arrays.py", str(seconds)],
+        "NumPy": ["env", "OPENBLAS_NUM_THREADS=1", *arrays],
+        "NumPy-threads": arrays,  # OpenBLAS then has single frames that are larger than any dump.
     }
 
 

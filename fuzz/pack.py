@@ -19,6 +19,7 @@ with atheris.instrument_imports(include=["pyunwind"]):
     import pyunwind
     import pyunwind.binary.finding.archives
     import pyunwind.perfdata.stored
+    import pyunwind.recording
 
 INJECTED = (Path(__file__).resolve().parent.parent / "tests/collect/stored/injected-1.data").read_bytes()
 LEGEND_AT = INJECTED.index(b'{"version"')

@@ -88,9 +88,7 @@ def record(
             raise KeyboardInterrupt(received[0]) if received else perf.failure()
         result = Result(path, passes, saver, saved, command.pid if command else None)
         resources.callback(result.close)
-        pages = StackPages()
-        for batch, stacks in passes.unwound():
-            pages.bring_in(batch, stacks)
+        for batch, stacks in passes.unwound(at_once=StackPages().bring_in):
             watcher.catch_up()
             result.add(batch, stacks, list(runtimes.pids))
             saver.later(runtimes.save_ended)

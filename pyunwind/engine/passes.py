@@ -41,14 +41,18 @@ class Passes:
         self.progress: Callable[[int, int | None], object] | None = None
 
     def unwound(
-        self, worker: Worker | None = None, *, halved: bool = False
+        self,
+        worker: Worker | None = None,
+        *,
+        halved: bool = False,
+        at_once: Callable[[Batch, Stacks], None] | None = None,
     ) -> Iterator[tuple[Batch, Stacks]]:
         """Yield the worker's batches, of the selected samples, each with its stacks."""
         worker = worker or Worker()
         counts = self.stop_counts = np.zeros(len(STOPS), np.int64)
         halved = halved or self._pipeline.joins
         batches = self.data.batches(worker.claims, warns=worker.index == 0, halved=halved)
-        for batch, stacks in self._pipeline.unwound(map(self._selected, batches)):
+        for batch, stacks in self._pipeline.unwound(map(self._selected, batches), at_once):
             counts += np.bincount(stacks.stop, minlength=len(STOPS))
             if self.progress and worker.index == 0:
                 self.progress(self.data.position, self.data.size)

@@ -86,9 +86,18 @@ class Pipeline:
         while self._walkers:
             self._walkers.popitem()[1].backend.close()
 
-    def unwound(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Stacks]]:
-        """Yield each batch with its stacks."""
-        pairs = ((batch, self.stacks(batch)) for batch in batches)
+    def unwound(
+        self, batches: Iterable[Batch], at_once: Callable[[Batch, Stacks], None] | None = None
+    ) -> Iterator[tuple[Batch, Stacks]]:
+        """Yield each batch with its stacks. `at_once` is shown them before they wait to be joined."""
+
+        def paired(batch: Batch) -> tuple[Batch, Stacks]:
+            stacks = self.stacks(batch)
+            if at_once:
+                at_once(batch, stacks)
+            return batch, stacks
+
+        pairs = map(paired, batches)
         if not self.joins:
             return pairs
         from pyunwind.engine.joiner import joined
