@@ -49,7 +49,7 @@ def either(*patterns: str) -> str:
 def opcodes(*numbers: int) -> str:
     """Match one of these, with its escapes."""
     pages = [[number & 0xFF for number in numbers if (number >> 8) == page] for page in range(4)]
-    escapes = [], [op.ESCAPE], [op.ESCAPE, op.ESCAPE_38 & 0xFF], [op.ESCAPE, op.ESCAPE_3A & 0xFF]
+    escapes = (), (op.ESCAPE,), (op.ESCAPE, op.ESCAPE_38 & 0xFF), (op.ESCAPE, op.ESCAPE_3A & 0xFF)
     forms = [exactly(*escape) + one_of(page) for escape, page in zip(escapes, pages, strict=True) if page]
     return either(*forms) if forms[1:] else forms[0]
 

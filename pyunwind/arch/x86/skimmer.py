@@ -60,7 +60,7 @@ ENDBR64 = b"\xf3\x0f\x1e\xfa"
 TAKE_NEXT_BYTE = op.JCC8 | op.REX | {op.JMP8, op.PUSH_IMM8}
 
 LONGEST_FUNCTION = 1 << 18
-LONGEST_LEG = 4096
+LONGEST_LEG = 16384
 """The general reader is better at unrolled loops: their instructions share one search there."""
 LONGEST_DELAY = 48
 """In bytes: how much gcc schedules between `push rbp` and `mov rbp, rsp`."""

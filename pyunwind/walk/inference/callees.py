@@ -59,13 +59,13 @@ class Callees:
         start, sites = self._sites_around(call.next - 1)
         if sites is None:
             return True
-        if sites.is_called(call.next - start):
-            return False
-        is_plain = sites.is_plain(call.next - start)
+        is_called, is_plain = sites.is_called(call.next - start), sites.is_plain(call.next - start)
         if call.callee is None:
             return is_plain
         # A switch or an exception enters code unseen, so all the calls of a function have a say.
         calls, plain, functions = sites.sequels(call.callee - start)
+        if is_called:  # Stray bytes can look like a call of this place.
+            return bool(returns) and 2 * plain > calls
         if returns:
             return is_plain or 2 * plain > calls or calls < FEWEST_TO_OUTVOTE
         return plain > calls * (NEARLY_ALL if functions else 0.5)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import deque
 from typing import TYPE_CHECKING, NamedTuple
 
-from pyunwind.arch.steps import CALL, GO, RETURN, STORE, TARGET, Step, Steps
+from pyunwind.arch.steps import CALL, COMPUTED, GO, RETURN, STORE, TARGET, Step, Steps
 from pyunwind.tables.terms import Term, distance
 from pyunwind.walk.inference.state import Caller, State
 
@@ -95,6 +95,8 @@ class ReturnFinder:
                 elif step.flow == RETURN:
                     if caller := self._checked(after, calls, address):
                         return caller
+                elif step.flow == COMPUTED and (case := self.code.decoder.case_of_switch(address)):
+                    paths.append(Path(case, after, calls))
                 elif step.flow == CALL and self.code.callees.may_return(step):
                     self.code.return_from(step, after)
                     paths.append(Path(step.next, after, (*calls, (after.registers[after.sp], step.callee))))

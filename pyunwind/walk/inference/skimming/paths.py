@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pyunwind.binary.elf.file import Segment
     from pyunwind.walk.inference.code import Code
 
-MAX_LEGS, MAX_BYTES = 200, 4096
+MAX_LEGS, MAX_BYTES = 200, 16384
 """How much is followed from one place."""
 
 
@@ -31,7 +31,7 @@ class Paths:
 
     def legs(self, position: int, *, past_calls: bool = False) -> Iterator[Leg]:
         """Yield each leg with all the moves that lead up to its end. The straightest way comes first."""
-        skimmer, seen, length = self.skimmer, set(), 0
+        skimmer, seen, length = self.skimmer, set[int](), 0
         waiting = [(position, b"")]
         passed: list[tuple[int, int, bytes]] = []
         """Quiet runs, whose branches are looked for only when no other way is left."""
