@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,19 +32,8 @@ _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 
 def pprof_bytes(profile: WeightedStacks) -> bytes:
     """Return the gzipped profile, with each stack's number of samples and sum of periods."""
-    try:
-        from concurrent.futures import ThreadPoolExecutor
-
-        # One chunk is compressed while the next is encoded.
-        with ThreadPoolExecutor(1) as thread:
-            return _gzipped(profile, thread.map)
-    except RuntimeError:  # An exit handler gets no thread, nor does a process at its limit of tasks.
-        return _gzipped(profile, map)
-
-
-def _gzipped(profile: WeightedStacks, apply_to_each: Callable[..., Iterable[bytes]]) -> bytes:
     compressor = zlib.compressobj(zlib.Z_BEST_SPEED, wbits=_GZIP_WINDOW)
-    chunks = list(apply_to_each(compressor.compress, _Encoder(profile.compact()).chunks()))
+    chunks = list(map(compressor.compress, _Encoder(profile.compact()).chunks()))
     return b"".join([*chunks, compressor.flush()])
 
 
