@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from pyunwind.binary.elf.gopclntab import GO_118, GO_120, GoFunctions
 from pyunwind.binary.module import Line
@@ -32,6 +32,8 @@ class GoSource:
         self._start = functions.starts.item(index)
         self._tree = functions.data(index, INLINE_TREE)
         self._calls = functions.values(index, functions.table(index, INLINE_INDEX))
+        self._name = cache(lambda position: functions.name_at(position) or UNKNOWN)
+        self._file = cache(partial(functions.file, functions.function(index)))
         self._fields = functions.elf.layout(CALL_FIELDS[functions.magic])
 
     def _inlined_calls(self, address: int) -> list[tuple[int, int]]:
@@ -46,7 +48,7 @@ class GoSource:
         return calls
 
     def inlined(self, address: int) -> tuple[str, ...]:
-        return tuple(self._functions.name_at(name) or UNKNOWN for name, _ in self._inlined_calls(address))
+        return tuple([self._name(name) for name, _ in self._inlined_calls(address)])
 
     @cached_property
     def _positions(self) -> tuple[Table, Table]:
@@ -55,8 +57,8 @@ class GoSource:
         return functions.values(index, function.files), functions.values(index, function.lines)
 
     def lines(self, address: int) -> tuple[Line, ...]:
-        (files, lines), function = self._positions, self._functions.function(self._index)
+        files, lines = self._positions
         return tuple(
-            Line(self._functions.file(function, _value(files, at)), max(_value(lines, at), 0) or None)
+            Line(self._file(_value(files, at)), max(_value(lines, at), 0) or None)
             for at in (address, *(call for _, call in self._inlined_calls(address)))
         )

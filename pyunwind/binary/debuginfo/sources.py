@@ -78,13 +78,11 @@ class Sources:
     def lines(self, offsets: Sequence[int]) -> list[tuple[Line, ...]]:
         return self._ask(offsets, lambda go, at: go.lines(at), lambda dwarf, rest: dwarf.lines(rest))
 
-    def _go_source(self, address: int) -> GoSource | None:
-        if not self._go or (index := self._go.find(address)) is None:
-            return None
+    def _go_source(self, functions: GoFunctions, index: int) -> GoSource:
         if index not in self._go_sources:
             from pyunwind.binary.debuginfo.go import GoSource
 
-            self._go_sources[index] = GoSource(self._go, index)
+            self._go_sources[index] = GoSource(functions, index)
         return self._go_sources[index]
 
     def _ask(
@@ -97,11 +95,12 @@ class Sources:
         rows, addresses = self._elf.code_addresses(unsigned(offsets))
         answers: list[tuple[T, ...]] = [()]
         numbers = np.zeros(len(offsets), np.int64)
-        if self._go:
-            for row, address in zip(rows.tolist(), addresses.tolist(), strict=True):
-                if source := self._go_source(address):
-                    numbers[row] = len(answers)
-                    answers.append(of_go(source, address))
+        if (go := self._go) and len(go.starts):
+            functions = go.starts.searchsorted(signed := addresses.view(np.int64), "right") - 1
+            in_go = np.flatnonzero((functions >= 0) & (signed < go.ends.take(functions)))
+            numbers[rows.take(in_go)] = 1 + np.arange(len(in_go))
+            sources = (self._go_source(go, index) for index in functions.take(in_go).tolist())
+            answers += map(of_go, sources, addresses.take(in_go).tolist())
         if len(rest := np.flatnonzero(numbers.take(rows) == 0)) and self._dwarf:
             numbers[rows.take(rest)] = len(answers) + np.arange(len(rest))
             answers += of_dwarf(self._dwarf, addresses.take(rest).tolist())
