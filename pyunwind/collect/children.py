@@ -115,7 +115,7 @@ class Perf:
         self._process = subprocess.Popen(
             words,
             stdin=subprocess.DEVNULL,
-            stdout=theirs,
+            stdout=theirs.fileno(),
             stderr=self._messages,
             close_fds=False,  # The user's own --control may name some.
             start_new_session=True,  # Ctrl-C is for us to pass on.

@@ -8,6 +8,7 @@ import re
 import time
 import warnings
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pyunwind.binary.elf.file import Elf, noted_build_id
@@ -40,7 +41,6 @@ class Fetcher:
         self._now = now = board.now()
         self._ended = ended if now is None or ended <= now + 1 else now - (time.time() - ended)
         """By the board's clock."""
-        self._is_same_kernel = self._runs_recorded_kernel()
         self._is_same_name = board.answer("uname -n").strip() == data.header.hostname.encode()
         legend = Legend.of(data.header)
         self._saved = legend.saved if legend else ""
@@ -160,7 +160,9 @@ class Fetcher:
     def _kernel_build_id(self) -> str:
         return next((module.build_id for module in self._data.files.modules if module.path == KERNEL), "")
 
-    def _runs_recorded_kernel(self) -> bool:
+    @cached_property
+    def _is_same_kernel(self) -> bool:
+        """The recorded one's build id is known only once the records have been read."""
         header, recorded = self._data.header, self._kernel_build_id()
         running = noted_build_id(self._board.answer("cat /sys/kernel/notes"), header.byte_order)
         if recorded and running:

@@ -237,6 +237,11 @@ def test_a_board_with_only_busybox(board, program):
     assert "may have changed" in said
     assert f"not in the pack: {program}" in said
 
+    # A board with no clock lives in 1970, and the files of its image have times that are still to come.
+    os.utime(Path("far") / ODD_NAME, (time.time() + 86400,) * 2)
+    os.link(Path("far") / ODD_NAME, "link")  # So that the change time, which no test can set, says nothing.
+    assert "changed" not in cli("pack", "--from", board, "-o", "early.tar").stderr
+
     done = cli("pack", "--from", board, "absent", "-o", "z.tar", check=False)
     assert (done.returncode, os.path.exists("z.tar")) == (1, False)
     assert "absent: no such file" in done.stderr

@@ -168,6 +168,14 @@ def test_a_container_may_be_gone_before_its_samples_are_read(build):
     assert_whole("spin")
 
 
+def test_a_32_bit_program_has_its_own_vdso():
+    source = "#include <time.h>\nint main() { while (clock() < 200000) {} }"
+    run("i686-linux-gnu-gcc", "-static", "-xc", "-", "-o", "app", input=source)
+    cli("record", "./app")
+    stops = Counter(s.stop for s in samples() if any(frame.module == "[vdso]" for frame in s.frames))
+    assert stops["complete"] > max(20, 0.9 * stops.total())
+
+
 def test_a_running_process_whose_file_is_deleted(build):
     with subprocess.Popen([f"./{build('app', milliseconds=60_000)}"]) as process:
         try:
@@ -240,11 +248,13 @@ def test_one_long_wait_outweighs_many_short_ones():
     assert events["context-switches"] >= 19
 
 
-def test_a_buffer_that_is_never_touched_cuts_only_the_first_stacks():
+@pytest.mark.parametrize("flags", [[], ["--join-stacks"]])
+def test_a_buffer_that_is_never_touched_cuts_only_the_first_stacks(flags):
     run("gcc", "-O1", "-xc", "-", "-o", "app", input=UNTOUCHED)
-    cli("record", "./app")
+    cli("record", *flags, "./app")
     stops = [stop for _, stop in under("spin", samples())]
-    assert (stops[0], stops[-1]) == ("stack dump exhausted", "complete")
+    assert stops[0] != "complete"
+    assert stops[-1] == "complete"
 
 
 def test_stacks_beyond_the_largest_dump_can_be_joined():
