@@ -157,9 +157,9 @@ class Planner:
             if corrected is not rule:
                 return Plan(back, corrected or stop)
         elif rule.method is Method.CFI:
-            corrected = tableless.correct_cfi(arch, module, found, exact, entry, rule)
-            if corrected is not rule:
-                return Plan(back, corrected)
+            true = tableless.correct_cfi(arch, module, found, exact, entry, rule)
+            if true is not rule:
+                return Plan(back, true)
         return Plan(back, rule, entry, address)
 
     def deciding_rows(self, module: Module, offsets: Ints, arrival: Arrival) -> tuple[Ints, list[Hashable]]:

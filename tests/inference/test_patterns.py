@@ -14,8 +14,8 @@ from pyunwind.arch.x86.abi import RBP, RSP
 from support.tools import run
 
 ARCH = named("x86_64")
-TRAP = b"\xcc"
-"""No leg goes past it."""
+TRAP = b"\xf4"
+"""hlt. No leg goes past it."""
 UNUSUAL = """
     movabs $0x1122334455667788, %r13
     movw $0x1234, 8(%rax)

@@ -136,6 +136,11 @@ UNANSWERED = {
         other_2: call *%rbx
         other_call: hlt
         1: {EPILOGUE}""",
+    "V8's call of a write barrier without a frame": f"""
+        test %eax, %eax; je 2f; {PROLOGUE}; call callee; .byte 0x48, 0x8b, 0xe5; pop %rbp
+        1: ret
+        2: call callee
+        other_call: jmp 1b""",
     "an address that follows no call": f"{PROLOGUE}; call callee; mov %rax, %rdi; other_call: {EPILOGUE}",
 }
 

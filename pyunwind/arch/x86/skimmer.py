@@ -32,6 +32,8 @@ def _indirect(*operations: int) -> str:
 
 
 BRANCH = opcodes(*op.JCC8) + ".", opcodes(*op.JCC) + "...."
+ASSERTION = opcodes(*op.JCC8) + exactly(1, op.INT3)
+"""A branch over a trap."""
 JUMP = opcodes(op.JMP8) + ".", opcodes(op.JMP) + "...."
 CALL = opcodes(op.CALL) + "...."
 PREFIXED_CALL = either(exactly(op.ADDRESS_SIZE), r"\x66\x66\x48") + CALL
@@ -74,7 +76,8 @@ def _leg() -> Pattern[bytes]:
     """Its groups are numbered as the endings are."""
     call = either(CALL, _indirect(op.CALL_RM), PREFIXED_CALL)
     endings = call, either(RETURN, opcodes(op.RET_IMM16) + ".."), either(*JUMP), _indirect(op.JMP_RM)
-    return compiled(f"{run_of((SP, BP), *BRANCH)}({MOVE}+)?{either(*map('({})'.format, endings))}?")
+    quiet = run_of((SP, BP), ASSERTION, *BRANCH)
+    return compiled(f"{quiet}({MOVE}+)?{either(*map('({})'.format, endings))}?")
 
 
 def _run_keeping_rbp(*jumps: str) -> str:

@@ -11,13 +11,12 @@ from functools import cache, cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from pyunwind.arch.skimming import CALLS, RETURNS
-from pyunwind.arch.steps import CALL, GO, RETURN, TARGET, Step, load, lose, move, store, writes
+from pyunwind.arch.steps import CALL, GO, RETURN, TARGET, Step, lose, move
 from pyunwind.tables.terms import Term, distance, shifted
 from pyunwind.walk.inference.code import Code
 from pyunwind.walk.inference.frame_reader import FrameReader
 from pyunwind.walk.inference.from_entry import FunctionFrames
-from pyunwind.walk.inference.skimming.paths import Paths, steps_of
+from pyunwind.walk.inference.skimming.v8 import Lookahead
 from pyunwind.walk.inference.state import Caller, State
 from pyunwind.walk.inference.to_return import ReturnFinder
 
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from pyunwind.arch import Arch
     from pyunwind.rule import Rule
     from pyunwind.walk.inference.blocks import Block
+    from pyunwind.walk.inference.skimming.paths import Paths
 
 PREFIX = "Builtins_"
 PLAIN_CALLEES = ("RecordWrite", "EphemeronKeyBarrier", "IndirectPointerBarrier", "DoubleToI", "Abort")
@@ -87,50 +87,6 @@ class V8Code(Code):
         return call is not None and self.symbol(return_address - 1) is not None and not self.is_plain(call)
 
 
-class _Lookahead:
-    """Tells whether a builtin has its frame from what it does next, which is far less than all of it.
-
-    V8 walks its stacks by frame pointer, so a builtin builds a frame before any call but a plain one.
-    """
-
-    def __init__(self, code: V8Code, paths: list[Paths]) -> None:
-        self._code, self._paths = code, paths
-        arch, word = code.arch, code.arch.word_size
-        self._sp, self._fp = sp, fp = arch.sp, arch.frame_registers[0]
-        self._pushed = Caller({sp: (sp, 2 * word), TARGET: (sp, word, 0), fp: (sp, 0, 0)}).rule(arch)
-        self._entered = Caller({sp: (sp, word), TARGET: (sp, 0, 0), fp: (fp, 0)}).rule(arch)
-        self.framed = Caller({sp: (fp, 2 * word), TARGET: (fp, word, 0), fp: (fp, 0, 0)}).rule(arch)
-        self._shown_by = cache(self._judge)
-
-    def rule(self, pc: int) -> Rule | None:
-        for paths in self._paths:
-            for moves, ending, _, following in (
-                paths.legs(pc - paths.origin, past_calls=True) if paths.origin <= pc < paths.end else ()
-            ):
-                is_final, rule = self._shown_by(moves)
-                if not is_final and ending == CALLS and self._code.needs_frame(paths.origin + following):
-                    return self.framed
-                if rule or (ending == RETURNS and not moves):
-                    return rule or self._entered
-        return None
-
-    def _judge(self, moves: bytes) -> tuple[bool, Rule | None]:
-        """Return whether they change the frame pointer, and what the first change shows of the start."""
-        sp, fp, word = self._sp, self._fp, self._code.arch.word_size
-        steps = list(steps_of(self._code.arch, moves))
-        count = next((index for index, step in enumerate(steps) if writes(step, fp)), None)
-        # It takes its frame down in one way for a return, and in another for a tail call.
-        leaving = {move(sp, fp), load(fp, fp, 0)}
-        if any(leaving.intersection(step.effects) for step in steps[: None if count is None else count + 1]):
-            return True, self.framed
-        if count == 0:
-            return True, self._pushed
-        is_prologue = (
-            count == 1 and store(fp, sp, -word) in steps[0].effects and move(fp, sp) in steps[1].effects
-        )
-        return count is not None, self._entered if is_prologue else None
-
-
 class _BuiltinFrames(FunctionFrames):
     def _is_function(self, blocks: dict[int, Block]) -> bool:
         return True
@@ -182,8 +138,8 @@ class V8Reader(FrameReader):
     code: V8Code
 
     @cached_property
-    def _lookahead(self) -> _Lookahead:
-        return _Lookahead(self.code, self._paths)
+    def _lookaheads(self) -> list[tuple[Paths, Lookahead]]:
+        return [(paths, Lookahead(paths, self.code.needs_frame)) for paths in self._paths]
 
     def skimmed(self, addresses: list[int], exact: bool) -> list[Rule | None]:
         pairs = zip(addresses, super().skimmed(addresses, exact), strict=True)
@@ -203,11 +159,11 @@ class V8Reader(FrameReader):
         return self._looked_ahead(address, exact=False) or super().at_return_address(address)
 
     def _looked_ahead(self, address: int, exact: bool) -> Rule | None:
-        if not self._is_regular(address - (not exact)) or not (exact or self.code.call_before(address)):
-            return None
-        if not exact and self.code.needs_frame(address):
-            return self._lookahead.framed
-        return self._lookahead.rule(address)
+        if self._is_regular(address - (not exact)) and (exact or self.code.call_before(address)):
+            for paths, lookahead in self._lookaheads:
+                if paths.origin <= address < paths.end:
+                    return lookahead.rule(address, exact)
+        return None
 
     def _is_regular(self, address: int) -> bool:
         symbol = self.code.symbol(address)

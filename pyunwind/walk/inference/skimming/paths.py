@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING
 
 from pyunwind.arch import decoder_for
 from pyunwind.arch.skimming import CALLS, DISPATCHES, GOES_ON, IS_LOST, JUMPS, RETURNS, Leg
-from pyunwind.arch.steps import RETURN
+from pyunwind.arch.steps import RETURN, Step
 from pyunwind.walk.inference.skimming.records import FrameRecords
 
 if TYPE_CHECKING:
-    from pyunwind.arch import Arch
     from pyunwind.arch.skimming import Skimmer
-    from pyunwind.arch.steps import Step
     from pyunwind.binary.elf.file import Segment
     from pyunwind.walk.inference.code import Code
 
@@ -28,6 +26,8 @@ class Paths:
         self.code, self.skimmer = code, skimmer
         self.origin, self.end = segment.address, segment.address + segment.size
         self.records = FrameRecords(skimmer)
+        self._moves = memoryview(b"")
+        self._decoder = decoder_for(code.arch, lambda at, size: self._moves[at : at + size])
 
     def legs(self, position: int, *, past_calls: bool = False) -> Iterator[Leg]:
         """Yield each leg with all the moves that lead up to its end. The straightest way comes first."""
@@ -63,11 +63,10 @@ class Paths:
         leaves = any(step.flow == RETURN for step in code.steps(address)) or self.records.is_exit(position)
         return RETURNS if leaves else IS_LOST, position
 
-
-def steps_of(arch: Arch, moves: bytes) -> Iterator[Step]:
-    """Decode the moves of a path."""
-    decoder, at = decoder_for(arch, lambda at, size: memoryview(moves)[at : at + size]), 0
-    while decoder and at < len(moves):
-        (step,) = decoder.decode(at)
-        yield step
-        at = step.next
+    def steps_of(self, moves: bytes) -> list[Step]:
+        """Decode the moves of a path."""
+        self._moves, steps, at = memoryview(moves), list[Step](), 0
+        while self._decoder and at < len(moves):
+            steps += self._decoder.decode(at)
+            at = steps[-1].next
+        return steps

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from pyunwind.arch.skimming import CALLS, RETURNS
 from pyunwind.arch.steps import TARGET, load, move
-from pyunwind.walk.inference.skimming.paths import steps_of
 from pyunwind.walk.inference.state import Caller, State
 
 if TYPE_CHECKING:
@@ -31,13 +30,13 @@ class SkimReader:
         paths = self._paths
         return (
             self._framed
-            if paths.skimmer.follows_call(position) and paths.records.has_record(position)
+            if paths.skimmer.follows_call(position) and paths.records.is_inside(position)
             else None
         )
 
     def at_pc(self, position: int) -> Rule | None:
         for moves, ending, _, following in self._paths.legs(position):
-            if ending == RETURNS or (ending == CALLS and self._paths.records.has_record(following)):
+            if ending == RETURNS or (ending == CALLS and self._paths.records.is_inside(following)):
                 return self._rule_before(moves, ending)
         return None
 
@@ -46,7 +45,7 @@ class SkimReader:
         code, fp = self._paths.code, self._paths.skimmer.frame_pointer
         arch, word = code.arch, code.arch.word_size
         state = State.initial(arch.sp, (fp,))
-        for step in steps_of(arch, moves):
+        for step in self._paths.steps_of(moves):
             state.apply(step.effects, step.next)
         if ending == CALLS:
             state.apply([move(arch.sp, fp, word), load(fp, fp, 0)], 0)

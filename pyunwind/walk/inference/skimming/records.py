@@ -12,55 +12,46 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pyunwind.arch.skimming import Skimmer
 
-
-class _Function:
-    """It is swept no further than the questions need. No answer depends on earlier ones."""
-
-    __slots__ = ("_body", "_known", "_next", "_skimmer", "exits")
-
-    def __init__(self, skimmer: Skimmer, body: int) -> None:
-        self._skimmer, self._body = skimmer, body
-        self._known = -1
-        """The furthest position that is known to be the function's."""
-        self._next = body if skimmer.is_body(body) else None
-        self.exits: list[int] = []
-        """The last instruction of each epilogue."""
-
-    def holds(self, position: int) -> bool:
-        skimmer = self._skimmer
-        while position > self._known and (start := self._next) is not None:
-            change = skimmer.next_change(start)
-            if (leaving := skimmer.exit_after(change)) is not None:
-                self._known = self._next = leaving
-                self.exits.append(leaving)
-                continue
-            # Unlikely blocks lie after the last epilogue, and show whose they are by jumping back.
-            self._next = None
-            for end, target in skimmer.jumps(start, change) if self.exits else ():
-                if self._body <= target <= self._known:
-                    self._known = end - 1
-        return position <= self._known
+NOWHERE = -1
 
 
 class FrameRecords:
+    """A function is swept no further than the questions need. No answer depends on earlier ones."""
+
     def __init__(self, skimmer: Skimmer) -> None:
         self._skimmer = skimmer
-        self._functions: dict[int, _Function] = {}
+        self._known: dict[int, int] = {}
+        """By the start of a body: the furthest position that is known to be the function's."""
+        self._swept: set[int] = set()
+        """The bodies of which no more can be known."""
+        self._exits: set[int] = set()
+        """The last instruction of each epilogue that was met."""
 
-    def _around(self, position: int) -> _Function | None:
+    def is_inside(self, position: int) -> bool:
+        """Whether a position is in a function that makes a frame record, and after its prologue."""
         body = self._skimmer.body_before(position)
         if body is None:
-            return None
-        function = self._functions.get(body)
-        if function is None:
-            function = self._functions[body] = _Function(self._skimmer, body)
-        return function if function.holds(position) else None
-
-    def has_record(self, position: int) -> bool:
-        """Whether the call that returns to `position` is made with a frame record."""
-        return self._around(position) is not None
+            return False
+        known = self._known.get(body, NOWHERE)
+        if position > known and body not in self._swept:
+            known = self._known[body] = self._sweep(body, known, position)
+        return position <= known
 
     def is_exit(self, position: int) -> bool:
         """Whether the instruction there ends an epilogue, so that a computed jump is a tail call."""
-        function = self._around(position)
-        return function is not None and position in function.exits
+        return self.is_inside(position) and position in self._exits
+
+    def _sweep(self, body: int, known: int, position: int) -> int:
+        skimmer, start = self._skimmer, max(body, known)
+        if known != NOWHERE or skimmer.is_body(body):
+            while (leaving := skimmer.exit_after(change := skimmer.next_change(start))) is not None:
+                self._exits.add(start := leaving)
+                if position <= leaving:
+                    return leaving
+                known = leaving
+            # Unlikely blocks lie after the last epilogue, and show whose they are by jumping back.
+            for end, target in skimmer.jumps(start, change) if known != NOWHERE else ():
+                if body <= target <= known:
+                    known = end - 1
+        self._swept.add(body)
+        return known
