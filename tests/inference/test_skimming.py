@@ -5,6 +5,9 @@ address is on top of the stack, and with `saved_N` if the record lies N words up
 `other` has neither, and must get no answer. It ends in `_call` if it is a return address.
 """
 
+import random
+import re
+
 import pytest
 
 import pyunwind
@@ -12,6 +15,7 @@ from pyunwind.arch import named
 from pyunwind.arch.x86.abi import RBP, RSP
 from pyunwind.backends.base import FrameState
 from pyunwind.backends.python import apply
+from pyunwind.binary.elf.file import Elf
 from pyunwind.binary.finding.finder import FileFinder
 from pyunwind.walk.inference.tableless import skimmed_rules
 from support.perfwriter import Attr, PerfWriter
@@ -212,3 +216,24 @@ def test_many_addresses_at_once_give_the_stacks_that_one_at_a_time_does(tmp_path
     for replay in (True, False):
         with pyunwind.open(writer.write(tmp_path / "perf.data"), symfs="/", replay=replay) as recording:
             assert [[frame.address for frame in sample.frames] for sample in recording] == chains
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_damaged_code_gets_answers_that_do_not_depend_on_the_order_of_questions(seed, tmp_path):
+    source = "\n".join(ANSWERED.values())
+    source = re.sub(r"\b(framed|bare|saved)\w*(:?)", lambda label: "" if label[2] else ".", source)
+    path, _ = built(source, tmp_path)
+    data, chance = bytearray(path.read_bytes()), random.Random(seed)
+    (segment,) = Elf(bytes(data)).code_segments
+    addresses = list(range(segment.address, segment.address + segment.size))
+    for offset in chance.sample(addresses, len(addresses) // 20):
+        data[offset] = chance.choice([chance.randrange(256), *b"\x55\x5d\xc9\xe9\xff"])
+
+    def answers(order, exact):
+        module = FileFinder().image(str(path), bytes(data))
+        return dict(zip(order, skimmed_rules(ARCH, module, order, exact), strict=True))
+
+    for exact in (True, False):
+        found = answers(addresses, exact)
+        assert any(found.values())
+        assert found == answers(chance.sample(addresses, len(addresses)), exact)
