@@ -4,7 +4,7 @@ import pytest
 
 from pyunwind.arch import decoder_for, named
 from pyunwind.binary.module import Symbol
-from pyunwind.rule import Place
+from pyunwind.rule import CFA, Place, Rule
 from pyunwind.walk.inference import frame_reader as reader
 from pyunwind.walk.inference import tableless
 from pyunwind.walk.inference.state import State
@@ -93,6 +93,16 @@ def test_a32_is_not_taken_for_thumb(before, after):
     arch, pc = named("arm"), CODE_AT + len(bytes.fromhex(before))
     module = bare_module(data=elf_with_code(arch=arch, code=bytes.fromhex(before + after)))
     assert decoder_for(arch, module.elf.read).with_mode(pc) in (pc, None)
+
+
+def test_reading_the_thread_pointer_is_no_sign_that_the_prologue_is_over():
+    # push {r4, lr}; nop; bl 1f; sub sp, #8; blx r3; add sp, #8; pop {r4, pc}; 1: __aeabi_read_tp
+    code = "10402de9 0000a0e1 030000eb 08d04de2 33ff2fe1 08d08de2 1080bde8 0f0ae0e3 1ff040e2"
+    arch = named("arm")
+    module = bare_module(data=elf_with_code(arch=arch, code=bytes.fromhex(PLAIN_ARM + code + PLAIN_ARM)))
+    body = Rule(Place(arch.sp, 16), Place(CFA, -4, load=True))
+    pc = CODE_AT + len(bytes.fromhex(PLAIN_ARM)) + 4
+    assert tableless.correct_exidx(arch, module, pc, body).cfa == Place(arch.sp, 8)
 
 
 def test_functions_that_are_met_in_turn_are_each_read_once(monkeypatch):

@@ -88,7 +88,11 @@ def decode(number: Callable[[int], int], address: int) -> Steps:
         target = address + 8 + 4 * signed(word, 24)
         if word >> 28 == op.UNCONDITIONAL:  # blx, to Thumb
             return call(following, target + 2 * bit(word, 24) + 1)
-        return call(following, target) if bit(word, 24) else go(target)
+        if not bit(word, 24):
+            return go(target)
+        # gcc takes a call of __aeabi_read_tp for one instruction, and may put it inside a prologue.
+        reads_tp = number(target) == op.MVN_R0_F000 and number(target + 4) == op.SUB_PC_R0_31
+        return go(following, lose(0), lose(LR)) if reads_tp else call(following, target)
     if word >> 28 == op.UNCONDITIONAL:
         return go(following, *(neon_transfer(word) if op.NEON_TRANSFER.matches(word) else ()))
     # Before ARMv5, the indirect call was a jump after `mov lr, pc`.

@@ -40,3 +40,5 @@ ADD_IP_PC = encoding("1110 0010 1000 1111 1100 .... .... ....")
 ADD_IP_IP = encoding("1110 0010 1000 1100 1100 .... .... ....")
 LDR_PC_IP = encoding("1110 0101 1011 1100 1111 .... .... ....")
 BX_LR, NOP, MOV_R0_R0 = 0xE12FFF1E, 0xE320F000, 0xE1A00000
+MVN_R0_F000, SUB_PC_R0_31 = 0xE3E00A0F, 0xE240F01F
+"""The jump to __kuser_get_tls, on CPUs that have no register for the thread pointer."""
