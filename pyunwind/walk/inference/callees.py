@@ -15,7 +15,7 @@ MAX_CALLEE_INSTRUCTIONS = 600
 MAX_CALLEE_DEPTH = 4
 SURVEYED_BYTES = 1 << 22
 ISLAND_BYTES = 1 << 15
-"""How much is surveyed in a file that has tables for all but a little start-up code or assembly."""
+"""How much is surveyed where tables or skimming serve for all but a little start-up code or assembly."""
 CODE_PER_TABLE_BYTE = 50
 LONGEST_CALL = 8
 NEARLY_ALL = 0.85
@@ -74,7 +74,7 @@ class Callees:
         for segment in self._code.elf.code_segments:
             if 0 <= (inside := address - segment.address) < segment.size:
                 is_island = self._code.bytes_per_table_byte < CODE_PER_TABLE_BYTE
-                extent = ISLAND_BYTES if is_island else SURVEYED_BYTES
+                extent = ISLAND_BYTES if is_island or self._code.worth_skimming else SURVEYED_BYTES
                 start = address - inside % extent
                 if start not in self._sites:
                     size = min(extent + LONGEST_CALL, segment.address + segment.size - start)

@@ -11,6 +11,7 @@ from pyunwind.arch.steps import CALL, COMPUTED, GO, MOVE, Step, Steps, lose
 from pyunwind.binary.elf.file import SHF_EXECINSTR
 from pyunwind.binary.module import Symbol
 from pyunwind.walk.inference.callees import Callees
+from pyunwind.walk.inference.skimming.paths import Paths
 from pyunwind.walk.inference.state import State
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ LONGEST_PLT_HEADER = 32
 LONGEST_INSTRUCTION = 15
 MAX_CACHED_INSTRUCTIONS = 50_000
 KEPT_SYMBOLS = 4096
+MOST_WITH_ALL_TABLES = 12
+"""Bytes of code for each byte of .eh_frame. Files that describe all their functions have 5 to 10."""
 
 
 class Code:
@@ -115,6 +118,18 @@ class Code:
         """Tells a file without tables from one that lacks them for a little start-up code or assembly."""
         table = self.elf.section(".eh_frame")
         return sum(segment.size for segment in self.elf.code_segments) / max(table.size if table else 0, 1)
+
+    @cached_property
+    def paths(self) -> list[Paths]:
+        """Those of each segment, if this CPU's code can be skimmed."""
+        skimmers = ((part, self.decoder.skimmer(self.elf.contents(part))) for part in self.elf.code_segments)
+        return [Paths(self, segment, skimmer) for segment, skimmer in skimmers if skimmer]
+
+    @cached_property
+    def worth_skimming(self) -> list[Paths]:
+        """Skimming takes 20 ms to set up, which a few functions without tables do not repay."""
+        lacks_tables = self.bytes_per_table_byte > MOST_WITH_ALL_TABLES
+        return [paths for paths in self.paths if paths.skimmer.has_records()] if lacks_tables else []
 
     @cached_property
     def _plts(self) -> list[range]:

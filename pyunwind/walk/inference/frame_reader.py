@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
 MAX_KEPT_INSTRUCTIONS = 400_000
 """Of functions that were read from their entry. The builtins of node 20 have about 380,000."""
-MOST_WITH_ALL_TABLES = 12
-"""Bytes of code for each byte of .eh_frame. Files that describe all their functions have 5 to 10."""
 SKIMMED_BETWEEN_RELEASES = 8192
 """The addresses of a browser are strewn over 200 MB, all of which would stay in memory."""
 LONG_FUNCTION = 16384
@@ -48,17 +46,8 @@ class FrameReader:
         self._prologues = Prologues(code, cache(lambda callee: self._returns.from_pc(callee) is not None))
 
     @cached_property
-    def _paths(self) -> list[Paths]:
-        code = self.code
-        skimmers = ((part, code.decoder.skimmer(code.elf.contents(part))) for part in code.elf.code_segments)
-        return [Paths(code, segment, skimmer) for segment, skimmer in skimmers if skimmer]
-
-    @cached_property
     def _skim_readers(self) -> list[tuple[Paths, SkimReader]]:
-        """Skimming takes 20 ms to set up, which a few functions without tables do not repay."""
-        if self.code.bytes_per_table_byte <= MOST_WITH_ALL_TABLES:
-            return []
-        return [(paths, SkimReader(paths)) for paths in self._paths if paths.skimmer.has_records()]
+        return [(paths, SkimReader(paths)) for paths in self.code.worth_skimming]
 
     def skimmed(self, addresses: list[int], exact: bool) -> list[Rule | None]:
         """Find what rules the quick way shows, at pcs if `exact`, or else at return addresses."""

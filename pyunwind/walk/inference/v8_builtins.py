@@ -139,7 +139,7 @@ class V8Reader(FrameReader):
 
     @cached_property
     def _lookaheads(self) -> list[tuple[Paths, Lookahead]]:
-        return [(paths, Lookahead(paths, self.code.needs_frame)) for paths in self._paths]
+        return [(paths, Lookahead(paths, self.code.needs_frame)) for paths in self.code.paths]
 
     def skimmed(self, addresses: list[int], exact: bool) -> list[Rule | None]:
         pairs = zip(addresses, super().skimmed(addresses, exact), strict=True)
