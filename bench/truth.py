@@ -20,8 +20,6 @@ from workloads import PROGRAMS, ROOT, _record, workload
 
 LEAST_WHOLE = 0.97
 """Of the stacks that tables follow to their start in libc."""
-LEAST_READ = 0.5
-"""So many of the stacks must need the instructions, or else the copies were not used."""
 SECONDS = 3
 CASES = {
     "g++": ("cc1plus",),
@@ -42,6 +40,8 @@ class Verdict(NamedTuple):
     stacks: int
     read: int
     """Those with a frame that was found by reading the instructions of a wiped file."""
+    by_tables: int
+    """Those for which such a file still had a table, as it would if the copy were not used."""
     wrong: int
     whole_by_tables: int
     whole: int
@@ -51,7 +51,7 @@ class Verdict(NamedTuple):
     @property
     def holds(self):
         is_enough = self.whole >= LEAST_WHOLE * self.whole_by_tables > 0
-        return is_enough and self.wrong == 0 and self.read >= LEAST_READ * self.stacks
+        return is_enough and self.wrong == 0 and self.read > self.by_tables == 0
 
 
 def wipe(source, target):
@@ -117,10 +117,10 @@ def compare(data, names, percent):
         # The build-id cache has the files as they were.
         for known, found in zip(samples(), samples(symfs=[root, "/"], buildid_dir=root), strict=True):
             steps = zip(found.frames, found.frames[1:], strict=False)
+            methods = {caller.method for callee, caller in steps if callee.module in wiped}
             counts["stacks"] += 1
-            counts["read"] += any(
-                callee.module in wiped and caller.method != "cfi" for callee, caller in steps
-            )
+            counts["read"] += bool(methods)
+            counts["by_tables"] += "cfi" in methods
             counts["whole_by_tables"] += known.stop == "complete"
             counts["whole"] += known.stop == found.stop == "complete"
             counts["wrong"] += (wrong := is_wrong(known, found))
@@ -136,7 +136,8 @@ def check(folder, names=tuple(CASES), percent=100):
         verdicts.append(verdict := compare(recording_of(name, folder), CASES[name], percent))
         print(
             f"{name} without tables: {verdict.wrong} of {verdict.stacks} stacks are wrong; "
-            f"{verdict.read} were read; {verdict.whole / max(verdict.whole_by_tables, 1):.1%} of the "
+            f"{verdict.read} were read, {verdict.by_tables} by a table; "
+            f"{verdict.whole / max(verdict.whole_by_tables, 1):.1%} of the "
             f"{verdict.whole_by_tables} that tables finish are whole",
             *verdict.examples,
             sep="\n  ",
