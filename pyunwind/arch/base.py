@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -158,7 +159,7 @@ class Arch:
     """In generated code, the register that points at the caller's value of it and then the return address."""
     v8: V8Layout | None = None
     has_hotspot_prologues: bool = False
-    """Whether `walk.hotspot` describes the JVM's code here."""
+    """Whether `walk/runtimes/hotspot.py` describes the JVM's code here."""
     python_trampolines: Mapping[int, PythonTrampoline] = {}
     """By their size, which is all that a recording tells of their code."""
     instruction_set: str | None = None
@@ -177,8 +178,8 @@ class Arch:
         Going by the instructions suits every linker; counting entries does not. The work is done by the
         function with the architecture's name in its folder's `plt.py`, if there is one.
         """
-        folder = type(self).__module__.rpartition(".")[0]
-        find = getattr(import_module(f"{folder}.plt"), self.name, None)
+        module = type(self).__module__.rpartition(".")[0] + ".plt"
+        find = getattr(import_module(module), self.name, None) if find_spec(module) else None
         return find(code, address, got) if find else iter(())
 
     def perf_pc_in(self, mask: int) -> int:
