@@ -10,6 +10,7 @@ import numpy as np
 
 from pyunwind import arch as architectures
 from pyunwind import backends
+from pyunwind.columnar.ranking import rank_columns
 from pyunwind.engine.chains import ChainReader, LinkRegisters
 from pyunwind.engine.trial import Trial
 from pyunwind.errors import RecordingWarning
@@ -190,16 +191,17 @@ class Pipeline:
     def by_registers(self, batch: Batch, wanted: Flags | bool = True) -> dict[tuple[Arch | None, int], Ints]:
         """Group the samples that have user registers by architecture and register mask."""
         samples = (wanted & (batch.abi != 0)).nonzero()[0]
-        space = 0 if self._header.machine else batch.space.take(samples)
-        keys = space << 20 | batch.writer.take(samples) << 2 | batch.abi.take(samples)
-        distinct, inverse = np.unique(keys, return_inverse=True)
+        # Where the header names the machine, any address space gives the same answer.
+        spaces = np.zeros_like(samples) if self._header.machine else batch.space.take(samples)
+        writers, abis = batch.writer.take(samples), batch.abi.take(samples)
+        kinds = rank_columns(spaces, writers, abis)
         groups: dict[tuple[Arch | None, int], int] = {}
         numbers = []
-        for key in distinct.tolist():
-            arch = self._architecture(batch.spaces[key >> 20], narrow=key & 3 == Abi.BITS_32)
-            mask = self._header.events[key >> 2 & 0x3FFFF].registers_mask
+        for at in kinds.examples.tolist():
+            arch = self._architecture(batch.spaces[spaces.item(at)], narrow=abis.item(at) == Abi.BITS_32)
+            mask = self._header.events[writers.item(at)].registers_mask
             numbers.append(groups.setdefault((arch, mask), len(groups)))
-        group = np.array(numbers, np.int64).take(inverse)
+        group = np.array(numbers, np.int64).take(kinds.ranks)
         return {pair: samples[group == number] for pair, number in groups.items()}
 
     def _architecture(self, space: Mappings, *, narrow: bool) -> Arch | None:
