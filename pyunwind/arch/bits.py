@@ -10,7 +10,7 @@ from pyunwind.columnar.byte_order import STRUCT_ORDER
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import ByteOrder, Ints
 
-Number = TypeVar("Number", int, "Ints")
+IntOrInts = TypeVar("IntOrInts", int, "Ints")
 
 
 class Encoding(NamedTuple):
@@ -29,7 +29,7 @@ def encoding(bits: str) -> Encoding:
     return Encoding(int(bits.replace("0", "1").replace(".", "0"), 2), int(bits.replace(".", "0"), 2))
 
 
-def signed(value: Number, bits: int) -> Number:
+def signed(value: IntOrInts, bits: int) -> IntOrInts:
     """Read the low `bits` of a value as two's complement. For an array they must be fewer than 63."""
     half = 1 << (bits - 1)
     return ((value + half) & (2 * half - 1)) - half

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from pyunwind.backends.python import apply
 from pyunwind.backends.sandbox.library import LAST_PC, LibraryBackend, Staged
-from pyunwind.backends.sandbox.staging import Cie, leb128
+from pyunwind.backends.sandbox.staging import StagedCie, leb128
 from pyunwind.binary.elf.image import made_up_headers
 from pyunwind.native import libdw_abi as libdw
 from pyunwind.rule import CFA, Place, StackEnds, Value
@@ -75,7 +75,7 @@ class LibdwBackend(LibraryBackend):
     def _column(self, number: int) -> int:
         return self._sp_column if number == self.arch.sp else number
 
-    def _make_cie(self, conventions: Conventions) -> Cie:
+    def _make_cie(self, conventions: Conventions) -> StagedCie:
         """libdw's own defaults lose rbx on x86-64, and scratch registers everywhere."""
         arch = self.arch
         defaults = b"".join(bytes([SAME_VALUE, number]) for number in sorted(self._known, reverse=True))
@@ -84,7 +84,7 @@ class LibdwBackend(LibraryBackend):
         if arch.mode_bits and arch.pc is not None:
             # It clears the mode bit of the return column, so it is told of one whose value we do not need.
             conventions = conventions._replace(return_column=arch.pc)
-        return Cie(arch, conventions, defaults)
+        return StagedCie(arch, conventions, defaults)
 
     def _load_table(self, data: bytes, fde_at: int) -> int | None:
         return self._arena.write(data) if self._arena.tell() + len(data) < ARENA_SIZE else None

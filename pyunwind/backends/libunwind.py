@@ -33,7 +33,7 @@ MAX_EXIDX_INSTRUCTIONS = 21
 """libunwind copies them, with the closing one, to a small buffer without looking at its size."""
 
 
-class Table(NamedTuple):
+class StagedTable(NamedTuple):
     format: int
     words: memoryview
     """In the host's byte order whatever the target's, for libunwind picks bytes out of them that way."""
@@ -53,7 +53,7 @@ class LibunwindBackend(LibraryBackend):
         self._cursor = libunwind.CursorBytes()
         self._word = lib.word()
         self._index = lib.DynInfo(end_ip=arch.word_mask, segbase=TABLE_ADDRESS, table_data=TABLE_ADDRESS)
-        self._pc, self._table = 0, Table(REMOTE_TABLE, memoryview(b""))
+        self._pc, self._table = 0, StagedTable(REMOTE_TABLE, memoryview(b""))
         self._skips_search = self._stepping = self._failed = False
 
         add = self._callbacks.add
@@ -80,9 +80,9 @@ class LibunwindBackend(LibraryBackend):
         saved = entry.rule(entry.start).saved
         return self._lib.has_exidx and all(type(value) is Place and value.base == CFA for _, value in saved)
 
-    def _load_table(self, data: bytes, fde_at: int) -> Table:
+    def _load_table(self, data: bytes, fde_at: int) -> StagedTable:
         index = struct.pack(STRUCT_ORDER[self.arch.byte_order] + "ii", 0, INDEX_SIZE + fde_at)
-        return Table(REMOTE_TABLE, self._as_words(index + data))
+        return StagedTable(REMOTE_TABLE, self._as_words(index + data))
 
     def _stage(self, entry: Entry, address: int, pc_bits: int = 0) -> Staged | None:
         if entry.method is not Method.EXIDX:
@@ -97,7 +97,7 @@ class LibunwindBackend(LibraryBackend):
         data = (bytes([LONG_COMPACT_MODEL, count]) + entry.instructions).ljust(4 + 4 * count, bytes([FINISH]))
         words = struct.pack(f"={count + 3}I", 0, 4, *struct.unpack(f">{count + 1}I", data))
         column = PC if entry.rule(address).signal else LR
-        return Staged(FIRST_PC, column, Table(ARM_EXIDX, self._as_words(words)))
+        return Staged(FIRST_PC, column, StagedTable(ARM_EXIDX, self._as_words(words)))
 
     def _as_words(self, data: bytes) -> memoryview:
         padded = memoryview(data + bytes(-len(data) % 8))

@@ -34,7 +34,7 @@ def frame_rows(
 
 
 @dataclass
-class Chains:
+class FrameLists:
     """Iterating gives each sample's frames, leaf first; None if it was recorded with no call graph."""
 
     frames: list[Any]
@@ -53,7 +53,7 @@ class Callchains:
         self._memo = FrameMemo(partial(make, names))
         self._has_chain = [event.has_stacks for event in events]
 
-    def of(self, batch: Batch, stacks: Stacks) -> Chains:
+    def of(self, batch: Batch, stacks: Stacks) -> FrameLists:
         scopes = self._names.expand(stacks.sites, stacks.bounds)
         frames = self._memo.objects(scopes.scopes, scopes.spread(stacks.addresses))
-        return Chains(frames.tolist(), scopes.bounds, np.take(self._has_chain, batch.writer))
+        return FrameLists(frames.tolist(), scopes.bounds, np.take(self._has_chain, batch.writer))

@@ -13,12 +13,12 @@ from pyunwind.binary.module import NO_LINE, Line
 from pyunwind.columnar.arrays import pick
 from pyunwind.compat import data_source
 from pyunwind.compat.addresses import AddressBook, CodeAddress, dso_name, innermost_lines
-from pyunwind.compat.callchains import Callchains, Chains, frame_rows
+from pyunwind.compat.callchains import Callchains, FrameLists, frame_rows
 from pyunwind.compat.rare_fields import data_sources, rare_fields, shows_registers
 from pyunwind.engine.sample_fields import has_fault_address
 from pyunwind.outputs.script.data_addresses import DataAddress, DataNames
 from pyunwind.outputs.script.registers import register_text
-from pyunwind.perfdata.constants import Read, Sample
+from pyunwind.perfdata.constants import ReadFormat, Sample
 from pyunwind.perfdata.fields import SampleFields
 from pyunwind.walk.sites import UNKNOWN
 
@@ -99,7 +99,7 @@ class Samples:
     unsigned: Ints
     comms: list[str]
     spots: list[Spot | None]
-    callchains: Chains
+    callchains: FrameLists
     extras: dict[int, Dictionary]
     """By row, the keys that few recordings have; those under "sample" are for the inner dictionary."""
 
@@ -178,9 +178,9 @@ class Describer:
         }
         if event.sample_type & Sample.STREAM_ID:
             sample["stream_id"] = fields.stream_id
-        if event.read_format & Read.TIME_ENABLED:
+        if event.read_format & ReadFormat.TIME_ENABLED:
             sample["time_enabled"] = fields.time_enabled
-        if event.read_format & Read.TIME_RUNNING:
+        if event.read_format & ReadFormat.TIME_RUNNING:
             sample["time_running"] = fields.time_running
         if fields.counters:
             sample["values"] = list(map(tuple, fields.counters))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pyunwind.compat.data_source import NOT_RECORDED
-from pyunwind.perfdata.constants import Read, Sample
+from pyunwind.perfdata.constants import ReadFormat, Sample
 from pyunwind.perfdata.fields import SampleFields
 from pyunwind.perfdata.layout import Words, locate
 from pyunwind.perfdata.samples import by_event
@@ -23,7 +23,7 @@ _RARE = (
     *(Sample.READ, Sample.RAW, Sample.BRANCH_STACK, Sample.WEIGHT, Sample.WEIGHT_STRUCT),
     *(Sample.TRANSACTION, Sample.PHYS_ADDR, Sample.STREAM_ID),
 )
-_TIMES = Read.TIME_ENABLED | Read.TIME_RUNNING
+_TIMES = ReadFormat.TIME_ENABLED | ReadFormat.TIME_RUNNING
 
 
 def shows_registers(event: Event) -> bool:

@@ -103,7 +103,7 @@ class Abi:
     """Vector and predicate registers follow the others."""
 
 
-class Read:
+class ReadFormat:
     """Bits of an attr's `read_format`."""
 
     TIME_ENABLED = 1 << 0

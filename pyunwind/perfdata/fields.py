@@ -6,7 +6,7 @@ import struct
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.columnar.arrays import STRUCT_ORDER
-from pyunwind.perfdata.constants import Branch, Read, Sample
+from pyunwind.perfdata.constants import Branch, ReadFormat, Sample
 from pyunwind.perfdata.layout import locate, read_layout
 
 if TYPE_CHECKING:
@@ -85,16 +85,18 @@ class SampleFields:
     def _read_counters(self, words: tuple[int, ...]) -> None:
         layout = self._event.read_format
         value_at, id_at, stride = (size // 8 for size in read_layout(self._event))
-        has_id = bool(layout & Read.ID)
-        self.time_enabled = words[1] if layout & Read.TIME_ENABLED else 0
-        self.time_running = words[1 + (layout & Read.TIME_ENABLED)] if layout & Read.TIME_RUNNING else 0
+        has_id = bool(layout & ReadFormat.ID)
+        self.time_enabled = words[1] if layout & ReadFormat.TIME_ENABLED else 0
+        self.time_running = (
+            words[1 + (layout & ReadFormat.TIME_ENABLED)] if layout & ReadFormat.TIME_RUNNING else 0
+        )
         self.counters = tuple(
             Counter(
                 words[at + id_at] if has_id else 0,
                 words[at + value_at],
-                words[at + id_at + has_id] if layout & Read.LOST else 0,
+                words[at + id_at + has_id] if layout & ReadFormat.LOST else 0,
             )
-            for at in range(0, stride * (words[0] if layout & Read.GROUP else 1), stride)
+            for at in range(0, stride * (words[0] if layout & ReadFormat.GROUP else 1), stride)
         )
 
     def _read_branches(self, words: tuple[int, ...]) -> None:

@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pyunwind.columnar.arrays import ByteOrder, WordArray
-from pyunwind.perfdata.constants import MAX_RECORD_SIZE, RECORD_HEADER_SIZE, Abi, Branch, Flag, Read, Sample
+from pyunwind.perfdata.constants import (
+    MAX_RECORD_SIZE,
+    RECORD_HEADER_SIZE,
+    Abi,
+    Branch,
+    Flag,
+    ReadFormat,
+    Sample,
+)
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Buffer, Ints
@@ -43,15 +51,15 @@ class Words:
 
 def read_layout(event: Event) -> tuple[int, int, int]:
     """Return where the first counter value lies in the READ field, where its id does, and their stride."""
-    times = 8 * (event.read_format & (Read.TIME_ENABLED | Read.TIME_RUNNING)).bit_count()
-    stride = 8 + 8 * (event.read_format & (Read.ID | Read.LOST)).bit_count()
-    return (8 + times, 16 + times, stride) if event.read_format & Read.GROUP else (0, 8 + times, stride)
+    times = 8 * (event.read_format & (ReadFormat.TIME_ENABLED | ReadFormat.TIME_RUNNING)).bit_count()
+    stride = 8 + 8 * (event.read_format & (ReadFormat.ID | ReadFormat.LOST)).bit_count()
+    return (8 + times, 16 + times, stride) if event.read_format & ReadFormat.GROUP else (0, 8 + times, stride)
 
 
 def _size(field: int, event: Event, at: Any, count: Callable[[Any, str], Any]) -> Any:
     if field == Sample.READ:
         _, id_at, stride = read_layout(event)
-        return id_at - 8 + stride * (count(at, "u8") if event.read_format & Read.GROUP else 1)
+        return id_at - 8 + stride * (count(at, "u8") if event.read_format & ReadFormat.GROUP else 1)
     if field == Sample.CALLCHAIN:
         return 8 + 8 * count(at, "u8")
     if field == Sample.RAW:

@@ -14,7 +14,7 @@ from pyunwind.perfdata.constants import (
     Abi,
     Flag,
     Misc,
-    Read,
+    ReadFormat,
     Record,
     Sample,
 )
@@ -70,9 +70,9 @@ def _decode_event(event: Event, words: Words, at: Ints, end: Ints) -> dict[str, 
         start, stop = fields[Sample.STACK_USER]
         found["stack_size"] = valid = words.count(stop - 8, "u8")  # Without a dump, this is its size: 0.
         whole &= valid <= words.count(start, "u8")
-    if Sample.READ in fields and event.read_format & Read.ID:
+    if Sample.READ in fields and event.read_format & ReadFormat.ID:
         found["counters_at"] = start = fields[Sample.READ][0]
-        found["counters"] = words.count(start, "u8") if event.read_format & Read.GROUP else 1
+        found["counters"] = words.count(start, "u8") if event.read_format & ReadFormat.GROUP else 1
     if Sample.RAW in fields and event.is_off_cpu:
         waiting, fits = _decode_off_cpu(words, *fields[Sample.RAW])
         found |= waiting

@@ -24,22 +24,22 @@ MOST_RECORDS = 1 << 21
 _RELEASE_BYTES = 32 << 20
 
 
-class Findings(NamedTuple):
-    """Two files in memory that only grow, with an item per record."""
+class Scouted(NamedTuple):
+    """What a scout has found: two files in memory that only grow, with an item per record."""
 
     starts: int
     """Of 8 bytes each. The end of the last record follows once it is reached."""
     heads: int
 
 
-_findings: dict[tuple[int, ...], Findings] = {}
+_findings: dict[tuple[int, ...], Scouted] = {}
 
 
 def _identity(file: os.stat_result) -> tuple[int, ...]:
     return file.st_dev, file.st_ino, file.st_size, file.st_ctime_ns
 
 
-def findings_on(file: os.stat_result) -> Findings | None:
+def findings_on(file: os.stat_result) -> Scouted | None:
     return _findings.get(_identity(file))
 
 
@@ -49,7 +49,7 @@ def scouting(path: str) -> Iterator[None]:
     pid = None
     with suppress(OSError):
         if (status := os.stat(path)).st_size >= FEWEST_BYTES:
-            findings = Findings(os.memfd_create("starts"), os.memfd_create("heads"))
+            findings = Scouted(os.memfd_create("starts"), os.memfd_create("heads"))
             _findings[_identity(status)] = findings
             if (pid := os.fork()) == 0:
                 try:
@@ -65,7 +65,7 @@ def scouting(path: str) -> Iterator[None]:
                 os.waitpid(pid, 0)
 
 
-def _scout(path: str, expected: os.stat_result, findings: Findings) -> None:
+def _scout(path: str, expected: os.stat_result, findings: Scouted) -> None:
     file = os.open(path, os.O_RDONLY)
     if _identity(os.fstat(file)) != _identity(expected):
         return

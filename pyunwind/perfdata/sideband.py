@@ -12,7 +12,7 @@ import numpy as np
 
 from pyunwind.columnar.arrays import Numbering, differs_from_previous
 from pyunwind.columnar.strings import c_string
-from pyunwind.perfdata.constants import Misc, Read, Record
+from pyunwind.perfdata.constants import Misc, ReadFormat, Record
 from pyunwind.perfdata.kernel_code import KernelCode
 from pyunwind.perfdata.losses import Survey, cast_doubt, doubtful_rows
 from pyunwind.perfdata.mmaps import Mmaps
@@ -71,7 +71,7 @@ class Sideband:
     def lost(self) -> int:
         """The number of samples that the kernel had to drop."""
         # Where the kernel counts losses per event, perf repeats them in records of the second kind.
-        repeated = any(event.read_format & Read.LOST for event in self._header.events)
+        repeated = any(event.read_format & ReadFormat.LOST for event in self._header.events)
         return max(self._lost.values()) if repeated else sum(self._lost.values())
 
     def look_over(self, records: Records) -> None:

@@ -15,7 +15,7 @@ from pyunwind.errors import FormatError
 from pyunwind.perfdata.hopping import STEP_BYTES, Damage, hop
 from pyunwind.perfdata.layout import Words
 from pyunwind.perfdata.records import EventIndex, Records
-from pyunwind.perfdata.scout import HEAD_BYTES, Findings
+from pyunwind.perfdata.scout import HEAD_BYTES, Scouted
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Ints
@@ -62,7 +62,7 @@ class FileWindow:
 
     crowded = merges_rings = False
 
-    def __init__(self, data: mmap.mmap, header: Header, index: EventIndex, findings: Findings | None) -> None:
+    def __init__(self, data: mmap.mmap, header: Header, index: EventIndex, findings: Scouted | None) -> None:
         self.data, self.position, self._end = data, header.data_start, header.data_end
         self._order, self._words, self._index = header.order, Words(data, header.byte_order), index
         self._findings = findings

@@ -11,7 +11,7 @@ from pyunwind.columnar.ranking import Coded, in_use, rank_columns
 from pyunwind.profiles.labels import module_names, scope_names
 from pyunwind.profiles.locations import Locations, ModuleName
 from pyunwind.profiles.tallies import Tallies
-from pyunwind.profiles.weighted import Thread, WeightedStacks
+from pyunwind.profiles.weighted import NamedThread, WeightedStacks
 from pyunwind.rule import STOPS, Method, Stop
 from pyunwind.walk.node import HOWS
 
@@ -79,7 +79,7 @@ class Aggregator:
         locations, labels = self._locations(rows, read_code=self._read_code)
         rows, threads = (
             rows._replace(heads=heads).relabelled(labels.clip(0)),
-            list(map(Thread._make, self._threads)),
+            list(map(NamedThread._make, self._threads)),
         )
         profiles = {}
         for index in (present := in_use(event, len(self._events)).tolist()):

@@ -18,7 +18,7 @@ from pyunwind.profiles.functions import function_starts
 from pyunwind.profiles.labels import module_names, offset_name
 from pyunwind.profiles.locations import Locations, ModuleName
 from pyunwind.profiles.tallies import Tallies
-from pyunwind.profiles.weighted import Thread, WeightedStacks
+from pyunwind.profiles.weighted import NamedThread, WeightedStacks
 from pyunwind.rule import STOPS, Method
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def stacks_of_samples(samples: Iterable[Sample], *, lines: bool) -> WeightedStac
     heads = threads.of(zip(comms, pids, tids, strict=True)) * len(STOPS) + Numbering(*STOPS).of(stops)
     lengths = np.diff(hosts.searchsorted(bounds))
     tallies = Tallies(narrowed(ranks), lengths, heads, np.ones_like(heads), np.array(periods, np.int64))
-    return WeightedStacks(event, unit, locations, list(map(Thread._make, threads)), tallies).compact()
+    return WeightedStacks(event, unit, locations, list(map(NamedThread._make, threads)), tallies).compact()
 
 
 def _locations(scopes: list[Frame], depths: Ints, *, lines: bool) -> Locations:

@@ -67,7 +67,7 @@ class Edges(NamedTuple):
     exited: Ints
 
 
-class Evidence(Enum):
+class EndOfWait(Enum):
     """What tells that a thread runs again."""
 
     SWITCH_RECORDS = auto()
@@ -77,7 +77,7 @@ class Evidence(Enum):
     """The thread's own, of any event. That is all that an old `simpleperf --trace-offcpu` has."""
 
 
-def evidence_for(event: Event, header: Header) -> Evidence | None:
+def evidence_for(event: Event, header: Header) -> EndOfWait | None:
     """Return None unless the event is of threads that leave the CPU, and their return can be told."""
     is_switch = _SWITCH_EVENTS.match(event.name) or (
         event.tracepoint and event.tracepoint.name == "sched_switch"
@@ -85,16 +85,16 @@ def evidence_for(event: Event, header: Header) -> Evidence | None:
     if not (is_switch and event.sample_type & Sample.TID and event.sample_type & Sample.TIME):
         return None
     if any(each.has(Flag.CONTEXT_SWITCH) for each in header.events):
-        return Evidence.SWITCH_RECORDS
+        return EndOfWait.SWITCH_RECORDS
     if header.meta_info.get("trace_offcpu") == "true":
-        return Evidence.NEXT_SAMPLE
-    return Evidence.NEXT_PID if {"prev_pid", "next_pid"} <= own_fields(event).keys() else None
+        return EndOfWait.NEXT_SAMPLE
+    return EndOfWait.NEXT_PID if {"prev_pid", "next_pid"} <= own_fields(event).keys() else None
 
 
 class WaitFinder:
     """Finds the waits that the samples of one event begin."""
 
-    def __init__(self, events: list[Event], event: int, evidence: Evidence) -> None:
+    def __init__(self, events: list[Event], event: int, evidence: EndOfWait) -> None:
         self.event, self.evidence = event, evidence
         self._events = events
         self._tid_offsets = np.array([fixed_offsets(each, Sample.TID) for each in events]).T
@@ -133,7 +133,7 @@ class WaitFinder:
     def _threads_switched(self, batch: Batch, words: Words, leaving: Ints) -> tuple[Ints, Ints, Ints]:
         """Return the thread of each record in `leaving`; the records that tell of a return, and theirs."""
         records = batch.records
-        if self.evidence is Evidence.NEXT_PID:
+        if self.evidence is EndOfWait.NEXT_PID:
             # These numbers are from outside any pid namespace, so they are not mixed with a sample's own.
             event, at = self._events[self.event], records.at.take(leaving)
             fields = own_fields(event)
@@ -144,7 +144,7 @@ class WaitFinder:
         is_sample = records.kind == Record.SAMPLE
         from_start, from_end = self._tid_offsets[:, records.event]
         tids = words(records.at + np.where(is_sample, from_start, records.size - from_end) + _TID_AT, "i4")
-        if self.evidence is Evidence.NEXT_SAMPLE:
+        if self.evidence is EndOfWait.NEXT_SAMPLE:
             returning = np.flatnonzero(is_sample)
         else:
             is_switch = np.isin(records.kind, (Record.SWITCH, Record.SWITCH_CPU_WIDE))

@@ -31,7 +31,7 @@ RECORDINGS_NAMED = 3
 """A profile of thousands of recordings keeps the names and the accounts of so many."""
 
 
-class Thread(NamedTuple):
+class NamedThread(NamedTuple):
     """A thread under one of its names."""
 
     comm: str
@@ -68,7 +68,7 @@ class WeightedStacks:
     """The stacks of one event, aggregated. `unit` is that of their periods: "nanoseconds" or "count"."""
 
     def __init__(
-        self, event: str, unit: str, locations: Locations, threads: list[Thread], tallies: Tallies
+        self, event: str, unit: str, locations: Locations, threads: list[NamedThread], tallies: Tallies
     ) -> None:
         self.event, self.unit = event, unit
         self.weight: str | None = None
@@ -126,7 +126,7 @@ class WeightedStacks:
     def concatenate(cls: type[Self], parts: list[WeightedStacks]) -> Self:
         """Return the rows of all the parts, in their order."""
         tallies = []
-        threads: list[Thread] = []
+        threads: list[NamedThread] = []
         first_location = 0
         for part in parts:
             frames = np.add(part.tallies.frames, first_location, dtype=np.uint32, casting="unsafe")
@@ -160,7 +160,7 @@ class WeightedStacks:
         return None if self.weight in ("samples", "period") else self.weight
 
     @property
-    def row_threads(self) -> Coded[Thread]:
+    def row_threads(self) -> Coded[NamedThread]:
         """Each row's thread."""
         return Coded(self.threads, self.tallies.heads // len(STOPS))
 
@@ -169,7 +169,7 @@ class WeightedStacks:
         """Each row's index into `STOPS`."""
         return self.tallies.heads % len(STOPS)
 
-    def by_thread(self) -> tuple[list[Thread], Tallies]:
+    def by_thread(self) -> tuple[list[NamedThread], Tallies]:
         """Return each thread once, in sorted order, and the rows with heads that refer to those."""
         threads = self.row_threads.ranked()
         return threads.values, self.tallies._replace(heads=threads.codes * len(STOPS) + self.row_stops)
@@ -181,7 +181,7 @@ class WeightedStacks:
         """`sum` starts from 0."""
         return self if other == 0 else NotImplemented
 
-    def remade(self: Self, locations: Locations, threads: list[Thread], tallies: Tallies) -> Self:
+    def remade(self: Self, locations: Locations, threads: list[NamedThread], tallies: Tallies) -> Self:
         """Return a profile like this one with other rows, and with those of `locations` that they use."""
         labels = np.zeros(len(locations.depths), np.int64)
         used = in_use(tallies.frames, len(labels))

@@ -11,7 +11,7 @@ import numpy as np
 from pyunwind.engine.sample_fields import field_numbers, is_number, own_fields, written_by
 from pyunwind.errors import Error, RecordingWarning
 from pyunwind.profiles.tallies import Tallies
-from pyunwind.profiles.waits import Evidence, WaitFinder, evidence_for, later_waits
+from pyunwind.profiles.waits import EndOfWait, WaitFinder, evidence_for, later_waits
 from pyunwind.rule import NOTEWORTHY_SHARE
 
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ class _ByWait(Scale):
         unknown = sum(scale._unknown_time for scale in own)
         # Without `-a`, a few waits have ends by chance, and would pass for the whole answer.
         lacks_ends = (settled and not known) or (unknown > known * _MOST_UNKNOWN and not lost)
-        if lacks_ends and self._finder.evidence is Evidence.NEXT_PID:
+        if lacks_ends and self._finder.evidence is EndOfWait.NEXT_PID:
             raise Error(f"this recording does not tell when its threads ran again; {_RECORD_WAITS}")
         if unknown > known * NOTEWORTHY_SHARE:
             count = sum(scale._unknown_count for scale in own)

@@ -1,8 +1,8 @@
 """Call frame instructions. DWARF 5, section 6.4.2: https://dwarfstd.org/doc/DWARF5.pdf
 
 Compilers emit the same few prologues over and over, with frames of different sizes. So the interpreter's
-state is the CFA's offset and a `State` for all else. Equal states are one object, which remembers where each
-instruction led from it: decoding a function is mostly a dictionary hit per instruction.
+state is the CFA's offset and a `RowState` for all else. Equal states are one object, which remembers where
+each instruction led from it: decoding a function is mostly a dictionary hit per instruction.
 """
 
 from __future__ import annotations
@@ -64,7 +64,7 @@ class Row:
 
     __slots__ = ("_rule", "cfa", "computed_cfa", "owner", "saved")
 
-    def __init__(self, state: State, offset: int | None) -> None:
+    def __init__(self, state: RowState, offset: int | None) -> None:
         self.owner, self.computed_cfa, self.saved = state.owner, state.computed_cfa, state.saved
         base = self.owner.arch.sp if state.base is None else state.base
         self.cfa = None if state.base is offset is None else Place(base, offset or 0)
@@ -92,7 +92,7 @@ class Row:
         return Rule(cfa, return_address, saved, signal=signal)
 
 
-class State(dict[int | None, Row]):
+class RowState(dict[int | None, Row]):
     """A row but for its CFA's offset, and by that offset the whole rows."""
 
     __slots__ = ("after", "base", "computed_cfa", "owner", "saved")
@@ -105,7 +105,7 @@ class State(dict[int | None, Row]):
         self.computed_cfa = computed_cfa
         """An expression that overrides the CFA. A later DEF_CFA_REGISTER goes back to the old offset."""
         self.saved = saved
-        self.after: dict[int, Effect] = {}
+        self.after: dict[int, Transition] = {}
         """By an instruction's bytes, read as one number."""
 
     def __missing__(self, offset: int | None) -> Row:
@@ -113,7 +113,7 @@ class State(dict[int | None, Row]):
         return row
 
 
-Effect = tuple[State, int | None]
+Transition = tuple[RowState, int | None]
 """What an instruction leads to: a state, and the CFA's offset if it sets that."""
 
 
@@ -139,10 +139,10 @@ class Interpreter:
         """Those that have defined a rule in any program so far."""
         self.saved_registers: set[int] = set()
         """Those that any program so far has a rule for."""
-        self._states: dict[tuple[int | None, Value | None, Saved], State] = {}
+        self._states: dict[tuple[int | None, Value | None, Saved], RowState] = {}
         self._advances = [0] * 0x100
         self._advances[ADVANCE_LOC:OFFSET] = [units * conventions.code_alignment for units in range(0x40)]
-        self._start: Effect = self._state(None, None, ()), None
+        self._start: Transition = self._state(None, None, ()), None
         row = self._run(conventions.initial_instructions, refuse_location).rows[-1]
         base, offset = row.cfa[:2] if row.cfa else (None, None)
         self._start = self._state(base, row.computed_cfa, row.saved), offset
@@ -161,7 +161,7 @@ class Interpreter:
     def _run(self, program: bytes, read_location: Callable[[Reader], int]) -> Rows:
         ends: list[int] = []
         rows: list[Row] = []
-        remembered: list[Effect] = []
+        remembered: list[Transition] = []
         (state, offset), advances, scale = self._start, self._advances, self.conventions.code_alignment
         location, relative, stream = 0, True, iter(program)
         try:
@@ -218,7 +218,9 @@ class Interpreter:
         yield reader
         next(islice(stream, reader.position - position, reader.position - position), None)
 
-    def _learn(self, state: State, opcode: int, key: int, program: bytes, stream: Iterator[int]) -> Effect:
+    def _learn(
+        self, state: RowState, opcode: int, key: int, program: bytes, stream: Iterator[int]
+    ) -> Transition:
         self.opcodes.add(opcode)
         remaining = length_hint(stream)
         with self._operands(program, stream, _OPERANDS[opcode]) as reader:
@@ -227,13 +229,13 @@ class Interpreter:
             state.after[key] = effect
         return effect
 
-    def _state(self, base: int | None, computed_cfa: Value | None, saved: Saved) -> State:
+    def _state(self, base: int | None, computed_cfa: Value | None, saved: Saved) -> RowState:
         key = (base, computed_cfa, saved)
         if key not in self._states:
-            self._states[key] = State(self, *key)
+            self._states[key] = RowState(self, *key)
         return self._states[key]
 
-    def _execute(self, state: State, opcode: int, reader: Reader) -> Effect:
+    def _execute(self, state: RowState, opcode: int, reader: Reader) -> Transition:
         # Signatures are always masked off, so it does not matter when there is one.
         if opcode in (NEGATE_RA_STATE, NEGATE_RA_STATE_WITH_PC) or ADVANCE_LOC <= opcode < OFFSET:
             return state, None
@@ -262,7 +264,7 @@ class Interpreter:
             raise FormatError(f"an unwind entry saves more than {MAX_SAVED_REGISTERS} registers")
         return self._state(state.base, state.computed_cfa, tuple(sorted(saved.items()))), None
 
-    def _define_cfa(self, state: State, opcode: int, reader: Reader) -> Effect:
+    def _define_cfa(self, state: RowState, opcode: int, reader: Reader) -> Transition:
         if opcode != DEF_CFA_OFFSET_SF:
             state = self._state(_register(reader), None, state.saved)
         if opcode == DEF_CFA_REGISTER:

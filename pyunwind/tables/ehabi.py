@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.arch.bits import Number, bit, field, signed
+from pyunwind.arch.bits import IntOrInts, bit, field, signed
 from pyunwind.columnar.arrays import STRUCT_ORDER
 from pyunwind.errors import FormatError
 from pyunwind.rule import Method, Place, Rule
@@ -112,7 +112,7 @@ class ExidxTable:
         return b"".join(reader.unsigned(4).to_bytes(4, "big") for _ in range(count))
 
 
-def _follow(prel31: Number, address: Number) -> Number:
+def _follow(prel31: IntOrInts, address: IntOrInts) -> IntOrInts:
     """Return where the signed 31-bit distance that is stored at `address` leads."""
     return (address + signed(prel31, 31)) & 0xFFFFFFFF
 

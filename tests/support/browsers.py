@@ -3,7 +3,6 @@
 They open only local files. No name resolves for them, and their background services are off.
 """
 
-import base64
 import json
 import os
 import socket
@@ -114,9 +113,6 @@ class Chromium(Browser):
         self._ask("Input.dispatchKeyEvent", type="keyDown", key=key, **text)
         self._ask("Input.dispatchKeyEvent", type="keyUp", key=key)
 
-    def screenshot(self):
-        return base64.b64decode(self._ask("Page.captureScreenshot")["data"])
-
 
 FIREFOX_PREFERENCES = {
     "marionette.port": 0,
@@ -209,6 +205,3 @@ class Firefox(Browser):
     def press(self, key):
         actions = [{"type": kind, "value": WEBDRIVER_KEYS.get(key, key)} for kind in ("keyDown", "keyUp")]
         self._ask("PerformActions", actions=[{"type": "key", "id": "keys", "actions": actions}])
-
-    def screenshot(self):
-        return base64.b64decode(self._ask("TakeScreenshot", full=False)["value"])

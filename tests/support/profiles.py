@@ -11,7 +11,7 @@ from pyunwind.columnar.ranking import Coded
 from pyunwind.outputs.profile import Profile
 from pyunwind.profiles.locations import Locations, ModuleName
 from pyunwind.profiles.tallies import Tallies
-from pyunwind.profiles.weighted import Thread
+from pyunwind.profiles.weighted import NamedThread
 from pyunwind.rule import STOPS, Stop
 
 
@@ -30,7 +30,7 @@ class Location(NamedTuple):
 
 class Row(NamedTuple):
     locations: list
-    thread: Thread
+    thread: NamedThread
     stop: Stop
     samples: int
     period: int
@@ -43,7 +43,9 @@ def location(name, *, module="/bin/app", kind=Kind.USER, **fields):
 def row(*frames, comm="app", pid=1, tid=1, stop=Stop.COMPLETE, samples=1, period=None):
     """`frames` are names or locations, root first."""
     locations = [location(frame) if isinstance(frame, str) else frame for frame in frames]
-    return Row(locations, Thread(comm, pid, tid), stop, samples, 1000 * samples if period is None else period)
+    return Row(
+        locations, NamedThread(comm, pid, tid), stop, samples, 1000 * samples if period is None else period
+    )
 
 
 def profile(*rows, event="cycles", unit="count"):

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pyunwind.backends.base import Backend, Caller, FrameState
 from pyunwind.backends.python import apply
-from pyunwind.backends.sandbox.staging import Cie
+from pyunwind.backends.sandbox.staging import StagedCie
 from pyunwind.backends.sandbox.tagged import TaggedFrame
 from pyunwind.backends.sandbox.vetting import PC_BITS, is_plain_program, is_plain_row
 from pyunwind.errors import BackendError
@@ -77,7 +77,7 @@ class LibraryBackend(Backend):
         self._replayed = sorted({arch.sp, *arch.frame_registers, *([] if arch.link is None else [arch.link])})
         self._unchanged = {n: Place(n) for n in self._replayed} | {arch.sp: Place(CFA, -arch.cfa_bias)}
 
-        self._cies: dict[Interpreter, Cie] = {}
+        self._cies: dict[Interpreter, StagedCie] = {}
         self._distinct_rules: dict[Rule, Rule] = {}
         self._steps: dict[object, Rehearsed | None] = {}
         """By row. None if it is left to Python."""
@@ -124,8 +124,8 @@ class LibraryBackend(Backend):
         """Whether the library may see the entry's instructions."""
         return type(entry) is CfiEntry and is_plain_program(entry, self._lacking)
 
-    def _make_cie(self, conventions: Conventions) -> Cie:
-        return Cie(self.arch, conventions, b"")
+    def _make_cie(self, conventions: Conventions) -> StagedCie:
+        return StagedCie(self.arch, conventions, b"")
 
     def _load_table(self, data: bytes, fde_at: int) -> Any:
         """Make a CIE and its FDE available to the library. Returns None if there is no room."""

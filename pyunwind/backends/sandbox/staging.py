@@ -26,7 +26,7 @@ def leb128(value: int, *, signed: bool = False) -> bytes:
     return bytes(((value >> (7 * index)) & 0x7F) | ((index < size - 1) << 7) for index in range(size))
 
 
-class Cie:
+class StagedCie:
     """A CIE without augmentation. `defaults` are instructions that run before the file's own."""
 
     def __init__(self, arch: Arch, conventions: Conventions, defaults: bytes) -> None:

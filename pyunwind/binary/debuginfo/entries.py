@@ -47,7 +47,7 @@ def _without_dropped_code(elf: Elf, lines: memoryview) -> memoryview:
     return memoryview(moved) if moved else lines
 
 
-class Reader(Protocol[Die]):
+class DieReader(Protocol[Die]):
     """A method that meets damage raises FormatError or returns what it could read."""
 
     def unit(self, offset: int) -> Die | None:

@@ -15,10 +15,10 @@ CALL_FIELDS = {GO_118: "12xii", GO_120: "4xii4x"}
 MAX_DEPTH = 1024
 UNKNOWN = "??"
 
-Table = tuple[list[int], list[int]]
+PcValues = tuple[list[int], list[int]]
 
 
-def _value(table: Table, address: int) -> int:
+def _value(table: PcValues, address: int) -> int:
     ends, values = table
     row = bisect_right(ends, address)
     return values[row] if row < len(values) else -1
@@ -51,7 +51,7 @@ class GoSource:
         return tuple([self._name(name) for name, _ in self._inlined_calls(address)])
 
     @cached_property
-    def _positions(self) -> tuple[Table, Table]:
+    def _positions(self) -> tuple[PcValues, PcValues]:
         functions, index = self._functions, self._index
         function = functions.function(index)
         return functions.values(index, function.files), functions.values(index, function.lines)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from pyunwind.binary.debuginfo.entries import FileAndLine, Ranges, Reader, SplitFiles, lowest_code_address
+from pyunwind.binary.debuginfo.entries import DieReader, FileAndLine, Ranges, SplitFiles, lowest_code_address
 from pyunwind.binary.debuginfo.index import NOTHING, Index, Span, index_of, listed_units, split
 from pyunwind.binary.debuginfo.libdw_entries import NativeReader
 from pyunwind.binary.elf.demangle import demangle
@@ -69,7 +69,7 @@ class Scope:
         """Its entry, if it is such a call."""
 
 
-def _open_reader(elf: Elf, supplement: Elf | None, split_files: SplitFiles) -> Reader[Any]:
+def _open_reader(elf: Elf, supplement: Elf | None, split_files: SplitFiles) -> DieReader[Any]:
     try:
         return NativeReader(libdw.load(), elf, supplement, split_files)
     except BackendError:

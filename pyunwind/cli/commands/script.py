@@ -145,9 +145,9 @@ def _style(arguments: Namespace, passes: Passes) -> Style:
     )
     if not _chooses(arguments):
         return style
-    from pyunwind.outputs.script.choosing import Choice
+    from pyunwind.outputs.script.choosing import NameFilter
 
-    choice = Choice(passes.names, arguments.symbols, arguments.dsos, stack_filter(arguments))
+    choice = NameFilter(passes.names, arguments.symbols, arguments.dsos, stack_filter(arguments))
     return style._replace(shows_samples=choice.samples, shows_scopes=arguments.only and choice.scopes)
 
 

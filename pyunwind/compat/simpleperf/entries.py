@@ -46,7 +46,7 @@ class Call(NamedTuple):
         return Call(CallChainEntryStructure(ip, symbol._replace(**fields)), self.role)  # type: ignore[arg-type]
 
 
-class Calls:
+class CallMaker:
     """Makes each distinct frame once. `shifts` are those of the recording's `Dialect`."""
 
     def __init__(self, names: Names, shifts: dict[Module, int]) -> None:

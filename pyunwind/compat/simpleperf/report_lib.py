@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pyunwind.compat.simpleperf.entries import Call, Calls
+from pyunwind.compat.simpleperf.entries import Call, CallMaker
 from pyunwind.compat.simpleperf.events import event_struct, tracing_data
 from pyunwind.compat.simpleperf.filters import SampleFilter
 from pyunwind.compat.simpleperf.java import Bytecode, with_source_names, without_art_frames
@@ -233,7 +233,7 @@ class ReportLib:
                 f"the filter file has times of the {self._filter.clock} clock, not of the {clock} one"
             )
         self._events = list(map(event_struct, header.events))
-        calls = Calls(passes.names, dialect.shifts if dialect else {})
+        calls = CallMaker(passes.names, dialect.shifts if dialect else {})
         bytecode = Bytecode(dialect.listed.values() if dialect else ())
         mode = self._off_cpu_mode or next(iter(off_cpu_modes(header)), None)
         for pending in filter(self._filter.admits, samples_of(passes, mode)):

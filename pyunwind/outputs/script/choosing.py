@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pyunwind.walk.stacks import Stacks
 
 
-class Choice:
+class NameFilter:
     """As in perf, `symbols` and `files` go by a sample's leaf. A file goes by its path or its last part."""
 
     def __init__(

@@ -15,7 +15,7 @@ from pyunwind.perfdata.constants import Misc, Record
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Bytes, Ints, Objects
 
-Clock = Literal["absolute", "relative", "delta"]
+TimeStyle = Literal["absolute", "relative", "delta"]
 
 _MODES = {Misc.KERNEL: "K", Misc.USER: "U", 3: "H", Misc.GUEST_KERNEL: "G", Misc.GUEST_USER: "g"}
 _FLAGS = {
@@ -62,7 +62,7 @@ def time_blocks(times: Ints, *, nanoseconds: bool) -> list[Bytes | bytes]:
 class ShownTimes:
     """Turns the times of the lines, in their order, into those to print. Made-up records have time 0."""
 
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: TimeStyle) -> None:
         self._clock = clock
         self._origin = 0
 

@@ -13,7 +13,7 @@ from pyunwind.columnar.digits import digits, texts
 from pyunwind.engine.naming import FrameMemo, Names
 from pyunwind.outputs.script.fields import choose_fields
 from pyunwind.outputs.script.frames import FrameFormat, encoded
-from pyunwind.outputs.script.heads import Clock, ShownTimes, thread_texts, time_blocks
+from pyunwind.outputs.script.heads import ShownTimes, TimeStyle, thread_texts, time_blocks
 from pyunwind.outputs.text import printable
 from pyunwind.perfdata.constants import Record, Sample
 from pyunwind.rule import STOPS, Stop
@@ -36,7 +36,7 @@ class Style(NamedTuple):
     nanoseconds: bool = False
     call_graph: bool = True
     full_paths: bool = False
-    clock: Clock = "absolute"
+    clock: TimeStyle = "absolute"
     records: Collection[str] = ()
     """Which groups of other records to show."""
     cpus: Collection[int] | None = None

@@ -24,7 +24,7 @@ from pyunwind.walk.replay.rulebook import CHOSEN, COMPUTED, IN_LINK, LOST, ON_RE
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Flags, Ints
     from pyunwind.walk.replay.locator import Locator
-    from pyunwind.walk.replay.rulebook import Columns, Rulebook
+    from pyunwind.walk.replay.rulebook import Rulebook, Shapes
     from pyunwind.walk.snapshots import Snapshots
 
 # The rows of the state, which has a column per unfinished sample. One row per followed register comes after.
@@ -101,7 +101,7 @@ class Lockstep:
             state, node, pc = state.take(kept, axis=1), node.take(kept), pc.take(kept)
         self._explain(endings)
 
-    def _step(self, state: Ints, shapes: Columns, rule: Ints, pc: Ints) -> tuple[Ints, Ints]:
+    def _step(self, state: Ints, shapes: Shapes, rule: Ints, pc: Ints) -> tuple[Ints, Ints]:
         """Move the registers on to the callers. Return their sp, and where their return addresses are."""
         sp = state[SP]
         top = shapes.top.take(rule)
@@ -143,7 +143,7 @@ class Lockstep:
             current = np.where(slot < -LOST // 2, current, LOST)
         return np.where(slot >= sp, slot, current)
 
-    def _on_register(self, state: Ints, shapes: Columns, chosen: Ints, rule: Ints) -> tuple[Ints, Ints]:
+    def _on_register(self, state: Ints, shapes: Shapes, chosen: Ints, rule: Ints) -> tuple[Ints, Ints]:
         sample, sp, last_word = (state[row].take(chosen) for row in (SAMPLE, SP, LAST_WORD))
         position = state[shapes.base.take(rule) + REGISTERS, chosen]
         top = self.words[position] + self.shift.take(sample) + shapes.top.take(rule)

@@ -71,7 +71,7 @@ class Shape(NamedTuple):
     """Where each frame register is saved."""
 
 
-class Columns(NamedTuple):
+class Shapes(NamedTuple):
     """`Shape`, with an array per field."""
 
     kind: Ints
@@ -186,7 +186,7 @@ class Rulebook:
             bits[number] = self.bits(phases[number] or Stop.NO_UNWIND_INFO, exact)
         return with_back(with_site(bits.take(phase), site_of(nodes)), back_of(nodes))
 
-    def columns(self) -> Columns:
+    def columns(self) -> Shapes:
         count = len(self.shapes)
         if self._filled < count:
             if count > self._table.shape[1]:
@@ -197,7 +197,7 @@ class Rulebook:
             self._table.T[self._filled : count] = rows
             self._filled = count
             fixed = len(Shape._fields) - 1
-            self._columns = Columns._make((*self._table[:fixed], self._table[fixed:]))
+            self._columns = Shapes._make((*self._table[:fixed], self._table[fixed:]))
         return self._columns
 
     def _again(self) -> Shape:
