@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import groupby
@@ -14,6 +15,8 @@ from pyunwind.arch.x86 import opcodes as op
 from pyunwind.arch.x86.encoding import BP, DIRECT, SP
 
 ANY = range(8)
+_ANY_NUMBER = "*+" if sys.version_info >= (3, 11, 5) else "*"
+"""The possessive form keeps no way back, which is faster. Earlier versions lack it or get it wrong."""
 SIB_OF_RSP = (SP << 3) | SP
 
 _ORDINARY = frozenset(range(0x400)).difference(
@@ -159,7 +162,7 @@ def run_of(keeping: tuple[int, ...], *others: str) -> str:
     vector = opcodes(*_COMMON_VECTORS) + operands()
     constant = opcodes(*(number for number in op.MOV_REG_IMM if (number & 7) in free)) + "...."
     quick = rex() + either(common, with_byte), *others, common, with_byte, vector, constant
-    return either(*quick, *_ordinary(keeping)) + "*"
+    return either(*quick, *_ordinary(keeping)) + _ANY_NUMBER
 
 
 def compiled(pattern: str) -> re.Pattern[bytes]:

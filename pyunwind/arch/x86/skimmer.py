@@ -62,6 +62,8 @@ ENDBR64 = b"\xf3\x0f\x1e\xfa"
 TAKE_NEXT_BYTE = op.JCC8 | op.REX | {op.JMP8, op.PUSH_IMM8}
 
 LONGEST_FUNCTION = 1 << 18
+NEARBY, PAGE = 512, 4096
+"""Most places are near their prologue. For the others, each page is searched once."""
 LONGEST_LEG = 16384
 """The general reader is better at unrolled loops: their instructions share one search there."""
 LONGEST_DELAY = 48
@@ -117,6 +119,8 @@ class X86Skimmer:
 
     def __init__(self, code: memoryview, is_in_step: Callable[[int], bool]) -> None:
         self._code, self._is_in_step = code, is_in_step
+        self._last_in_page = cache(lambda end: self._last_body(end - PAGE, end))
+        self._body_before_page = cache(self._search_pages)
 
     def has_records(self) -> bool:
         starts = (len(self._code) * index // PROBES for index in range(PROBES))
@@ -138,11 +142,21 @@ class X86Skimmer:
         return _after_call().match(self._code, position) is not None
 
     def body_before(self, position: int) -> int | None:
-        for reach in (512, 4096, 32768, LONGEST_FUNCTION):
-            start = max(position - reach, 0)
-            if (found := self._code[start:position].tobytes().rfind(MOV_RBP_RSP)) >= 0:
-                return start + found + len(MOV_RBP_RSP)
-        return None
+        found = self._last_body(position - NEARBY, position)
+        if found is None:
+            page = position - position % PAGE
+            found = self._last_body(page, position) or self._body_before_page(page)
+        return found
+
+    def _last_body(self, start: int, end: int) -> int | None:
+        """Return the last body that starts after `start`, and no later than `end`."""
+        start = max(start - len(MOV_RBP_RSP) + 1, 0)
+        found = self._code[start:end].tobytes().rfind(MOV_RBP_RSP)
+        return None if found < 0 else start + found + len(MOV_RBP_RSP)
+
+    def _search_pages(self, page: int) -> int | None:
+        ends = range(page, max(page - LONGEST_FUNCTION, 0), -PAGE)
+        return next(filter(None, map(self._last_in_page, ends)), None)
 
     def is_body(self, position: int) -> bool:
         """Code without a frame pointer also sets rbp to sp, and a stray byte may look like the push."""
