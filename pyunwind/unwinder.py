@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Buffer
     from pyunwind.walk.stepper import Trace
 
-__all__ = ["AddressSpace", "Registers", "Unwinder"]
 
 MAX_CACHED_FRAMES = 1 << 18
 LEAST_READ_AHEAD, MOST_READ_AHEAD = 1 << 12, 1 << 20

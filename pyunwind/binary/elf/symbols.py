@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import repeat
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -115,7 +115,7 @@ class Strings:
 
     def __init__(self, elf: Elf, section: Section) -> None:
         # Slices of the mapped file itself are bytes, and it can be searched in place.
-        self._data: Any = elf.data.obj
+        self._data = cast("bytes", elf.data.obj)
         self._start = min(section.offset, len(elf.data))
         self._end = min(section.offset + section.size, len(elf.data))
         if len(self._data) != len(elf.data):  # The file is a part of another, as in an APK.
