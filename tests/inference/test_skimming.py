@@ -237,3 +237,13 @@ def test_damaged_code_gets_answers_that_do_not_depend_on_the_order_of_questions(
         found = answers(addresses, exact)
         assert any(found.values())
         assert found == answers(chance.sample(addresses, len(addresses)), exact)
+
+
+def test_a_named_builtin_of_v8_is_not_read_as_a_c_function(tmp_path):
+    """It has lowered sp for more arguments, and not yet copied its return address there."""
+    source = """
+        .globl Builtins_CallVarargs; .type Builtins_CallVarargs, @function
+        Builtins_CallVarargs: mov %rsp, %r8; sub %r10, %rsp
+        other: mov (%r8,%r12,8), %r10; mov %r10, (%rsp,%r12,8); dec %r12; jge other; jmp callee
+        .size Builtins_CallVarargs, . - Builtins_CallVarargs"""
+    assert rules_in(source, tmp_path) == {"other": None}

@@ -6,7 +6,7 @@ Unlike the ABI's functions, they add and drop arguments under their return addre
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -54,6 +54,17 @@ class V8Code(Code):
         if symbol := self.symbol(address):
             return symbol.name.startswith(PREFIX)
         return self._is_among_builtins(address - address % PAGE)
+
+    def named_builtins(self, addresses: list[int]) -> Iterator[int]:
+        """Yield the indices of the addresses in them, at far less cost than `is_builtin`."""
+        for segment in self.elf.code_segments:
+            inside = [
+                n for n, address in enumerate(addresses) if 0 <= address - segment.address < segment.size
+            ]
+            symbols = self.module.symbols([addresses[n] - segment.address + segment.offset for n in inside])
+            yield from (
+                n for n, one in zip(inside, symbols, strict=True) if one and one.name.startswith(PREFIX)
+            )
 
     @cached_property
     def _is_among_builtins(self) -> Callable[[int], bool]:
@@ -142,7 +153,11 @@ class V8Reader(FrameReader):
         return [(paths, Lookahead(paths, self.code.needs_frame)) for paths in self.code.paths]
 
     def skimmed(self, addresses: list[int], exact: bool) -> list[Rule | None]:
-        pairs = zip(addresses, super().skimmed(addresses, exact), strict=True)
+        rules = super().skimmed(addresses, exact)
+        # The ABI's rules fail in a builtin that is moving its return address.
+        for index in self.code.named_builtins(addresses) if any(rules) else ():
+            rules[index] = None
+        pairs = zip(addresses, rules, strict=True)
         return [rule or self._looked_ahead(address, exact) for address, rule in pairs]
 
     def at_pc(self, pc: int) -> Rule | None:
