@@ -6,9 +6,12 @@ import os
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from pyunwind.arch import for_machine
 from pyunwind.binary.finding.candidates import SAVED
 from pyunwind.binary.finding.contents import other_build
+from pyunwind.binary.finding.files import map_file
 from pyunwind.binary.finding.locations import Location
 from pyunwind.errors import FormatError
 from pyunwind.outputs.files import open_output
@@ -47,6 +50,11 @@ class Cache:
 
     def has(self, build_id: str, name: str) -> bool:
         return os.path.isfile(os.path.join(self.folder, link_of(build_id), name))
+
+    def holds(self, build_id: str, name: str, data: Buffer) -> bool:
+        """Tell whether the stored file has these very bytes."""
+        stored = map_file(os.path.join(self.folder, link_of(build_id), name))
+        return np.array_equal(np.frombuffer(stored, np.uint8), np.frombuffer(data, np.uint8))
 
     def add(self, path: str, build_id: str, name: str, data: Buffer) -> None:
         """Store a copy. What perf stored is a hard link, which changes when the original is overwritten."""

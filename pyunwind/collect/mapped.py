@@ -30,8 +30,8 @@ INSTALLED = ("/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/")
 PROT_EXEC = 4
 _MMAP2 = struct.Struct("=4xH2xi4xQQ8x24sI4x")
 
-Key = str | tuple[str, tuple[int, ...]]
-"""A build id, or else a path and an inode."""
+Key = tuple[str, str | tuple[int, ...]]
+"""A path, and a build id or else an inode."""
 
 
 class Mapped(NamedTuple):
@@ -82,8 +82,8 @@ class HeldFiles:
         if mapped.path == VDSO:
             self._add_vdso(mapped)
             return
-        key = mapped.build_id or (mapped.path, mapped.inode)
-        if mapped.build_id in self._held or len(self._held) >= self._room:
+        key = mapped.path, mapped.build_id or mapped.inode
+        if (mapped.build_id and key in self._held) or len(self._held) >= self._room:
             return
         for path in mapped.paths():
             with suppress(OSError, FormatError), open(open_regular(path), "rb") as file:
@@ -123,7 +123,7 @@ class HeldFiles:
 def _key(wanted: Wanted) -> Key:
     if wanted.path == VDSO:
         return VDSO, (wanted.is_low,)
-    return wanted.build_id or (wanted.path, tuple(wanted.inode or ()))
+    return wanted.path, wanted.build_id or tuple(wanted.inode or ())
 
 
 def _path_of(file: IO[bytes]) -> str:

@@ -21,6 +21,7 @@ from pyunwind.errors import Error, RecordingWarning
 from pyunwind.outputs.files import open_output
 
 if TYPE_CHECKING:
+    from pyunwind.binary.finding.wanted import Wanted
     from pyunwind.columnar.arrays import Buffer
 
 
@@ -50,6 +51,8 @@ class Saver:
             if elf.build_id:
                 kind = "vdso" if module.path == VDSO else "elf"
                 self.later(partial(self._cache.add, name, elf.build_id, kind, elf.data))
+                if module.wanted.build_id:
+                    self.later(partial(self._keep_twin, module.wanted, kind, elf.data))
                 if debug := module.debug_elf:
                     self.later(partial(self._cache.add, name, elf.build_id, "debug", debug.data))
 
@@ -102,6 +105,11 @@ class Saver:
             self._cache.add(KERNEL, build_id, "kallsyms", text)
         else:
             self._write("kallsyms", text)
+
+    def _keep_twin(self, wanted: Wanted, kind: str, data: Buffer) -> None:
+        """The cache has room for one file per build id, and builds that differ only in names share theirs."""
+        if not self._cache.holds(wanted.build_id, kind, data):
+            self._write(wanted.saved_name, data)
 
     def _write(self, name: str, data: Buffer) -> None:
         with open_output(self._cache.saved_path(name), mode=0o600) as file:

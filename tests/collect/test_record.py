@@ -160,6 +160,15 @@ def test_each_build_at_one_path_keeps_its_names(build, flags):
     assert_whole("second")
 
 
+def test_builds_with_one_id_and_other_names_keep_theirs(build):
+    """GNU ld gives such builds one id if they have no DWARF."""
+    for name in ("early", "later"):
+        cli("record", "-o", f"{name}.data", "./" + build("app", name, "-Wl,--build-id=0x" + "12" * 20))
+    build("app", "after", "-Wl,--build-id=0x" + "12" * 20)
+    assert_whole("early", "early.data")
+    assert_whole("later", "later.data")
+
+
 def test_a_container_may_be_gone_before_its_samples_are_read(build):
     build("outside")
     os.mkdir("inside")

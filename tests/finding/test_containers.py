@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from finding.scenes import NO_IDS, RECORD, SPIN, assert_right, attach, read, record, running
+from finding.scenes import NO_IDS, RECORD, SPIN, assert_refused, assert_right, attach, read, record, running
 
 from support.modules import build, build_id_of, put
 from support.tools import PYUNWIND, run
@@ -190,3 +190,9 @@ REMAP = """#define _GNU_SOURCE
 def test_text_that_is_moved_to_anonymous_memory_keeps_its_frames_and_names():
     build("app", "-DBUILD=old", "-DPROLOGUE=remap()", source=REMAP + SPIN)
     assert_right(read(record("./app")), app="old")
+
+
+def test_the_hosts_file_does_not_stand_in_for_that_of_a_container_that_has_ended(old, new):
+    put(new, Path("srv/app"))
+    record(f"{' '.join(UNSHARE)} sh -ec 'mount -t tmpfs none srv; cp {old} srv/app; srv/app inside'")
+    assert_refused(read(), "in another file than ran")

@@ -180,3 +180,21 @@ def test_a_32_bit_file_is_not_used_for_a_64_bit_process(app):
     app.unlink()
     build(Path(f"root{app}"), "-DBUILD=new", source=SPIN, compiler="i686-linux-gnu-gcc")
     assert_refused(read(symfs=["root", "/"]), "32-bit")
+
+
+def test_a_rebuild_with_other_names_and_the_same_build_id():
+    """GNU ld gives such builds one id if they have no DWARF."""
+    old, new = (
+        build(Path(v), f"-DBUILD={v}", "-Wl,--build-id=0x" + "12" * 20, source=SPIN) for v in ("old", "new")
+    )
+    app = put(old, Path("app").absolute())
+    record("./app")
+    rebuild(app, new)
+    record("./app", name="later.data")
+    assert_right(read(), app="old")
+    assert_right(read("later.data"), app="new")
+
+
+def test_a_file_that_is_dated_in_the_future_has_not_changed(app):
+    os.utime(app, (time.time() + 3600,) * 2)
+    assert_right(read(record("./app")), app="old")

@@ -67,8 +67,16 @@ def last_write(path: str, status: os.stat_result) -> float:
 
     Only the change time cannot be set back. But it also moves when perf links the file into its cache.
     """
-    is_explained = status.st_nlink > 1 or path.startswith(PACKAGED)
-    return min(status.st_mtime, status.st_ctime) if is_explained else status.st_ctime
+    if status.st_nlink == 1 and not path.startswith(PACKAGED):
+        return status.st_ctime
+    # A write sets both times. A later one was set by hand, as by tar from a machine whose clock is ahead.
+    return status.st_mtime if status.st_mtime <= status.st_ctime else 0.0
+
+
+def arrival(path: str) -> float:
+    """Return when a file was last written or made. A new link or mode does not count."""
+    status = os.stat(path)
+    return min(status.st_ctime, max(status.st_mtime, birth_time(path) or status.st_ctime))
 
 
 def _fault(reason: str | None) -> Verdict | None:
@@ -124,6 +132,18 @@ class Judge:
             return not self._evidence.is_after_mapping(written, self._wanted.time, (path, self._inode))
         is_given = source in (Source.SYMFS, Source.COPY) or (source is Source.HOST and not self._wanted.inode)
         return source is Source.SAVED or (is_given and data[:2] == b"MZ")
+
+    def is_earlier_twin(self, cached: Elf, host: Elf) -> bool:
+        """Tell whether a cached file ran, and not the one with its build id that lies at the path now.
+
+        GNU ld does not hash the names of symbols, so a build with no DWARF keeps its id if they change.
+        """
+        if other_build(host.build_id, cached) or lack_of_code(cached) or not cached.section(".symtab"):
+            return False
+        if os.path.samefile(cached.path, host.path) or (self._inode and is_inode(host.path, self._inode)):
+            return False
+        is_later = self._evidence.is_after_mapping(arrival(host.path), self._wanted.time)
+        return bool(is_later or (self._inode and is_inode(cached.path, self._inode, by_generation=True)))
 
     def _is_listed(self, elf: Elf) -> bool:
         return any(not other_build(build_id, elf) for build_id in self._listed)
@@ -217,12 +237,11 @@ class Judge:
     def _is_like_successor(self, elf: Elf) -> bool:
         """Tell whether a file is, or is a copy of, one that came to the recorded path after the mapping."""
         host, inode = self._on_host, self._inode
-        if not host or not inode or not is_on_device(status := os.stat(host.path), inode):
+        if not host or not inode or not is_on_device(os.stat(host.path), inode):
             return False
         if host.path.startswith(PACKAGED) and not self._evidence.is_recent():
             return False
-        arrived = min(status.st_ctime, max(status.st_mtime, birth_time(host.path) or status.st_ctime))
-        is_later = self._evidence.is_after_mapping(arrived, self._wanted.time)
+        is_later = self._evidence.is_after_mapping(arrival(host.path), self._wanted.time)
         return bool(is_later) and bytes(host.data) == bytes(elf.data)
 
     @cached_property
@@ -239,7 +258,10 @@ class Judge:
             return None  # The same build was installed again.
         reason = "has the build id that perf found at that path when it ended, but in another file than ran"
         # In another mount namespace perf reads the right file, and copies it to its cache instead of linking.
-        is_read_here = is_on_device(status, inode) and not self._has_cached_copy(host.build_id, status)
+        if is_on_device(status, inode):
+            is_read_here = not self._has_cached_copy(host.build_id, status)
+        else:  # A container has ended before perf did. It often has the host's own release of a package.
+            is_read_here = bool(self._ids_linked_to(status)) and not host.path.startswith(PACKAGED)
         is_this_boot = evidence.is_recent() or evidence.is_after_mapping(born, self._wanted.time)
         return Verdict(Grade.SUSPECT if is_read_here and is_this_boot else Grade.DOUBTFUL, reason)
 

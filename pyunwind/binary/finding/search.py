@@ -94,6 +94,8 @@ class Search:
         best = min(judged, key=lambda one: one.verdict.grade, default=None)
         if not best or best.verdict.grade > self._worst_used:
             return Found(self._refuse(wanted, judged), is_listing_void=judge.is_listing_void)
+        if best.source is Source.HOST:
+            best = self._earlier_twin(best, judge) or best
         (grade, reason), elf = best.verdict, best.elf
         attempts[best.attempt] = Attempt(str(best.location), USED)
         if grade is Grade.DOUBTFUL:
@@ -103,6 +105,13 @@ class Search:
         if elf.is_cut_short:
             self.warn(f"{best.location} is cut short and has lost names")
         return Found(elf, grade is Grade.PROVEN, bool(wanted.listed and other_build(wanted.listed[-1], elf)))
+
+    def _earlier_twin(self, host: _Judged, judge: Judge) -> _Judged | None:
+        for location in self.candidates.cached(host.elf.build_id, "elf"):
+            with suppress(OSError, FormatError):
+                if judge.is_earlier_twin(elf := location.open(), host.elf):
+                    return host._replace(elf=elf, location=location)
+        return None
 
     def _judged(self, wanted: Wanted, judge: Judge, attempts: list[Attempt]) -> list[_Judged]:
         """Try candidates until one leaves no doubt."""
@@ -129,7 +138,7 @@ class Search:
         candidates, path = self.candidates, wanted.present_path
         if self.held and (held := self.held(wanted)):
             yield Location(held), Source.SAVED
-        if not wanted.build_id and candidates.saved_folders:
+        if candidates.saved_folders:
             yield from product(candidates.saved(wanted.saved_name), [Source.SAVED])
         for location in candidates.at_path(path) if not path.startswith(("[", MEMFD)) else ():
             is_host = not location.root or os.path.realpath(location.root) == "/"

@@ -48,6 +48,7 @@ class Wanted(NamedTuple):
         import hashlib
 
         identity = [self.path, *map(str, self.inode or ()), "low" * (self.is_low and self.path in VDSO_NAMES)]
+        identity += [self.build_id] if self.build_id else []
         return hashlib.sha256("\0".join(identity).encode(errors="backslashreplace")).hexdigest()[:40]
 
 
