@@ -16,7 +16,7 @@ from pyunwind.errors import Error
 
 if TYPE_CHECKING:
     from pyunwind.arch.steps import Decoder, Read
-    from pyunwind.columnar.arrays import ByteOrder
+    from pyunwind.columnar.byte_order import ByteOrder
 
 __all__ = ["Arch", "architectures", "decoder_for", "for_elf", "for_machine", "named"]
 

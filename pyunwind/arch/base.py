@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import ByteOrder
+    from pyunwind.columnar.byte_order import ByteOrder
 
 Stubs = Iterator[tuple[int, int, int]]
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from pyunwind.columnar.byte_order import STRUCT_ORDER
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import ByteOrder, Ints
+    from pyunwind.columnar.arrays import Ints
+    from pyunwind.columnar.byte_order import ByteOrder
 
 IntOrInts = TypeVar("IntOrInts", int, "Ints")
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.backends.sandbox.library import FIRST_PC, LibraryBackend, Staged
 from pyunwind.backends.sandbox.tagged import TaggedFrame
-from pyunwind.columnar.arrays import STRUCT_ORDER
+from pyunwind.columnar.byte_order import STRUCT_ORDER
 from pyunwind.native import libunwind_abi as libunwind
 from pyunwind.native.libunwind_abi import ARM_EXIDX, REMOTE_TABLE, STOP_UNWIND
 from pyunwind.rule import CFA, Method, Place, Rule, Value

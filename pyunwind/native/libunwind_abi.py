@@ -17,7 +17,7 @@ from pyunwind.native.loading import bundled
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
-    from pyunwind.columnar.arrays import ByteOrder
+    from pyunwind.columnar.byte_order import ByteOrder
 
 BYTE_ORDERS = {"little": 1234, "big": 4321}  # UNW_LITTLE_ENDIAN, UNW_BIG_ENDIAN
 STOP_UNWIND, NO_INFO = -5, -10  # -UNW_ESTOPUNWIND, -UNW_ENOINFO

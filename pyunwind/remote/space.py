@@ -9,7 +9,8 @@ from operator import index
 from typing import TYPE_CHECKING
 
 from pyunwind.arch import named
-from pyunwind.binary.finding.finder import FileFinder, Origin
+from pyunwind.binary.finding.finder import FileFinder
+from pyunwind.binary.finding.host import Origin
 from pyunwind.binary.jit.process import JitModule
 from pyunwind.binary.mappings import NO_CODE, Mapping, Mappings, is_anonymous
 from pyunwind.errors import Error

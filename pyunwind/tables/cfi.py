@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.binary.elf.frame_index import ABSOLUTE, PC_RELATIVE, frame_index, pointer_format
-from pyunwind.columnar.arrays import STRUCT_ORDER
+from pyunwind.columnar.byte_order import STRUCT_ORDER
 from pyunwind.errors import FormatError
 from pyunwind.rule import Method, Rule
 from pyunwind.tables.cfi_program import Conventions, Interpreter, Row, Rows

@@ -8,7 +8,7 @@ from pyunwind.arch.bits import signed
 from pyunwind.errors import FormatError
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import ByteOrder
+    from pyunwind.columnar.byte_order import ByteOrder
 
 LEB128_MAX_BYTES = 10
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from pyunwind.arch.bits import field
-from pyunwind.columnar.arrays import STRUCT_ORDER
+from pyunwind.columnar.byte_order import STRUCT_ORDER
 from pyunwind.errors import FormatError
 from pyunwind.rule import CFA, Method, Place, Rule
 from pyunwind.tables.encodings import Reader

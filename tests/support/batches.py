@@ -4,7 +4,7 @@ import struct
 
 import numpy as np
 
-from pyunwind.columnar.arrays import STRUCT_ORDER
+from pyunwind.columnar.byte_order import STRUCT_ORDER
 from pyunwind.rule import STOPS
 from pyunwind.walk.snapshots import Snapshots, register_layout
 from pyunwind.walk.stacks import Chains, Stacks

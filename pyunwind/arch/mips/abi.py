@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from pyunwind.arch.base import INTERRUPTED_PC, Arch, LibunwindTarget, SignalTrampoline
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import ByteOrder
+    from pyunwind.columnar.byte_order import ByteOrder
 
 V0, A3, T7, T9, K0, K1, GP, SP, FP, RA = 2, 7, 15, 25, 26, 27, 28, 29, 30, 31
 EM_MIPS, EM_RISCV = 8, 243

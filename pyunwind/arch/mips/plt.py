@@ -12,7 +12,7 @@ from pyunwind.arch.base import Stubs
 from pyunwind.arch.bits import signed, words_of
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import ByteOrder
+    from pyunwind.columnar.byte_order import ByteOrder
 
 LUI_T7, LW_T9_T7 = 0x3C0F, 0x8DF9
 """Their upper halves."""

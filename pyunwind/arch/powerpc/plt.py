@@ -13,7 +13,7 @@ from pyunwind.arch.powerpc import opcodes as op
 from pyunwind.columnar.byte_order import STRUCT_ORDER
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import ByteOrder
+    from pyunwind.columnar.byte_order import ByteOrder
 
 TOC, TOC_BIAS = 2, 0x8000
 """r2 points that far into the GOT."""

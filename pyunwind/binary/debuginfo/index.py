@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pyunwind.binary.debuginfo.entries import debug_section
-from pyunwind.columnar.arrays import ADDRESS_MASK, STRUCT_ORDER, pick, unsigned
+from pyunwind.columnar.arrays import ADDRESS_MASK, pick, unsigned
+from pyunwind.columnar.byte_order import STRUCT_ORDER
 from pyunwind.columnar.spans import flatten
 from pyunwind.errors import FormatError
 

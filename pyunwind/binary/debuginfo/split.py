@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pyunwind.binary.debuginfo.entries import SplitFiles, debug_section
-from pyunwind.columnar.arrays import STRUCT_ORDER
+from pyunwind.columnar.byte_order import STRUCT_ORDER
 from pyunwind.errors import FormatError
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from itertools import takewhile
 import numpy as np
 
 from pyunwind.binary.elf.file import PT_DYNAMIC, Elf, Section
-from pyunwind.columnar.arrays import STRUCT_ORDER
+from pyunwind.columnar.byte_order import STRUCT_ORDER
 
 DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_SYMENT, DT_GNU_HASH = 4, 5, 6, 10, 11, 0x6FFFFEF5
 

@@ -15,14 +15,15 @@ import numpy as np
 
 from pyunwind.arch import for_elf
 from pyunwind.binary.elf.compression import Codec, decompress
-from pyunwind.columnar.arrays import STRUCT_ORDER
+from pyunwind.columnar.byte_order import STRUCT_ORDER
 from pyunwind.columnar.strings import c_string
 from pyunwind.errors import FormatError
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from pyunwind.columnar.arrays import Buffer, ByteOrder, Ints, Structs, Unsigned
+    from pyunwind.columnar.arrays import Buffer, Ints, Structs, Unsigned
+    from pyunwind.columnar.byte_order import ByteOrder
 
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE = 1, 2, 3, 4
 PT_GNU_EH_FRAME = 0x6474E550

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from pyunwind.binary.elf.file import PT_GNU_EH_FRAME, Elf
-from pyunwind.columnar.arrays import STRUCT_ORDER
+from pyunwind.columnar.byte_order import STRUCT_ORDER
 from pyunwind.errors import FormatError
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from pyunwind.binary.elf.relocations import pointer_at, slots_pointing_at
-from pyunwind.columnar.arrays import STRUCT_ORDER
+from pyunwind.columnar.byte_order import STRUCT_ORDER
 from pyunwind.columnar.strings import c_string
 from pyunwind.errors import FormatError
 

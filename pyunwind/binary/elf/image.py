@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pyunwind.binary.elf.file import SECTION_HEADER
-from pyunwind.columnar.arrays import STRUCT_ORDER
+from pyunwind.columnar.byte_order import STRUCT_ORDER
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import ByteOrder
+    from pyunwind.columnar.byte_order import ByteOrder
 
 FILE_HEADER = "4sBBB9xHHIWWWIHHHHHH"
 ELF_CLASSES = {4: 1, 8: 2}

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from pyunwind.columnar.arrays import STRUCT_ORDER
+from pyunwind.columnar.byte_order import STRUCT_ORDER
 from pyunwind.perfdata.constants import ReadFormat, Sample
 from pyunwind.perfdata.event import CACHE, HARDWARE, SOFTWARE, TRACEPOINT
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from pyunwind.arch import for_machine
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import ByteOrder
+    from pyunwind.columnar.byte_order import ByteOrder
     from pyunwind.perfdata.fields import SampledRegisters
     from pyunwind.perfdata.header import Header
 
