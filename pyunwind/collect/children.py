@@ -19,7 +19,7 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
-from pyunwind.collect.perf_flags import Flag, watches_cpus
+from pyunwind.collect.perf_flags import GivenFlag, watches_cpus
 from pyunwind.collect.rights import refusal
 from pyunwind.errors import Error
 
@@ -97,14 +97,14 @@ def _run(words: list[str], gate: int) -> NoReturn:
 class Perf:
     """A running `perf record`, which writes to the descriptor `output`. It does not outlive us."""
 
-    def __init__(self, program: str, flags: list[Flag]) -> None:
+    def __init__(self, program: str, flags: list[GivenFlag]) -> None:
         self._messages = tempfile.TemporaryFile()  # noqa: SIM115
         orders, self._orders = os.pipe()
         self._answers, answers = os.pipe()
         for end in (self._orders, self._answers):
             os.set_blocking(end, False)
         if not any(flag.name == "control" for flag in flags):
-            flags = [*flags, Flag("control", f"fd:{orders},{answers}")]
+            flags = [*flags, GivenFlag("control", f"fd:{orders},{answers}")]
         words = [program, "record", *(flag.word for flag in flags), "--output=-"]
         prctl = ctypes.CDLL(None).prctl
         for end in (orders, answers):

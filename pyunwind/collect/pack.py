@@ -22,7 +22,7 @@ from pyunwind.perfdata.spool import COMPRESSED_MAGIC, decompress
 from pyunwind.recording import Recording, passes_of
 
 
-class Packed(NamedTuple):
+class PackSummary(NamedTuple):
     missing: list[str]
     has_stack_bytes: bool
 
@@ -36,7 +36,7 @@ def pack(
     keeps_stack_bytes: bool,
     say: Callable[[str], None],
     **options: Any,
-) -> Packed:
+) -> PackSummary:
     """Pack the recording `source`. How it is compressed follows from `name`. `options` are `Recording`'s."""
     with ExitStack() as resources:
         scratch = resources.enter_context(tempfile.TemporaryDirectory(prefix="pyunwind-"))
@@ -75,7 +75,7 @@ def pack(
         has_stack_bytes = any(event.stack_request for event in passes.header.events)
         if has_stack_bytes and not keeps_stack_bytes:
             recording.inject(path := os.path.join(scratch, "injected"))
-        packed = Packed(contents.missing, has_stack_bytes and keeps_stack_bytes)
+        packed = PackSummary(contents.missing, has_stack_bytes and keeps_stack_bytes)
         manifest = {"version": packs.VERSION, "written_by": f"pyunwind {__version__}", **packed._asdict()}
         with open_archive(output, name) as archive:
             archive.add_bytes(packs.MANIFEST, json.dumps(manifest, indent=1).encode() + b"\n")

@@ -35,7 +35,7 @@ _NEEDED = " <"
 _TRACEPOINT = re.compile(r"[\w*]:(?![ukhIGHpPSDWebRX]+\b)[a-zA-Z_*]")
 
 
-class Flag(NamedTuple):
+class GivenFlag(NamedTuple):
     """One of the flags on a command line."""
 
     name: str
@@ -66,7 +66,7 @@ class Grammar:
         self._values = {long or short: value for short, long, value in lines}
         self._values |= {name: _NEEDED * has_value for name, has_value in ours.items()}
 
-    def split(self, words: list[str]) -> tuple[list[Flag], list[str]]:
+    def split(self, words: list[str]) -> tuple[list[GivenFlag], list[str]]:
         """Return the flags and the command."""
         flags, left = [], list(words)
         while left and left[0].startswith("-") and (word := left.pop(0)) != "--":
@@ -84,7 +84,7 @@ class Grammar:
                 if not left:
                     raise Error(f"{word} needs a value")
                 attached = left.pop(0)
-            flags.append(Flag(name, attached))
+            flags.append(GivenFlag(name, attached))
         return flags, left
 
     def _complete(self, start: str) -> str:
@@ -93,39 +93,40 @@ class Grammar:
         return names[0] if len(names) == 1 else start
 
 
-def has_target(flags: list[Flag]) -> bool:
+def has_target(flags: list[GivenFlag]) -> bool:
     """Tell whether the flags say what to watch, so that a command only sets the duration."""
     return any(flag.name in _TARGETS for flag in flags)
 
 
-def watches_cpus(flags: list[Flag]) -> bool:
+def watches_cpus(flags: list[GivenFlag]) -> bool:
     """Tell whether the flags ask for all that runs on some CPUs."""
     return any(flag.name in ("all-cpus", "cpu") for flag in flags)
 
 
-def completed(perf: str, flags: list[Flag], *, off_cpu: bool) -> list[Flag]:
+def completed(perf: str, flags: list[GivenFlag], *, off_cpu: bool) -> list[GivenFlag]:
     """Put our defaults around the user's flags. Of two that disagree, perf takes the later."""
     names = {flag.name for flag in flags}
     for name in sorted(names & _REFUSED.keys()):
         raise Error(f"record cannot pass --{name} on to perf: {_REFUSED[name]}")
     events = [flag.value or "" for flag in flags if flag.name == "event"]
     flags = [flag for flag in flags if flag != ("call-graph", "dwarf")]  # With no size, it would mean 8 KiB.
-    ours = [Flag("call-graph", f"dwarf,{LARGEST_DUMP}"), Flag("clockid", "monotonic")]
+    ours = [GivenFlag("call-graph", f"dwarf,{LARGEST_DUMP}"), GivenFlag("clockid", "monotonic")]
     if "mmap-pages" not in names and (pages := rights.ring_pages(perf)):
-        ours.append(Flag("mmap-pages", str(pages)))
+        ours.append(GivenFlag("mmap-pages", str(pages)))
     if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= FIRST_KERNEL_WITH_BUILD_IDS:
-        ours.append(Flag("buildid-mmap"))
+        ours.append(GivenFlag("buildid-mmap"))
     # A frequency would also thin out tracepoints, of which perf otherwise takes every one.
     if not names & {"freq", "count"} and not any(map(_TRACEPOINT.search, events)):
-        ours.append(Flag("freq", str(FREQUENCY)))
+        ours.append(GivenFlag("freq", str(FREQUENCY)))
     if not rights.may_sample_kernel(perf):
         if off_cpu:  # perf would go on without the waits.
             raise Error(rights.refusal(of_cpus=watches_cpus(flags)))
-        ours.append(Flag("user-callchains"))  # Newer kernels refuse an event that asks for their own frames.
+        # Newer kernels refuse an event that asks for their own frames.
+        ours.append(GivenFlag("user-callchains"))
     if not watches_cpus(flags):
-        ours.append(Flag("no-bpf-event"))  # Its thread keeps perf from ending for a second.
+        ours.append(GivenFlag("no-bpf-event"))  # Its thread keeps perf from ending for a second.
     if not events:
         # perf's own default is precise, which loses the stacks of some samples. It falls back on cpu-clock.
-        ours.append(Flag("event", "cycles"))
-    waits = [Flag("event", EVERY_SWITCH), Flag("switch-events")] if off_cpu else []
+        ours.append(GivenFlag("event", "cycles"))
+    waits = [GivenFlag("event", EVERY_SWITCH), GivenFlag("switch-events")] if off_cpu else []
     return [*ours, *flags, *waits]

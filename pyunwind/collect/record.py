@@ -15,7 +15,7 @@ from pyunwind.collect.cache import Cache
 from pyunwind.collect.children import Command, Perf
 from pyunwind.collect.generated import Runtimes
 from pyunwind.collect.mapped import HeldFiles
-from pyunwind.collect.perf_flags import Flag, has_target
+from pyunwind.collect.perf_flags import GivenFlag, has_target
 from pyunwind.collect.result import Result, check_output
 from pyunwind.collect.saving import Saver
 from pyunwind.collect.stack_pages import StackPages
@@ -39,7 +39,12 @@ class Outcome(NamedTuple):
 
 
 def record(
-    program: str, flags: list[Flag], words: list[str], path: str, say: Callable[[str], None], **options: Any
+    program: str,
+    flags: list[GivenFlag],
+    words: list[str],
+    path: str,
+    say: Callable[[str], None],
+    **options: Any,
 ) -> Outcome:
     """Record with the perf `program`, while the command `words` runs. `options` are those of `Recording`.
 
@@ -47,12 +52,12 @@ def record(
     """
     check_output(path)
     if not (words or has_target(flags)):
-        flags = [*flags, Flag("all-cpus")]  # As perf does.
+        flags = [*flags, GivenFlag("all-cpus")]  # As perf does.
     with ExitStack() as resources:
         command = Command(words) if words else None
         if command:
             resources.callback(_end, command)
-            flags = flags if has_target(flags) else [*flags, Flag("pid", str(command.pid))]
+            flags = flags if has_target(flags) else [*flags, GivenFlag("pid", str(command.pid))]
         perf = resources.enter_context(closing(Perf(program, flags)))
         received = _stop_on_signals(perf, command)
         os.environ.pop("DEBUGINFOD_URLS", None)  # Samples cannot wait for a download.

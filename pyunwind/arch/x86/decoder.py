@@ -30,7 +30,7 @@ from pyunwind.arch.x86 import abi
 from pyunwind.arch.x86 import opcodes as op
 from pyunwind.arch.x86.calls import X86CallSites
 from pyunwind.arch.x86.encoding import BP, LONGEST_INSTRUCTION, RIP, Instruction, parse
-from pyunwind.arch.x86.switches import case_of_switch
+from pyunwind.arch.x86.jump_tables import case_of_switch
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch

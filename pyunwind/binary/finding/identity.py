@@ -48,7 +48,7 @@ REPLACED = Verdict(Grade.OTHER, "has taken the recorded file's place (its inode 
 TOUCHED = Verdict(Grade.SUSPECT, "may have changed: it was written after the recording saw it, or touched")
 
 
-class Source(IntEnum):
+class Provenance(IntEnum):
     """Why a file is a candidate."""
 
     HOST = 0
@@ -83,7 +83,7 @@ def _fault(reason: str | None) -> Verdict | None:
     return Verdict(Grade.OTHER, reason) if reason else None
 
 
-class Judge:
+class CandidateJudge:
     """Judges the candidates for one wanted file."""
 
     def __init__(self, wanted: Wanted, evidence: Evidence, candidates: Candidates) -> None:
@@ -106,18 +106,18 @@ class Judge:
         """Whether the header's build id was read from a file that cannot be taken for the wanted one."""
         return self._misreading is not None and self._misreading.grade >= Grade.SUSPECT
 
-    def verdict(self, elf: Elf, source: Source) -> Verdict:
+    def verdict(self, elf: Elf, source: Provenance) -> Verdict:
         wanted = self._wanted
         if wanted.build_id:
             return _fault(other_build(wanted.build_id, elf) or lack_of_code(elf)) or PROVEN
         if fault := _fault(lack_of_code(elf)):
             return fault
-        if source is Source.SAVED:
+        if source is Provenance.SAVED:
             return PROVEN
         # A container has a host name of its own, and can run the host's files.
         if wanted.inode and is_inode(elf.path, wanted.inode, by_generation=not self._inode):
             verdict = self._same_inode(elf, source)
-        elif self._listed and (self._is_listed(elf) or not self._misreading or source <= Source.PROCESS):
+        elif self._listed and (self._is_listed(elf) or not self._misreading or source <= Provenance.PROCESS):
             verdict = self._by_listing(elf, source)
         else:
             verdict = self._unlisted(elf, source)
@@ -125,13 +125,15 @@ class Judge:
             return verdict
         return _fault(other_process(self._evidence.origin.machine, wanted, elf)) or verdict
 
-    def is_raw_file(self, path: str, data: Buffer, source: Source) -> bool:
+    def is_raw_file(self, path: str, data: Buffer, source: Provenance) -> bool:
         """Judge a file that is not ELF. A copy must be a PE image: anything else may be damage."""
         if self._inode and is_inode(path, self._inode):
             written = last_write(self._wanted.path, os.stat(path))
             return not self._evidence.is_after_mapping(written, self._wanted.time, (path, self._inode))
-        is_given = source in (Source.SYMFS, Source.COPY) or (source is Source.HOST and not self._wanted.inode)
-        return source is Source.SAVED or (is_given and data[:2] == b"MZ")
+        is_given = source in (Provenance.SYMFS, Provenance.COPY) or (
+            source is Provenance.HOST and not self._wanted.inode
+        )
+        return source is Provenance.SAVED or (is_given and data[:2] == b"MZ")
 
     def is_earlier_twin(self, cached: Elf, host: Elf) -> bool:
         """Tell whether a cached file ran, and not the one with its build id that lies at the path now.
@@ -148,14 +150,14 @@ class Judge:
     def _is_listed(self, elf: Elf) -> bool:
         return any(not other_build(build_id, elf) for build_id in self._listed)
 
-    def _same_inode(self, elf: Elf, source: Source) -> Verdict:
+    def _same_inode(self, elf: Elf, source: Provenance) -> Verdict:
         """`cp` over a file keeps its inode, so its times must tell."""
         wanted, evidence, status = self._wanted, self._evidence, os.stat(elf.path)
         is_listed, written = self._is_listed(elf), last_write(wanted.path, status)
         file = (elf.path, wanted.inode or ())
         is_changed = evidence.is_after_mapping(written, wanted.time, file)
         # The listed id may be of another file of that path: a container's, or for a chroot the host's.
-        is_hosts_listing = source is Source.HOST and len(self._files) == 1
+        is_hosts_listing = source is Provenance.HOST and len(self._files) == 1
         if self._listed and not is_listed and (is_changed is not False or is_hosts_listing):
             return Verdict(Grade.OTHER, other_build(self._listed[-1], elf) or "")
         if not fits(elf, wanted.spans, exactly=False):
@@ -187,11 +189,13 @@ class Judge:
                     ids.add(recorded_form(os.path.basename(folder)))
         return ids
 
-    def _by_listing(self, elf: Elf, source: Source) -> Verdict:
+    def _by_listing(self, elf: Elf, source: Provenance) -> Verdict:
         wanted = self._wanted
         if not self._is_listed(elf):
             return Verdict(Grade.OTHER, other_build(self._listed[-1], elf) or "")
-        misreading = self._misreading if source is not Source.SYMFS or self._misreading is TOUCHED else None
+        misreading = (
+            self._misreading if source is not Provenance.SYMFS or self._misreading is TOUCHED else None
+        )
         if misreading and (misreading.grade >= Grade.SUSPECT or len(self._files) <= 1):
             return misreading
         files, listings = self._files, len(self._listed)
@@ -204,21 +208,21 @@ class Judge:
             return fault
         # perf can list one container's id for all. Those of one image share the inode, but not the device.
         is_one_inode = all(not major and number == wanted.inode[2] for major, _, number, *_ in self._off_host)
-        is_one_image = is_one_inode and is_one_build and source is Source.SYMFS
+        is_one_image = is_one_inode and is_one_build and source is Provenance.SYMFS
         is_favoured = is_one_image or self._only_fitting_id == recorded_form(elf.build_id)
         several = f"has the build id of one of the {max(len(files), listings)} files that ran from that path"
         return Verdict(Grade.DOUBTFUL if is_favoured else Grade.SUSPECT, several)
 
-    def _unlisted(self, elf: Elf, source: Source) -> Verdict:
+    def _unlisted(self, elf: Elf, source: Provenance) -> Verdict:
         wanted = self._wanted
-        if source is Source.HOST and self._evidence.is_elsewhere():
+        if source is Provenance.HOST and self._evidence.is_elsewhere():
             return Verdict(Grade.OTHER, "is this machine's file, and the recording is another's")
-        if source is Source.PROCESS or (source is Source.HOST and wanted.inode):
+        if source is Provenance.PROCESS or (source is Provenance.HOST and wanted.inode):
             return REPLACED
         if fault := _fault(other_process(self._evidence.origin.machine, wanted, elf) or misfit(wanted, elf)):
             return fault
         if self._is_like_successor(elf):
-            grade = Grade.DOUBTFUL if source is Source.SYMFS else Grade.SUSPECT
+            grade = Grade.DOUBTFUL if source is Provenance.SYMFS else Grade.SUSPECT
             return Verdict(grade, "may have changed: it equals the file that took the recorded one's place")
         return LIKELY
 
@@ -251,7 +255,7 @@ class Judge:
         if not host or not inode or not self._is_listed(host):
             return None
         if is_inode(host.path, inode):
-            verdict = self._same_inode(host, Source.HOST)
+            verdict = self._same_inode(host, Provenance.HOST)
             return verdict if verdict.grade >= Grade.SUSPECT else None
         status = os.stat(host.path)
         if evidence.is_after_listing(status.st_ctime, born := birth_time(host.path) or 0):

@@ -17,7 +17,7 @@ from pyunwind.binary.finding.contents import has_code_of, lack_of_code, misfit, 
 from pyunwind.binary.finding.debuginfod import Debuginfod
 from pyunwind.binary.finding.files import map_file
 from pyunwind.binary.finding.host import Evidence, own_vdso
-from pyunwind.binary.finding.identity import Grade, Judge, Source, Verdict
+from pyunwind.binary.finding.identity import CandidateJudge, Grade, Provenance, Verdict
 from pyunwind.binary.finding.locations import IN_APK, Location, explain
 from pyunwind.binary.finding.trees import shared_names
 from pyunwind.binary.finding.wanted import MEMFD, VDSO_NAMES, Wanted
@@ -49,7 +49,7 @@ class _Judged(NamedTuple):
     verdict: Verdict
     elf: Elf
     location: Location
-    source: Source
+    source: Provenance
     attempt: int
 
 
@@ -89,31 +89,31 @@ class Search:
         """Find the file that ran, or say why not. Warns of a doubt, or if another stands in its place."""
         if wanted.path in VDSO_NAMES:
             return Found(self._vdso(wanted, attempts) or Stop.BINARY_MISSING)
-        judge = Judge(wanted, self.evidence, self.candidates)
+        judge = CandidateJudge(wanted, self.evidence, self.candidates)
         judged = self._judged(wanted, judge, attempts)
         best = min(judged, key=lambda one: one.verdict.grade, default=None)
         if not best or best.verdict.grade > self._worst_used:
             return Found(self._refuse(wanted, judged), is_listing_void=judge.is_listing_void)
-        if best.source is Source.HOST:
+        if best.source is Provenance.HOST:
             best = self._earlier_twin(best, judge) or best
         (grade, reason), elf = best.verdict, best.elf
         attempts[best.attempt] = Attempt(str(best.location), USED)
         if grade is Grade.DOUBTFUL:
             self.warn(f"{wanted.path} may get the names of another build: {best.location} {reason}")
-        elif grade is Grade.LIKELY and not judge.build_ids and best.source is Source.COPY:
+        elif grade is Grade.LIKELY and not judge.build_ids and best.source is Provenance.COPY:
             self._warn_of_namesakes(wanted, judge, best)
         if elf.is_cut_short:
             self.warn(f"{best.location} is cut short and has lost names")
         return Found(elf, grade is Grade.PROVEN, bool(wanted.listed and other_build(wanted.listed[-1], elf)))
 
-    def _earlier_twin(self, host: _Judged, judge: Judge) -> _Judged | None:
+    def _earlier_twin(self, host: _Judged, judge: CandidateJudge) -> _Judged | None:
         for location in self.candidates.cached(host.elf.build_id, "elf"):
             with suppress(OSError, FormatError):
                 if judge.is_earlier_twin(elf := location.open(), host.elf):
                     return host._replace(elf=elf, location=location)
         return None
 
-    def _judged(self, wanted: Wanted, judge: Judge, attempts: list[Attempt]) -> list[_Judged]:
+    def _judged(self, wanted: Wanted, judge: CandidateJudge, attempts: list[Attempt]) -> list[_Judged]:
         """Try candidates until one leaves no doubt."""
         judged = []
         for location, source in self._locations(wanted, judge, attempts):
@@ -121,10 +121,10 @@ class Search:
                 elf = location.open()
                 verdict = judge.verdict(elf, source)
             except (OSError, FormatError) as error:
-                if source is not Source.PROCESS:
+                if source is not Provenance.PROCESS:
                     attempts.append(Attempt(str(location), explain(error)))
                 continue
-            if source is not Source.PROCESS or verdict.grade < Grade.OTHER:
+            if source is not Provenance.PROCESS or verdict.grade < Grade.OTHER:
                 judged.append(_Judged(verdict, elf, location, source, len(attempts)))
                 remedy = f"; {ON_TRUST}" if verdict.grade is Grade.SUSPECT else ""
                 attempts.append(Attempt(str(location), verdict.reason + remedy))
@@ -133,30 +133,35 @@ class Search:
         return judged
 
     def _locations(
-        self, wanted: Wanted, judge: Judge, attempts: list[Attempt]
-    ) -> Iterator[tuple[Location, Source]]:
+        self, wanted: Wanted, judge: CandidateJudge, attempts: list[Attempt]
+    ) -> Iterator[tuple[Location, Provenance]]:
         candidates, path = self.candidates, wanted.present_path
         if self.held and (held := self.held(wanted)):
-            yield Location(held), Source.SAVED
+            yield Location(held), Provenance.SAVED
         if candidates.saved_folders:
-            yield from product(candidates.saved(wanted.saved_name), [Source.SAVED])
+            yield from product(candidates.saved(wanted.saved_name), [Provenance.SAVED])
         for location in candidates.at_path(path) if not path.startswith(("[", MEMFD)) else ():
             is_host = not location.root or os.path.realpath(location.root) == "/"
-            yield location, Source.HOST if is_host and not self._is_given_host(location) else Source.SYMFS
+            yield (
+                location,
+                Provenance.HOST if is_host and not self._is_given_host(location) else Provenance.SYMFS,
+            )
         is_live = bool(wanted.inode or wanted.build_id) and not (
             candidates.symfs or self.evidence.is_elsewhere()
         )
         if is_live:
-            yield from product(live.held_by_mapper(wanted), [Source.PROCESS])
+            yield from product(live.held_by_mapper(wanted), [Provenance.PROCESS])
         for build_id in judge.build_ids:
-            yield from product(candidates.cached(build_id, "elf"), [Source.COPY])
-            yield from product(candidates.trees.by_build_id(build_id), [Source.COPY])
+            yield from product(candidates.cached(build_id, "elf"), [Provenance.COPY])
+            yield from product(candidates.trees.by_build_id(build_id), [Provenance.COPY])
         if not judge.build_ids or judge.is_listing_void or IN_APK in path:
-            yield from product(self._namesakes(wanted), [Source.COPY])
+            yield from product(self._namesakes(wanted), [Provenance.COPY])
         if is_live and wanted.holder:
-            yield from product(live.in_roots(wanted, self._other_roots), [Source.PROCESS])
+            yield from product(live.in_roots(wanted, self._other_roots), [Provenance.PROCESS])
         for build_id in judge.build_ids if not judge.is_listing_void else ():
-            yield from ((one, Source.COPY) for one in self.debuginfod.fetch(build_id, "executable", attempts))
+            yield from (
+                (one, Provenance.COPY) for one in self.debuginfod.fetch(build_id, "executable", attempts)
+            )
 
     def _is_given_host(self, location: Location) -> bool:
         """`--symfs /` on another machine's recording says that this one has the same files."""
@@ -169,14 +174,14 @@ class Search:
     def _namesakes(self, wanted: Wanted) -> list[Location]:
         return self.candidates.trees.by_name(wanted.present_path)
 
-    def _warn_of_namesakes(self, wanted: Wanted, judge: Judge, best: _Judged) -> None:
+    def _warn_of_namesakes(self, wanted: Wanted, judge: CandidateJudge, best: _Judged) -> None:
         """A build tree can have a debug and a release build that both fit."""
         path = wanted.present_path
         for location in self._namesakes(wanted):
             if location != best.location and shared_names(location.path, path) == shared_names(
                 best.elf.path, path
             ):
-                rival = first_right([location], lambda elf: judge.verdict(elf, Source.COPY).reason, [])
+                rival = first_right([location], lambda elf: judge.verdict(elf, Provenance.COPY).reason, [])
                 if rival and not (has_code_of(rival, best.elf) or has_code_of(best.elf, rival)):
                     doubt = f"{best.location} is used, and {location} fits as well"
                     self.warn(f"{wanted.path} may get the names of another build: {doubt}")
@@ -189,7 +194,7 @@ class Search:
             if grade is Grade.SUSPECT:
                 self.warn(f"{wanted.path} is not used: {location} {reason}; {ON_TRUST}")
                 return Stop.BINARY_CHANGED
-            if source is Source.SYMFS or (source is Source.HOST and not is_foreign):
+            if source is Provenance.SYMFS or (source is Provenance.HOST and not is_foreign):
                 self.warn(
                     f"{wanted.path} is not the file that was recorded, and is not used: {location} {reason}"
                 )
@@ -201,7 +206,7 @@ class Search:
 
     def raw_code(self, wanted: Wanted, attempts: list[Attempt]) -> Buffer | None:
         """Find a file that holds code and is not ELF, such as a precompiled assembly of .NET."""
-        judge = Judge(wanted, self.evidence, self.candidates)
+        judge = CandidateJudge(wanted, self.evidence, self.candidates)
         for location, source in self._locations(wanted, judge, []) if not judge.build_ids else ():
             with suppress(OSError):
                 data = map_file(path := location.resolve())

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pyunwind.binary.jit.layer import Layer, Tenant
-from pyunwind.binary.jit.ranges import Ranges
+from pyunwind.binary.jit.ranges import RangeIndex
 from pyunwind.binary.module import Attempt, Line, Symbol
 from pyunwind.columnar.arrays import differs_from_previous, groups
 
@@ -42,7 +42,7 @@ class Listing:
     def __init__(self, path: str) -> None:
         self.path = path
         self.attempts: list[Attempt] = []
-        self.ranges = Ranges()
+        self.ranges = RangeIndex()
         self.layers: list[Layer] = []
         self._searches: dict[str, tuple[int, bool]] = {}
         self._layer_of: dict[tuple[int, ...], int] = {}

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from pyunwind.binary.finding.search import Search
     from pyunwind.binary.jit.listing import Listing
-    from pyunwind.binary.jit.sources import Sources
+    from pyunwind.binary.jit.sources import ListingFiles
     from pyunwind.columnar.arrays import Ints
 
 ANY_TIME = 0
@@ -54,10 +54,10 @@ class JitModule(Module):
             self.close()
 
     @cached_property
-    def _sources(self) -> Sources:
-        from pyunwind.binary.jit.sources import Sources
+    def _sources(self) -> ListingFiles:
+        from pyunwind.binary.jit.sources import ListingFiles
 
-        return Sources(self, self._search)
+        return ListingFiles(self, self._search)
 
     @cached_property
     def listing(self) -> Listing | None:

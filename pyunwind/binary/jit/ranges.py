@@ -18,7 +18,7 @@ USER_END = 1 << ADDRESS_BITS
 MOST_PAIRS = 1 << 20
 
 
-class Ranges:
+class RangeIndex:
     """Numbered in the order of their addition, and sorted by class and start.
 
     Those of class n are shorter than 4**n, so the ones that hold an address start within so much of it.

@@ -38,7 +38,7 @@ class _Source(NamedTuple):
     """Whether it was copied while the process ran, and so is known to be its own."""
 
 
-class Sources:
+class ListingFiles:
     """A jitdump says more than a map, so the map is read only where there is no whole one."""
 
     def __init__(self, process: JitModule, search: Search) -> None:

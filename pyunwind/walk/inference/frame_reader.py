@@ -12,14 +12,14 @@ from pyunwind.rule import Method, Place, Rule
 from pyunwind.walk.inference.from_entry import FunctionFrames
 from pyunwind.walk.inference.prologues import Prologues
 from pyunwind.walk.inference.skimming.paths import Paths
-from pyunwind.walk.inference.skimming.reader import SkimReader
+from pyunwind.walk.inference.skimming.rules import SkimReader
 from pyunwind.walk.inference.to_join import JoinFinder
 from pyunwind.walk.inference.to_return import ReturnFinder
 
 if TYPE_CHECKING:
     from pyunwind.tables.entry import Entry
     from pyunwind.walk.inference.code import Code
-    from pyunwind.walk.inference.state import Caller
+    from pyunwind.walk.inference.state import SymbolicCaller
 
 MAX_KEPT_INSTRUCTIONS = 400_000
 """Of functions that were read from their entry. The builtins of node 20 have about 380,000."""
@@ -114,8 +114,8 @@ class FrameReader:
         self,
         address: int,
         inside: int,
-        to_return: Callable[[ReturnFinder], Caller | None],
-        from_entry: Callable[[FunctionFrames, int], Caller | None],
+        to_return: Callable[[ReturnFinder], SymbolicCaller | None],
+        from_entry: Callable[[FunctionFrames, int], SymbolicCaller | None],
     ) -> Rule | None:
         callers = filter(None, self._answers(address, inside, to_return, from_entry))
         if (first := next(callers, None)) is None:
@@ -124,14 +124,14 @@ class FrameReader:
         best = next(fuller, first)
         return (best if self._is_same_frame(first, best) else first).rule(self.arch)
 
-    def _is_same_frame(self, first: Caller, later: Caller) -> bool:
+    def _is_same_frame(self, first: SymbolicCaller, later: SymbolicCaller) -> bool:
         """A label in assembly passes for a function's entry, and then has no frame where there is one."""
         sp = self.arch.sp
         top, other = first.registers[sp], later.registers[sp]
         unbuilt = sp, self.arch.word_size * self.arch.pushes_return_address
         return other == top if other[0] == top[0] else other != unbuilt
 
-    def _is_enough(self, caller: Caller, address: int) -> bool:
+    def _is_enough(self, caller: SymbolicCaller, address: int) -> bool:
         """Whether it needs no register that samples may lack, and loses none that its own caller may need."""
         arch, known = self.arch, caller.registers
         return known[arch.sp][0] not in arch.unsaved_in_system_calls and known.keys() >= {
@@ -142,9 +142,9 @@ class FrameReader:
         self,
         address: int,
         inside: int,
-        to_return: Callable[[ReturnFinder], Caller | None],
-        from_entry: Callable[[FunctionFrames, int], Caller | None],
-    ) -> Iterator[Caller | None]:
+        to_return: Callable[[ReturnFinder], SymbolicCaller | None],
+        from_entry: Callable[[FunctionFrames, int], SymbolicCaller | None],
+    ) -> Iterator[SymbolicCaller | None]:
         """Try each way in turn, the cheapest first."""
         is_stub, mode = self.code.in_plt(inside), address & self.arch.mode_bits
         symbol = None if is_stub else self.code.symbol(inside)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from pyunwind.arch.steps import CALL, COMPUTED, RETURN, TARGET, Step
 from pyunwind.tables.terms import Term, distance
 from pyunwind.walk.inference.blocks import Block, blocks_of
-from pyunwind.walk.inference.state import Caller, State
+from pyunwind.walk.inference.state import State, SymbolicCaller
 
 if TYPE_CHECKING:
     from pyunwind.walk.inference.code import Code
@@ -62,14 +62,16 @@ class FunctionFrames:
     def reaches(self, address: int) -> bool:
         return address in self._tops
 
-    def at_join(self, address: int) -> Caller | None:
+    def at_join(self, address: int) -> SymbolicCaller | None:
         """Like `at_pc`, but only at the top of a block, where it costs little."""
         return self._caller(self._states[address]) if address in self._states else None
 
     @cached_property
-    def at_dispatch(self) -> Caller | None:
+    def at_dispatch(self) -> SymbolicCaller | None:
         """The frame at all of the function's computed jumps, if it is built: they are no tail calls."""
-        caller = Caller.agreed(self.arch, [self._caller(state) for state in self._dispatches.values()])
+        caller = SymbolicCaller.agreed(
+            self.arch, [self._caller(state) for state in self._dispatches.values()]
+        )
         return caller if caller and len(caller.registers[TARGET]) > 2 else None
 
     def _is_function(self, blocks: dict[int, Block]) -> bool:
@@ -136,13 +138,13 @@ class FunctionFrames:
             distance(self.callers_sp, state.registers[state.sp]) or 0
         ) % self.code.decoder.call_alignment == 0
 
-    def at_pc(self, pc: int) -> Caller | None:
+    def at_pc(self, pc: int) -> SymbolicCaller | None:
         if pc not in self._tops:
             return None
         *_, state = self._through(self._tops[pc], pc)
         return self._caller(state)
 
-    def at_return_address(self, address: int) -> Caller | None:
+    def at_return_address(self, address: int) -> SymbolicCaller | None:
         if address in self.calls:
             return self._caller(self.calls[address][0])
         # Only a computed jump or an exception leads here. Any call needs the frame that the others have.
@@ -168,7 +170,7 @@ class FunctionFrames:
                 return base, offset, 0
         return None
 
-    def _caller(self, state: State) -> Caller | None:
+    def _caller(self, state: State) -> SymbolicCaller | None:
         # The frame pointer goes first: some callees pop their arguments, which leaves sp in doubt.
         base = self._record(state)
         if base is None:
@@ -184,6 +186,6 @@ class FunctionFrames:
                 registers[register] = term
         return self._completed(registers, base)
 
-    def _completed(self, registers: dict[int, Term], base: int) -> Caller | None:
+    def _completed(self, registers: dict[int, Term], base: int) -> SymbolicCaller | None:
         """Make a caller of the registers that were found, in terms of `base`, if they are enough."""
-        return Caller(registers) if self.arch.sp in registers and TARGET in registers else None
+        return SymbolicCaller(registers) if self.arch.sp in registers and TARGET in registers else None

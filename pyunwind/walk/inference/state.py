@@ -77,13 +77,13 @@ class State:
         return changed
 
 
-class Caller(NamedTuple):
+class SymbolicCaller(NamedTuple):
     """The caller's registers, with its pc under TARGET, in terms of the registers at some address."""
 
     registers: Mapping[int, Term]
 
     @classmethod
-    def agreed(cls, arch: Arch, callers: Sequence[Caller | None]) -> Caller | None:
+    def agreed(cls, arch: Arch, callers: Sequence[SymbolicCaller | None]) -> SymbolicCaller | None:
         """Keep what all of them say, if that is enough."""
         known = [caller.registers for caller in callers if caller]
         if not known or len(known) < len(callers):

@@ -15,7 +15,7 @@ from pyunwind.walk.inference.to_return import Calls, ReturnFinder
 if TYPE_CHECKING:
     from pyunwind.walk.inference.code import Code
     from pyunwind.walk.inference.from_entry import FunctionFrames
-    from pyunwind.walk.inference.state import Caller, State
+    from pyunwind.walk.inference.state import State, SymbolicCaller
 
 LONGEST_EPILOGUE = 32
 
@@ -38,7 +38,7 @@ class JoinFinder(ReturnFinder):
     def _is_dispatch(self, address: int) -> bool:
         return address in self._frames.extent and any(s.flow == COMPUTED for s in self.code.steps(address))
 
-    def _leaving(self, caller: Caller) -> Steps:
+    def _leaving(self, caller: SymbolicCaller) -> Steps:
         """Make up an instruction that takes down a frame and returns."""
         sp, terms = self.arch.sp, caller.registers
         base, effects = terms[sp][0], []
@@ -50,7 +50,7 @@ class JoinFinder(ReturnFinder):
                 effects.append(lose(register))
         return (Step(effects, RETURN),)
 
-    def _checked(self, state: State, calls: Calls, address: int) -> Caller | None:
+    def _checked(self, state: State, calls: Calls, address: int) -> SymbolicCaller | None:
         """A computed jump after an epilogue is a tail call, whether that came before the start or after."""
         if self._is_dispatch(address) and (dispatch := self._frames.at_dispatch):
             sp, before = self.arch.sp, islice(self.code.run_before(address), LONGEST_EPILOGUE)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.arch.steps import CALL, COMPUTED, GO, RETURN, STORE, TARGET, Step, Steps
 from pyunwind.tables.terms import Term, distance
-from pyunwind.walk.inference.state import Caller, State
+from pyunwind.walk.inference.state import State, SymbolicCaller
 
 if TYPE_CHECKING:
     from pyunwind.walk.inference.code import Code
@@ -35,7 +35,7 @@ class ReturnFinder:
         self.code = code
         self.arch = code.arch
         self.preserved = code.decoder.preserved
-        self._at_branches: dict[int, Caller | None] = {}
+        self._at_branches: dict[int, SymbolicCaller | None] = {}
 
     def _steps(self, address: int) -> Steps:
         return self.code.steps(address)
@@ -43,7 +43,7 @@ class ReturnFinder:
     def _first_steps(self, pc: int) -> Steps:
         return self.code.resume(pc)
 
-    def from_pc(self, pc: int) -> Caller | None:
+    def from_pc(self, pc: int) -> SymbolicCaller | None:
         """Find the caller of a frame that was interrupted at `pc`."""
         start, steps = self._interrupted(pc), self._first_steps(pc)
         if caller := self._as_at_next_branch(pc, steps):
@@ -52,12 +52,12 @@ class ReturnFinder:
             return self._search(start, steps)
         # Whether a conditional instruction will run is unknown, and an earlier one may have run with it.
         callers = [self._search(start._replace(state=start.state.copy()), (s,)) for s in steps]
-        return Caller.agreed(self.arch, callers)
+        return SymbolicCaller.agreed(self.arch, callers)
 
     def _interrupted(self, pc: int) -> Path:
         return Path(pc, State.initial(self.arch.sp, self.arch.perf_registers.values()), ())
 
-    def _as_at_next_branch(self, address: int, steps: tuple[Step, ...]) -> Caller | None:
+    def _as_at_next_branch(self, address: int, steps: tuple[Step, ...]) -> SymbolicCaller | None:
         """In an unrolled loop, hundreds of instructions leave the frame alone, and can share one search."""
         written = set()
         for _ in range(MAX_INSTRUCTIONS):
@@ -77,12 +77,12 @@ class ReturnFinder:
             caller if caller and written.isdisjoint(term[0] for term in caller.registers.values()) else None
         )
 
-    def from_call(self, call: Step) -> Caller | None:
+    def from_call(self, call: Step) -> SymbolicCaller | None:
         """Find the caller of a frame that waits for `call` to return."""
         start = Path(call.next, State.initial(self.arch.sp, self.preserved), ())
         return self._search(start, (call._replace(effects=()),))
 
-    def _search(self, start: Path, steps: tuple[Step, ...]) -> Caller | None:
+    def _search(self, start: Path, steps: tuple[Step, ...]) -> SymbolicCaller | None:
         paths: deque[Path] = deque()
         seen: set[int] = set()
         address, state, calls = start
@@ -120,7 +120,7 @@ class ReturnFinder:
         """Return sp after the return at `address`."""
         return state.registers[state.sp]
 
-    def _checked(self, state: State, calls: Calls, address: int) -> Caller | None:
+    def _checked(self, state: State, calls: Calls, address: int) -> SymbolicCaller | None:
         """Believe a return only if it takes down a frame: longjmp and a switch of stacks do not."""
         arch, registers = self.arch, state.registers
         sp, target = self._callers_sp(state, address), registers.get(TARGET)
@@ -148,7 +148,7 @@ class ReturnFinder:
             term = registers.get(register)
             if term and term[0] >= 0 and (register == sp[0] or not is_stale(term, register)):
                 kept[register] = term
-        return Caller(kept)
+        return SymbolicCaller(kept)
 
     def _is_aligned(self, callers_sp: Term, sp: Term, callee: int | None) -> bool:
         size = distance(callers_sp, sp)

@@ -17,7 +17,7 @@ from pyunwind.walk.inference.code import Code
 from pyunwind.walk.inference.frame_reader import FrameReader
 from pyunwind.walk.inference.from_entry import FunctionFrames
 from pyunwind.walk.inference.skimming.v8 import Lookahead
-from pyunwind.walk.inference.state import Caller, State
+from pyunwind.walk.inference.state import State, SymbolicCaller
 from pyunwind.walk.inference.to_return import ReturnFinder
 
 if TYPE_CHECKING:
@@ -111,16 +111,16 @@ class _BuiltinFrames(FunctionFrames):
         target = state.registers.get(TARGET)
         return target is None or target[0] < 0 or target == self.target
 
-    def _caller(self, state: State) -> Caller | None:
+    def _caller(self, state: State) -> SymbolicCaller | None:
         """One that makes room for more arguments keeps the old sp in a register until it has copied them."""
         if state.registers[state.sp][0] < 0 and self._record(state) is None:
             for base, term in state.registers.items():
                 if (size := distance(self.callers_sp, term)) == self.arch.word_size:
                     kept = {r: (r, 0) for r in self.preserved if state.registers.get(r) == (r, 0)}
-                    return Caller({**kept, state.sp: (base, size), TARGET: (base, 0, 0)})
+                    return SymbolicCaller({**kept, state.sp: (base, size), TARGET: (base, 0, 0)})
         return super()._caller(state)
 
-    def _completed(self, registers: dict[int, Term], base: int) -> Caller | None:
+    def _completed(self, registers: dict[int, Term], base: int) -> SymbolicCaller | None:
         arch = self.arch
         if TARGET not in registers:
             if base == arch.sp:
@@ -128,8 +128,8 @@ class _BuiltinFrames(FunctionFrames):
             # It has dropped its return address, and so stands in for the function that called it.
             registers[TARGET] = (base, arch.word_size, 0)
         elif arch.sp in registers and registers[arch.sp][-1] >= 0:
-            return Caller(registers)
-        return Caller({**registers, arch.sp: _lowest_sp(arch, registers)})
+            return SymbolicCaller(registers)
+        return SymbolicCaller({**registers, arch.sp: _lowest_sp(arch, registers)})
 
 
 class _V8Returns(ReturnFinder):
@@ -187,7 +187,7 @@ class V8Reader(FrameReader):
         may_be_compiled = symbol.end - symbol.start >= SHORTEST_REGULAR or symbol.name.endswith("Handler")
         return may_be_compiled and not re.match(IRREGULAR, symbol.name)
 
-    def _is_enough(self, caller: Caller, address: int) -> bool:
+    def _is_enough(self, caller: SymbolicCaller, address: int) -> bool:
         """A builtin keeps no register but the frame pointer."""
         has_frame_pointer = self.arch.frame_registers[0] in caller.registers
         return super()._is_enough(caller, address) or (has_frame_pointer and self.code.is_builtin(address))

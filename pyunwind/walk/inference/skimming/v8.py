@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from pyunwind.arch.skimming import CALLS, RETURNS
 from pyunwind.arch.steps import TARGET, load, move, store, writes
-from pyunwind.walk.inference.state import Caller
+from pyunwind.walk.inference.state import SymbolicCaller
 
 if TYPE_CHECKING:
     from pyunwind.rule import Rule
@@ -25,9 +25,9 @@ class Lookahead:
         self._paths, self._needs_frame = paths, cache(needs_frame)
         arch = paths.code.arch
         sp, fp, word = arch.sp, paths.skimmer.frame_pointer, arch.word_size
-        self._entered = Caller({sp: (sp, word), TARGET: (sp, 0, 0), fp: (fp, 0)}).rule(arch)
-        self._pushed = Caller({sp: (sp, 2 * word), TARGET: (sp, word, 0), fp: (sp, 0, 0)}).rule(arch)
-        self._framed = Caller({sp: (fp, 2 * word), TARGET: (fp, word, 0), fp: (fp, 0, 0)}).rule(arch)
+        self._entered = SymbolicCaller({sp: (sp, word), TARGET: (sp, 0, 0), fp: (fp, 0)}).rule(arch)
+        self._pushed = SymbolicCaller({sp: (sp, 2 * word), TARGET: (sp, word, 0), fp: (sp, 0, 0)}).rule(arch)
+        self._framed = SymbolicCaller({sp: (fp, 2 * word), TARGET: (fp, word, 0), fp: (fp, 0, 0)}).rule(arch)
         self._shown_by = cache(self._judge)
 
     def rule(self, address: int, exact: bool) -> Rule | None:

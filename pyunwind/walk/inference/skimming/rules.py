@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from pyunwind.arch.skimming import CALLS, RETURNS
 from pyunwind.arch.steps import TARGET, load, move
-from pyunwind.walk.inference.state import Caller, State
+from pyunwind.walk.inference.state import State, SymbolicCaller
 
 if TYPE_CHECKING:
     from pyunwind.rule import Rule
@@ -57,5 +57,5 @@ class SkimReader:
         # Frameless code that raises sp may have moved its return address up, as V8 does for a tail call.
         is_frameless = frame == (fp, 0) and sp == (arch.sp, word)
         if is_frameless or frame == (base, top - 2 * word, 0):
-            return Caller({arch.sp: sp, fp: frame, TARGET: target}).rule(arch)
+            return SymbolicCaller({arch.sp: sp, fp: frame, TARGET: target}).rule(arch)
         return None
