@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from checks import in_own_process
-from workloads import PROGRAMS, ROOT, _record, workload
+from workloads import PROGRAMS, ROOT, record, workload
 
 LEAST_WHOLE = 0.97
 """Of the stacks that tables follow to their start in libc."""
@@ -82,7 +82,7 @@ def recording_of(name, folder):
         # As Chromium is built: with frame pointers but for leaves, and without symbols.
         flags = ["-std=c++17", "-O2", "-s", "-fno-omit-frame-pointer", "-momit-leaf-frame-pointer"]
         subprocess.run([compiler, *flags, PROGRAMS / "templates.cpp", "-o", program], check=True)
-        _record(data.with_suffix(".part"), [program, str(SECONDS)])
+        record(data.with_suffix(".part"), [program, str(SECONDS)])
         data.with_suffix(".part").rename(data)
     return data
 

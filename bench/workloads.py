@@ -32,7 +32,7 @@ class Workload(NamedTuple):
     flags: tuple[str, ...] = ()
 
 
-def _record(path, command, *flags, frequency=FREQUENCY, piped=False):
+def record(path, command, *flags, frequency=FREQUENCY, piped=False):
     perf = [
         "perf",
         "record",
@@ -122,8 +122,8 @@ def _everything(folder):
 
 def _already_unwound(path):
     """What `pyunwind record` writes, repeated."""
-    record = [sys.executable, "-m", "pyunwind", "record", "-q", "-e", "cpu-clock", "-F", "4000", "-o", path]
-    subprocess.run([*record, "--", *_interpreter()], check=True)
+    ours = [sys.executable, "-m", "pyunwind", "record", "-q", "-e", "cpu-clock", "-F", "4000", "-o", path]
+    subprocess.run([*ours, "--", *_interpreter()], check=True)
     scale_up(path, path, 1_000_000)
 
 
@@ -183,33 +183,33 @@ def _chain(arch, path):
 
 
 MAKERS = {
-    "cpython": lambda path: _record(path, _interpreter()),
-    "g++": lambda path: _record(path, _compiler("g++")),
-    "clang": lambda path: _record(path, _compiler("clang++")),
-    "debug-info": lambda path: _record(path, _debug_program(path.parent)),
-    "perl": lambda path: _record(path, ["perl", PROGRAMS / "shallow.pl", str(SECONDS)]),
-    "sqlite3": lambda path: _record(
+    "cpython": lambda path: record(path, _interpreter()),
+    "g++": lambda path: record(path, _compiler("g++")),
+    "clang": lambda path: record(path, _compiler("clang++")),
+    "debug-info": lambda path: record(path, _debug_program(path.parent)),
+    "perl": lambda path: record(path, ["perl", PROGRAMS / "shallow.pl", str(SECONDS)]),
+    "sqlite3": lambda path: record(
         path, _for_a_while(["sqlite3", ":memory:", f".read {PROGRAMS}/queries.sql"])
     ),
-    "go": lambda path: _record(path, _go_program(path.parent)),
-    "numpy": lambda path: _record(
+    "go": lambda path: record(path, _go_program(path.parent)),
+    "numpy": lambda path: record(
         path, ["env", "OPENBLAS_NUM_THREADS=1", sys.executable, PROGRAMS / "arrays.py", str(SECONDS)]
     ),
-    "rustc": lambda path: _record(
+    "rustc": lambda path: record(
         path,
         _for_a_while(["rustc", "-O", "--crate-type=lib", "--out-dir", path.parent, PROGRAMS / "generics.rs"]),
     ),
-    "node": lambda path: _record(path, _node_program(path.parent)),
-    "jvm": lambda path: _record(path, _java_program(path.parent)),
-    "system": lambda path: _record(path, _everything(path.parent), "-a"),
-    "chromium": lambda path: _record(path, _browser(path.parent)),
+    "node": lambda path: record(path, _node_program(path.parent)),
+    "jvm": lambda path: record(path, _java_program(path.parent)),
+    "system": lambda path: record(path, _everything(path.parent), "-a"),
+    "chromium": lambda path: record(path, _browser(path.parent)),
     "recorded": _already_unwound,
-    "build": lambda path: _record(path, _parallel_build(path.parent)),
+    "build": lambda path: record(path, _parallel_build(path.parent)),
     "aarch64": lambda path: scale_up(ROOT / "docs" / "demo" / "perf.data", path, 400_000),
     **{f"chain-{arch}": partial(_chain, arch) for arch in MACHINES},
-    "small": lambda path: _record(path, _interpreter(0.3), frequency=1000),
-    "zstd": lambda path: _record(path, _interpreter(), "-z"),
-    "pipe": lambda path: _record(path, _interpreter(), piped=True),
+    "small": lambda path: record(path, _interpreter(0.3), frequency=1000),
+    "zstd": lambda path: record(path, _interpreter(), "-z"),
+    "pipe": lambda path: record(path, _interpreter(), piped=True),
     "tenfold": lambda path: scale_up(workload("cpython", path.parent).data, path, 10 * SECONDS * FREQUENCY),
 }
 

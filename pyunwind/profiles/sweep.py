@@ -39,9 +39,10 @@ def swept_starts(arch: Arch, module: Module, addresses: Ints, gaps: Ints) -> lis
     extents += [(s.address, s.address + s.size) for s in code.elf.code_segments]
 
     def start_of(address: int, low: int, high: int) -> int:
-        if (with_mode := code.with_mode(address)) is None or code.in_plt(address):
+        extent = next((extent for extent in extents if extent[0] <= address < extent[1]), None)
+        if not extent or (with_mode := code.with_mode(address)) is None or code.in_plt(address):
             return address
-        first, end = next(extent for extent in extents if extent[0] <= address < extent[1])
+        first, end = extent
         window, mode = address - address % WINDOW, with_mode & arch.mode_bits
         found = sweep(code, max(low, first, window) | mode, min(high, end, window + WINDOW))
         return found.start_of(with_mode) & ~arch.mode_bits

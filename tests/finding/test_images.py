@@ -104,7 +104,8 @@ def test_a_tar_past_the_limit_is_refused(monkeypatch):
 
 class TestWithoutBuildIds:
     @pytest.fixture(scope="class")
-    def plain(self, builds):
+    @classmethod
+    def plain(cls, builds):
         return build(builds / "plain", "-g", NO_ID, "-DBUILD=old", source=SPIN)
 
     def test_an_unstripped_copy_lends_its_names_under_any_name(self, plain):

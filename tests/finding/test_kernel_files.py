@@ -124,9 +124,10 @@ class TestVmlinux:
     """
 
     @pytest.fixture(scope="class")
-    def vmlinux(self, builds):
+    @classmethod
+    def vmlinux(cls, builds):
         flags = ["-g", "-nostdlib", "-static", "-fcf-protection=none", "-Wl,--build-id,-e,function"]
-        return build(builds / "vmlinux", *flags, source=self.SOURCE)
+        return build(builds / "vmlinux", *flags, source=cls.SOURCE)
 
     def test_it_gives_names_inlined_frames_and_lines_wherever_the_kernel_lay(self, vmlinux):
         sample(recording(build_id_of(vmlinux)), TEXT + 64)
