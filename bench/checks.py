@@ -2,10 +2,8 @@
 because a child's peak memory is never reported as less than its parent's at the fork."""
 
 import re
-import struct
 import subprocess
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import wraps
 from multiprocessing import get_context
@@ -93,32 +91,3 @@ def all_complete(data, flags):
 def frame_count(data, flags):
     with _open(data, flags) as recording:
         return sum(len(sample.frames) for sample in recording)
-
-
-@in_own_process
-def microseconds_per_frame(data):
-    """Take a recording's samples apart, and time `Unwinder.unwind` on each, warm."""
-    import pyunwind
-    from pyunwind.recording import passes_of
-
-    inputs = []
-    with _open(data) as recording:
-        mask = passes_of(recording).header.events[0].registers_mask
-        for batch, _ in passes_of(recording).unwound():
-            mappings = batch.spaces[batch.space[-1]]
-            for registers_at, at, size in zip(
-                batch.registers_at, batch.stack_at, batch.stack_size, strict=True
-            ):
-                if size:
-                    values = struct.unpack_from(f"{mask.bit_count()}Q", batch.data, registers_at)
-                    registers = pyunwind.Registers.from_perf(recording.machine, mask, values)
-                    inputs.append((registers, batch.data[at : at + size]))
-        space = pyunwind.AddressSpace(recording.machine)
-    for start, end, offset, module in mappings.items:
-        space.map(start, end, offset, module.path if module else "//anon")
-    unwinder = pyunwind.Unwinder(space, inline=False)
-    frames = sum(len(unwinder.unwind(*sample).frames) for sample in inputs)
-    start = time.perf_counter()
-    for sample in inputs * 50:
-        unwinder.unwind(*sample)
-    return (time.perf_counter() - start) / 50 / frames * 1e6

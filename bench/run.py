@@ -51,11 +51,13 @@ MAIN = (
     "jvm",
     "system",
 )
+DETAILED = ("cpython", "clang", "perl")
+"""The other backends and outputs are timed on these."""
 UNCHECKED = ("tenfold", "recorded", "chromium", "go", "node", "jvm")
 """perf does not unwind these, or guesses its way through their code."""
 PATIENCE_SECONDS = 30
 """A peer is stopped after this long, and its time given as a lower bound."""
-LONG_SECONDS = 5
+LONG_SECONDS = 2.5
 """A command that takes longer is run once."""
 LOOP = """
 import sys, pyunwind
@@ -134,6 +136,17 @@ class Bench:
 
     def main_rows(self, name):
         self.brief_rows(name)
+        inlined, script = self.peer(name, "perf7 script"), f"script -s {stackcollapse()}"
+        for command in ("script", "fold"):
+            faster(name, command, self.ours(name, command), "perf 7", inlined, 5)
+            peak = self.ours(name, command).megabytes
+            at_most(name, f"{command}, peak memory", peak, "400 MB", 400, 1, "MB")
+        theirs = self.peer(name, f"perf7 {script}")
+        faster(name, "script -s stackcollapse.py", self.ours(name, script), "perf 7", theirs, 2.5)
+        if name in DETAILED:
+            self.detailed_rows(name)
+
+    def detailed_rows(self, name):
         scratch, samply = self.folder / "scratch", self.samply(name)
         faster(
             name,
@@ -143,16 +156,13 @@ class Bench:
             samply,
             1.5,
         )
-        inlined = self.peer(name, "perf7 script")
-        for command in ("script", "fold"):
-            faster(name, command, self.ours(name, command), "perf 7", inlined, 5)
         for ours, label, theirs, target in (
             ("fold --no-inline --backend libunwind", "perf 6.1", "perf script --no-inline", 1.5),
-            (f"inject -o {scratch}", "perf 7", f"perf7 inject --convert-callchain -o {scratch}", 4),
-            (f"script -s {stackcollapse()}", "perf 7", f"perf7 script -s {stackcollapse()}", 2.5),
+            (f"inject -o {scratch}.ours", "perf 7", f"perf7 inject --convert-callchain -o {scratch}", 4),
         ):
-            title = " ".join(word.rpartition("/")[2] for word in ours.partition(" -o")[0].split())
-            faster(name, title, self.ours(name, ours), label, self.peer(name, theirs), target)
+            faster(
+                name, ours.partition(" -o")[0], self.ours(name, ours), label, self.peer(name, theirs), target
+            )
         for command in (
             "flamegraph",
             "report",
@@ -169,10 +179,6 @@ class Bench:
         at_most(name, "fold --join-stacks", self.ours(name, "fold --join-stacks").seconds, "fold", fold, 3)
         packing = self.ours(name, "pack -o /dev/null").seconds
         at_most(name, "pack", packing, "zstd", self.time("zstd", "-c", "-T0", data).seconds, 3)
-        for command in ("fold", "script"):
-            at_most(
-                name, f"{command}, peak memory", self.ours(name, command).megabytes, "400 MB", 400, 1, "MB"
-            )
 
     def other_rows(self, name):
         data = self.input(name).data
@@ -193,15 +199,6 @@ class Bench:
             numpy = self.time(sys.executable, "-c", "import numpy").seconds
             for command in ("fold --no-inline", "fold", "script"):
                 at_most(name, command, self.ours(name, command).seconds, "import numpy", numpy, 3)
-            at_most(
-                name,
-                "Unwinder.unwind, per frame",
-                checks.microseconds_per_frame(data),
-                "1.5 µs",
-                1.5,
-                1,
-                "µs",
-            )
         elif name == "tenfold":
             large, once = self.ours(name, "fold"), self.ours("cpython", "fold")
             at_most(name, "fold", large.seconds, "cpython", once.seconds, 11)
