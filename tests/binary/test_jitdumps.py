@@ -73,6 +73,19 @@ def test_a_file_that_is_cut_short_keeps_its_whole_records():
     assert names_at(dump, [(3000 * MS, 0x1000), (3000 * MS, 0x2000)]) == ["new", None]
 
 
+@pytest.mark.parametrize(("buffered", "lands_at"), [(50, 0), (130, 0), (130, 65), (200, 10)])
+def test_a_forked_child_writes_its_copy_of_the_parents_buffer(buffered, lands_at):
+    dump = JitDumpWriter()
+    for number in range(1, 9):
+        dump.load(name=f"f{number}", start=0x1000 * number, code=CODE, time=number)
+        if number == 4:
+            fork, copy = len(dump.data), dump.data[-buffered:]
+    dump.data = dump.data[: fork + lands_at] + copy + dump.data[fork + lands_at :]
+    names = names_at(dump, [(10, 0x1000 * number) for number in range(1, 9)])
+    assert all(name in (f"f{number}", None) for number, name in enumerate(names, 1))
+    assert (names[:3], names[-2:]) == (["f1", "f2", "f3"], ["f7", "f8"])
+
+
 def frames_of(folder, data, samples):
     (folder / "jit-7.dump").write_bytes(data)
     writer = PerfWriter()

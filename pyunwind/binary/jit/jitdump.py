@@ -5,6 +5,7 @@ The format is in Linux's tools/perf/Documentation/jitdump-specification.txt.
 
 from __future__ import annotations
 
+import re
 import struct
 from array import array
 from bisect import bisect_right
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 SECOND = 1_000_000_000
 MAGIC = 0x4A695444
-FILE_HEADER = "4x4xIII4xQQ"
+FILE_HEADER = "4x4xIII4sQQ"
 """magic, version, total_size, elf_mach, pad1, pid, timestamp, flags"""
 RECORD_HEADER = "IIq"
 """id, total_size, timestamp"""
@@ -72,9 +73,11 @@ class JitDump(Listing):
         self._data, self._mapped_at = data, mapped_at
         self._byte_order: ByteOrder = "little" if data[:4] == MAGIC.to_bytes(4, "little") else "big"
         header = self._layout(FILE_HEADER)
+        if not data:
+            raise FormatError("it is empty: its runtime has not written out its buffer")
         if len(data) < header.size or data[:4] != MAGIC.to_bytes(4, self._byte_order):
             raise FormatError("not a jitdump")
-        size, self._machine, pad, self._created, flags = header.unpack_from(data)
+        size, self._machine, pad, self._pid, self._created, flags = header.unpack_from(data)
         self._line_shift = V8_LINE_SHIFT if pad == V8_PAD1 else 0
         self._is_timed = not flags & JITDUMP_FLAGS_ARCH_TIMESTAMP and mapped_at != 0
         self._loads: list[_Load] = []
@@ -92,17 +95,23 @@ class JitDump(Listing):
         starts, times = array("q"), array("q")
         by_index: dict[int, _Load] = {}
         lines_at: dict[int, int] = {}
-        table_at = 0
+        table_at, previous, is_mended = 0, at, False
         while at + header.size <= len(data):
             kind, size, time = header.unpack_from(data, at)
             if not header.size <= size <= len(data) - at:
-                break
-            function = None
+                if not (resumed := self._next_load(at + 1)):
+                    break
+                if loads and loads[-1].name > previous:  # What broke in may have begun within it.
+                    del loads[-1], starts[-1], times[-1]
+                    by_index.popitem()
+                at, table_at, is_mended = resumed, 0, True
+                continue
+            function, previous = None, at
             if kind == JIT_CODE_LOAD and size >= load.size:
                 start, length, index = load.unpack_from(data, at)
                 # Some runtimes pad the record, so the code need not end it.
                 code = data.find(b"\0", at + load.size, at + size) + 1
-                if code and 0 <= length <= at + size - code:
+                if code and 0 <= length <= at + size - code and not (is_mended and index in by_index):
                     function = _Load(at + load.size, code, length, lines_at.pop(start, 0), table_at)
                     by_index[index] = function
                 table_at = 0
@@ -119,13 +128,22 @@ class JitDump(Listing):
                 starts.append(start)
                 times.append(time)
             at += size
-        self.is_broken_off = at != len(data) or not loads
+        self.is_broken_off = at != len(data) or is_mended or not loads
         self.ranges.extend(np.frombuffer(starts, np.int64), np.array([f.size for f in loads], np.int64))
         self._times = np.frombuffer(times, np.int64).clip(0)
         self._is_timed &= bool(self._times.any())
         # Threads take the time before they take their turn to write.
         self._all_written = np.maximum.accumulate(self._times)
         self._none_written = np.minimum.accumulate(self._times[::-1])[::-1]
+
+    def _next_load(self, at: int) -> int:
+        """Find where to go on after bytes that are no record, or return 0.
+
+        A child that CPython forks writes out its copy of the parent's buffer, so a stretch stands twice.
+        A load is known by its id, its pid, and a vma that equals its code_addr.
+        """
+        load = re.compile(rb"(?s)\0{4}.{12}%b.{4}(?!\0{8})(.{8})\1" % re.escape(self._pid))
+        return found.start() if (found := load.search(self._data, at)) else 0
 
     def _record(self, at: int) -> bytes:
         return self._data[at : at + self._layout(RECORD_HEADER).unpack_from(self._data, at)[1]]
