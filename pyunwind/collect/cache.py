@@ -6,12 +6,9 @@ import os
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from pyunwind.arch import for_machine
 from pyunwind.binary.finding.candidates import SAVED
 from pyunwind.binary.finding.contents import other_build
-from pyunwind.binary.finding.files import map_file
 from pyunwind.binary.finding.locations import Location
 from pyunwind.errors import FormatError
 from pyunwind.outputs.files import open_output
@@ -51,10 +48,15 @@ class Cache:
     def has(self, build_id: str, name: str) -> bool:
         return os.path.isfile(os.path.join(self.folder, link_of(build_id), name))
 
-    def holds(self, build_id: str, name: str, data: Buffer) -> bool:
-        """Tell whether the stored file has these very bytes."""
-        stored = map_file(os.path.join(self.folder, link_of(build_id), name))
-        return np.array_equal(np.frombuffer(stored, np.uint8), np.frombuffer(data, np.uint8))
+    def has_names_of(self, elf: Elf, name: str) -> bool:
+        """Tell whether the stored file of a build id would name code as `elf` does."""
+        if not (own := elf.section(".strtab")):
+            return True
+        with suppress(OSError, FormatError):
+            stored = Location(os.path.join(self.folder, link_of(elf.build_id), name)).open()
+            if names := stored.section(".strtab"):
+                return bytes(stored.contents(names)) == bytes(elf.contents(own))
+        return False
 
     def add(self, path: str, build_id: str, name: str, data: Buffer) -> None:
         """Store a copy. What perf stored is a hard link, which changes when the original is overwritten."""

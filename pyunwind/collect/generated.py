@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 CLOCK_SLACK = 0.05
 """In seconds: the times of files and of processes advance only with the kernel's tick."""
+BUSY_NANOSECONDS = 100_000_000
+"""For so long after a map has grown, more lines are to be expected."""
 
 
 class _Runtime:
@@ -40,17 +42,26 @@ class _Runtime:
         self._last_look = self._length = 0
         self._only_grew = True
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._lengths) and self._last_look - self._lengths[-2] < BUSY_NANOSECONDS
+
     def look(self) -> None:
-        before = time.monotonic_ns()
-        self.map = self.map or self._open_map()
-        length = os.fstat(self.map.fileno()).st_size if self.map else 0
-        if length != self._length:
+        """A length is known for a time only if it was the same before and after that."""
+        now = time.monotonic_ns()
+        if (length := self._measure()) != self._length:
             self._only_grew &= length > self._length
+            now = time.monotonic_ns()
+            if self._measure() != length:
+                return
             if self._last_look:
                 self._lengths.extend((self._last_look, self._length))
-            before = time.monotonic_ns()
-            self._lengths.extend((before, length))
-        self._last_look, self._length = before, length
+            self._lengths.extend((now, length))
+        self._last_look, self._length = now, length
+
+    def _measure(self) -> int:
+        self.map = self.map or self._open_map()
+        return os.fstat(self.map.fileno()).st_size if self.map else 0
 
     def _open_map(self) -> IO[bytes] | None:
         with suppress(OSError):
@@ -84,6 +95,7 @@ class Runtimes:
         self._began = time.time()
         self._running: dict[int, _Runtime] = {}
         self._leaving: set[int] = set()
+        self._busy: list[_Runtime] = []
         self._ended: list[_Runtime] = []
         self.pids: set[int] = set()
         """Of all so far."""
@@ -121,6 +133,14 @@ class Runtimes:
         for pid in [pid for pid in self._leaving if not os.path.exists(f"/proc/{pid}")]:
             self._leaving.remove(pid)
             self._ended.append(self._running.pop(pid))
+        self._busy = list(self._running.values())
+
+    def look_at_busy(self) -> bool:
+        """Do so only for those that have lately grown, and tell whether there are any."""
+        self._busy = [runtime for runtime in self._busy if runtime.is_busy]
+        for runtime in self._busy:
+            runtime.look()
+        return bool(self._busy)
 
     def save_ended(self) -> None:
         """Unlike the rest, this may be called from another thread."""

@@ -110,7 +110,9 @@ def completed(perf: str, flags: list[GivenFlag], *, off_cpu: bool) -> list[Given
         raise Error(f"record cannot pass --{name} on to perf: {_REFUSED[name]}")
     events = [flag.value or "" for flag in flags if flag.name == "event"]
     flags = [flag for flag in flags if flag != ("call-graph", "dwarf")]  # With no size, it would mean 8 KiB.
-    ours = [GivenFlag("call-graph", f"dwarf,{LARGEST_DUMP}"), GivenFlag("clockid", "monotonic")]
+    ours = [GivenFlag("call-graph", f"dwarf,{LARGEST_DUMP}")]
+    if "clockid" not in names:  # perf refuses a second one.
+        ours.append(GivenFlag("clockid", "monotonic"))
     if "mmap-pages" not in names and (pages := rights.ring_pages(perf)):
         ours.append(GivenFlag("mmap-pages", str(pages)))
     if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= FIRST_KERNEL_WITH_BUILD_IDS:

@@ -21,6 +21,7 @@ from pyunwind.errors import Error, RecordingWarning
 from pyunwind.outputs.files import open_output
 
 if TYPE_CHECKING:
+    from pyunwind.binary.elf.file import Elf
     from pyunwind.binary.finding.wanted import Wanted
     from pyunwind.columnar.arrays import Buffer
 
@@ -52,7 +53,7 @@ class Saver:
                 kind = "vdso" if module.path == VDSO else "elf"
                 self.later(partial(self._cache.add, name, elf.build_id, kind, elf.data))
                 if module.wanted.build_id:
-                    self.later(partial(self._keep_twin, module.wanted, kind, elf.data))
+                    self.later(partial(self._keep_twin, module.wanted, kind, elf))
                 if debug := module.debug_elf:
                     self.later(partial(self._cache.add, name, elf.build_id, "debug", debug.data))
 
@@ -106,10 +107,10 @@ class Saver:
         else:
             self._write("kallsyms", text)
 
-    def _keep_twin(self, wanted: Wanted, kind: str, data: Buffer) -> None:
+    def _keep_twin(self, wanted: Wanted, kind: str, elf: Elf) -> None:
         """The cache has room for one file per build id, and builds that differ only in names share theirs."""
-        if not self._cache.holds(wanted.build_id, kind, data):
-            self._write(wanted.saved_name, data)
+        if not self._cache.has_names_of(elf, kind):
+            self._write(wanted.saved_name, elf.data)
 
     def _write(self, name: str, data: Buffer) -> None:
         with open_output(self._cache.saved_path(name), mode=0o600) as file:

@@ -17,6 +17,8 @@ from pyunwind.perfdata.constants import Record
 
 TICK_SECONDS = 0.02
 """How often perf is asked for its news, and the runtimes' maps are measured."""
+GLANCE_SECONDS = 0.001
+"""How often a map is measured while it grows. A reused address has no name between two measurements."""
 _TASK = struct.Struct("=8xiii")
 """How FORK and EXIT records begin: pid, the parent's pid, tid."""
 _JITDUMP = re.compile(r"jit-\d+\.dump")
@@ -59,14 +61,17 @@ class Watcher:
         self._thread.join()
 
     def _watch(self) -> None:
-        next_tick = 0.0
+        next_look = next_tick = 0.0
         try:
             while not self._is_closed:
                 if time.monotonic() >= next_tick:
                     self._tick()
                     next_tick = time.monotonic() + TICK_SECONDS
+                if time.monotonic() >= next_look:
+                    is_busy = self._runtimes.look_at_busy()
+                    next_look = time.monotonic() + GLANCE_SECONDS if is_busy else next_tick
                 with suppress(Empty):
-                    item = self._news.get(timeout=max(next_tick - time.monotonic(), 0))
+                    item = self._news.get(timeout=max(next_look - time.monotonic(), 0))
                     item.set() if isinstance(item, threading.Event) else self._act(*item)
         except Exception as error:
             self._failure = error

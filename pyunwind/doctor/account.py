@@ -26,7 +26,9 @@ def account(parts: list[Findings], data: PerfData) -> dict[str, Any]:
     needed = advice.dump_size_needed(found, request)
     absent = {file for stop, file, _ in found.endings if stop in NOT_FOUND}
     is_foreign = data.header.hostname not in ("", Origin.here().hostname)
-    made = advice.Circumstances(request, needed, bool(data.lost), bool(data.header.legend), is_foreign)
+    made = advice.Circumstances(
+        request, needed, bool(data.lost), bool(data.header.legend), is_foreign, data.header.by_simpleperf
+    )
     return {
         "recording": data.name,
         "machine": data.header.machine,

@@ -23,6 +23,10 @@ _OUTERMOST_FRAME = 512
 """Room for what the last step reads above the outermost sp."""
 
 _IMPRECISE = "Record an event that is not precise: -e cycles, where perf's default is cycles:P."
+_UNFLUSHED = (
+    "A runtime that still runs, is killed or leaves by _exit has not written its newest functions to its "
+    "jitdump. A map is written line by line (node --perf-basic-prof, python -X perf)."
+)
 _FOR_REASON = {
     Stop.DEPTH_LIMIT: "Raise --max-stack, or leave it out.",
     Stop.RECORDED: "These samples have no stack dump, so nothing tells whether their chains are whole. "
@@ -51,7 +55,16 @@ _FOR_REASON = {
     Stop.MAPPING_LOST: "perf lost records, and this address held several files. Raise perf record's -m, or "
     "lower its -F.",
     Stop.JITDUMP_UNREAD: "The runtime wrote a jitdump, which describes its generated code. Give the folder "
-    "that holds it as --binaries, or record with `pyunwind record`, which saves it.",
+    f"that holds it as --binaries, or record with `pyunwind record`, which saves it. {_UNFLUSHED}",
+}
+_FOR_SIMPLEPERF = {
+    Stop.RECORDED: "simpleperf unwound these on the device, and did not note why each ended. With "
+    "--no-unwind it keeps the stack dumps.",
+    **dict.fromkeys(
+        NOT_FOUND,
+        "Fetch the device's files with simpleperf's binary_cache_builder.py, and pass --symfs binary_cache "
+        "(an APK or unstripped libraries with --binaries).",
+    ),
 }
 _AFTER_LOSS = (
     "perf lost records, and with them perhaps the mappings of code that these stacks lead into. Raise perf "
@@ -77,6 +90,7 @@ class Circumstances(NamedTuple):
     is_unwound: bool = False
     """Its dumps are gone, as in what `record` and `inject` write."""
     is_foreign: bool = False
+    by_simpleperf: bool = False
 
 
 def dump_size_needed(found: Findings, request: int) -> DumpSize:
@@ -111,6 +125,8 @@ def for_reason(stop: Stop, found: Findings, made: Circumstances) -> list[str]:
         return _for_exhausted(found, made)
     if stop is Stop.NO_USER_REGISTERS:
         return _for_no_registers(found)
+    if made.by_simpleperf and stop in _FOR_SIMPLEPERF:
+        return [_FOR_SIMPLEPERF[stop]]
     if stop in NOT_FOUND and made.is_foreign:
         return ["The recording is another machine's: --symfs must be a copy of its files."]
     is_unmapped = (Stop.NO_UNWIND_INFO, UNMAPPED, "") in found.endings
@@ -152,6 +168,7 @@ def _for_exhausted(found: Findings, made: Circumstances) -> list[str]:
         advice.append(
             f"In {found.short_dumps} of them the kernel copied less than perf asked for, because a stack "
             "page was not in memory. A larger dump would not help those."
+            + (" `pyunwind record` brings such pages in." if not made.is_unwound else "")
         )
     return advice
 
@@ -199,7 +216,10 @@ def _for_generated(attempts: list[Attempt]) -> str:
             "DOTNET_PerfMapStubGranularity=2)."
         )
     if listing.endswith(JITDUMP_SUFFIX):
-        return "The jitdump does not list this code, or has no table for it and its bytes show no caller."
+        return (
+            "The jitdump does not list this code, or has no table for it and its bytes show no caller. "
+            + _UNFLUSHED
+        )
     return (
         "The runtime's map lacks this code, or its frame could not be followed: a map has no tables and no "
         f"code bytes. {_WRITE_JITDUMP}, if it can, and keep frame pointers."
@@ -244,7 +264,7 @@ def _for_unnamed_generated(attempts: list[Attempt]) -> str:
     if (listing := _listing(attempts)) is None:
         return f"{_WRITE_JITDUMP}, or a perf-PID.map that stays in /tmp or in the symfs's tmp."
     if listing.endswith(JITDUMP_SUFFIX):
-        return "The jitdump does not list this code."
+        return f"The jitdump does not list this code. {_UNFLUSHED}"
     return (
         "The runtime's map lacks these addresses, or gives them to several functions without saying when. "
         f"{_WRITE_JITDUMP}, which has times, or record with `pyunwind record`, which notes them."

@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from pyunwind.columnar.arrays import ByteOrder, WordArray, runs
+from pyunwind.columnar.arrays import WordArray, runs
+from pyunwind.columnar.byte_order import ByteOrder
 from pyunwind.errors import FormatError
 from pyunwind.perfdata.constants import RECORD_HEADER_SIZE
 from pyunwind.rule import STOPS, Method, Stop

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.arch import named
 from pyunwind.backends.base import FrameState
-from pyunwind.columnar.arrays import STRUCT_ORDER, WordArray
+from pyunwind.columnar.arrays import WordArray
+from pyunwind.columnar.byte_order import STRUCT_ORDER
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from pyunwind.binary.finding.finder import FileFinder, Origin
-from pyunwind.binary.finding.host import own_vdso
+from pyunwind.binary.finding.finder import FileFinder
+from pyunwind.binary.finding.host import Origin, own_vdso
 from pyunwind.errors import Error, RecordingWarning
 from pyunwind.rule import Stop
 from support.modules import add_to_cache, build, build_id_of, inode_of, mapped, names, offset_of, put

@@ -1,7 +1,8 @@
 import pytest
 
 from pyunwind.binary.finding import host
-from pyunwind.binary.finding.finder import FileFinder, Origin
+from pyunwind.binary.finding.finder import FileFinder
+from pyunwind.binary.finding.host import Origin
 from pyunwind.errors import RecordingWarning
 from support.modules import add_to_cache, build, build_id_of, functions_of, names
 

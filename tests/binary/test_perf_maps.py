@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pyunwind
-from pyunwind.binary.finding.finder import FileFinder, Origin
+from pyunwind.binary.finding.finder import FileFinder
+from pyunwind.binary.finding.host import Origin
 from pyunwind.binary.jit.lookup import listed
 from pyunwind.binary.jit.perf_map import PerfMap
 from pyunwind.binary.mappings import Mappings

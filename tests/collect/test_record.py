@@ -118,6 +118,12 @@ def test_a_rootless_container_has_the_rights_of_any_user(build):
         assert_whole("spin")
 
 
+@pytest.mark.parametrize("clock", ["1", "monotonic_raw"])
+def test_the_user_may_name_the_clock(clock, build):
+    cli("record", "-k", clock, f"./{build('app')}")
+    assert_whole("spin")
+
+
 def test_a_script_needs_no_first_line():
     Path("script").write_text('exit "$1"')
     Path("script").chmod(0o755)
@@ -231,6 +237,15 @@ def test_generated_code_is_whole_and_named_after_its_container_is_gone(flag):
     for name in ("early", "late"):
         own = [sample for sample in found if any(name in (frame.name or "") for frame in sample.frames)]
         assert sum(sample.stop == "complete" for sample in own) > max(20, 0.9 * len(own))
+
+
+def test_functions_that_take_turns_at_one_address_keep_their_names():
+    run("gcc", "-O1", "-fno-omit-frame-pointer", Path(__file__).with_name("reused_code.c"), "-o", "app")
+    os.unlink(cli("record", "./app").stdout)
+    turns = [(s.comm, s.frames) for s in samples() if s.comm.startswith("turn")]
+    named = [(comm, f.name.split()[0]) for comm, frames in turns for f in frames if "JS:" in (f.name or "")]
+    assert len(named) > 20
+    assert all(name == f"JS:*{comm}" for comm, name in named)
 
 
 def test_a_map_that_is_written_only_at_exit():

@@ -8,7 +8,8 @@ from pyunwind.arch import for_elf
 from pyunwind.binary.elf.file import PF_X, PT_LOAD, SHF_EXECINSTR, Elf, Section, Segment
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Buffer, ByteOrder
+    from pyunwind.columnar.arrays import Buffer
+    from pyunwind.columnar.byte_order import ByteOrder
 
 SHT_PROGBITS = 1
 BASE = 0x1000

@@ -16,13 +16,14 @@ import numpy as np
 from pyunwind.binary.jit.image import CodeImage
 from pyunwind.binary.jit.listing import Listing, make_moments
 from pyunwind.binary.module import Line
-from pyunwind.columnar.arrays import STRUCT_ORDER
+from pyunwind.columnar.byte_order import STRUCT_ORDER
 from pyunwind.errors import FormatError
 
 if TYPE_CHECKING:
     from mmap import mmap
 
-    from pyunwind.columnar.arrays import ByteOrder, Ints
+    from pyunwind.columnar.arrays import Ints
+    from pyunwind.columnar.byte_order import ByteOrder
 
 SECOND = 1_000_000_000
 MAGIC = 0x4A695444
