@@ -111,7 +111,7 @@ class PerfData:
             window, words, index, rounds, ordered = self._start_pass(problems.append, halved=halved)
             survey = (lambda: self._reused) if self.rereadable else None
             sideband = Sideband(self.header, self.files, words, self.dialect, rounds.losses, survey)
-            decoder, moments = SampleDecoder(index, words), Moments()
+            decoder, moments = SampleDecoder(index, words), Moments(is_live=not self.rereadable)
             for number, (records, held) in enumerate(ordered):
                 self.position = window.position
                 if wanted(number):

@@ -86,6 +86,14 @@ def test_a_forked_child_writes_its_copy_of_the_parents_buffer(buffered, lands_at
     assert (names[:3], names[-2:]) == (["f1", "f2", "f3"], ["f7", "f8"])
 
 
+def test_a_file_that_grows_is_read_on_from_any_byte():
+    data = reusing().data
+    for length in range(40, len(data)):
+        listing = JitDump("", data[:length], None)
+        listing.read_on(data)
+        assert [listing.name(row) for row in range(len(listing.ranges))] == ["old", "new", "once"]
+
+
 def frames_of(folder, data, samples):
     (folder / "jit-7.dump").write_bytes(data)
     writer = PerfWriter()

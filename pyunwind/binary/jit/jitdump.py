@@ -80,29 +80,32 @@ class JitDump(Listing):
             raise FormatError("not a jitdump")
         size, self._machine, pad, self._pid, self._created, flags = header.unpack_from(data)
         self._line_shift = V8_LINE_SHIFT if pad == V8_PAD1 else 0
-        self._is_timed = not flags & JITDUMP_FLAGS_ARCH_TIMESTAMP and mapped_at != 0
+        self._has_clock = not flags & JITDUMP_FLAGS_ARCH_TIMESTAMP and mapped_at != 0
         self._loads: list[_Load] = []
         self._lines: dict[int, tuple[list[int], list[Line]]] = {}
-        self._read_records(max(size, header.size))
+        self._times: Ints = np.zeros(0, np.int64)
+        self._by_index: dict[int, _Load] = {}
+        self._lines_at: dict[int, int] = {}
+        self._at, self._table_at, self._is_mended = max(size, header.size), 0, False
+        self.read_on(data)
 
     def _layout(self, fields: str) -> struct.Struct:
         return struct.Struct(STRUCT_ORDER[self._byte_order] + fields)
 
-    def _read_records(self, at: int) -> None:
-        """A runtime that is killed, or still runs, leaves its last record unfinished."""
-        data, loads = self._data, self._loads
+    def read_on(self, data: bytes | mmap) -> None:
+        """Take in the file as it is now. Its last record may be unfinished."""
+        self._data, loads, by_index, lines_at = data, self._loads, self._by_index, self._lines_at
         header, load, move = map(self._layout, (RECORD_HEADER, LOAD, MOVE))
         debug, unwinding = self._layout(DEBUG_INFO), self._layout(UNWINDING_INFO)
         starts, times = array("q"), array("q")
-        by_index: dict[int, _Load] = {}
-        lines_at: dict[int, int] = {}
-        table_at, previous, is_mended = 0, at, False
+        previous = at = self._at
+        table_at, is_mended = self._table_at, self._is_mended
         while at + header.size <= len(data):
             kind, size, time = header.unpack_from(data, at)
             if not header.size <= size <= len(data) - at:
                 if not (resumed := self._next_load(at + 1)):
                     break
-                if loads and loads[-1].name > previous:  # What broke in may have begun within it.
+                if starts and loads[-1].name > previous:  # What broke in may have begun within it.
                     del loads[-1], starts[-1], times[-1]
                     by_index.popitem()
                 at, table_at, is_mended = resumed, 0, True
@@ -130,9 +133,10 @@ class JitDump(Listing):
                 times.append(time)
             at += size
         self.is_broken_off = at != len(data) or is_mended or not loads
-        self.ranges.extend(np.frombuffer(starts, np.int64), np.array([f.size for f in loads], np.int64))
-        self._times = np.frombuffer(times, np.int64).clip(0)
-        self._is_timed &= bool(self._times.any())
+        self._at, self._table_at, self._is_mended = at, table_at, is_mended
+        sizes = np.array([function.size for function in loads[len(self.ranges) :]], np.int64)
+        self.ranges.extend(np.frombuffer(starts, np.int64), sizes)
+        self._times = np.append(self._times, np.frombuffer(times, np.int64).clip(0))
         # Threads take the time before they take their turn to write.
         self._all_written = np.maximum.accumulate(self._times)
         self._none_written = np.minimum.accumulate(self._times[::-1])[::-1]
@@ -188,7 +192,7 @@ class JitDump(Listing):
         return offsets, [found[offset] for offset in offsets]
 
     def moments(self, times: Ints, pcs: Ints) -> Ints | None:
-        if not self._is_timed:
+        if not (self._has_clock and self._times.any()):
             return None
         earliest, latest = (times, times) if self._mapped_at is None else self._own_times(times, pcs)
         written = self._all_written.searchsorted(earliest, "right")

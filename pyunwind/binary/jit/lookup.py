@@ -44,20 +44,29 @@ def listed_many(spaces: Sequence[Mappings], space: Ints, addresses: Ints) -> Ite
 
 
 class Moments:
-    """Fits samples' address spaces to what their runtimes have listed."""
+    """Fits samples' address spaces to what their runtimes have listed.
 
-    def __init__(self) -> None:
+    With `is_live`, the samples may come while the runtimes still add to their lists.
+    """
+
+    def __init__(self, *, is_live: bool = False) -> None:
+        self._is_live = is_live
+        self._renewed: dict[Mappings, Mappings] = {}
         self._builtins: Builtins | None = None
         self._named: dict[Mappings, Mappings] = {}
         self._made: dict[tuple[Mappings, int], Mappings] = {}
-        """Both have those of the last batch, as walks remember what they found in each."""
+        """All three have those of the last batch, as walks remember what they found in each."""
 
     def split(
         self, spaces: list[Mappings], space: Ints, times: Ints, pcs: Ints
     ) -> tuple[list[Mappings], Ints]:
         """Return the spaces and indices anew. Samples part where generated code changed between them."""
         seen: dict[Page, bool] = {}
-        listings = {one: listing for one in spaces if (listing := _listing_of(one, seen))}
+        if self._is_live:
+            spaces = self._caught_up(spaces, seen)
+        listings = {
+            one: listing for one in spaces if (jit := _runtime(one, seen)) and (listing := jit.listing)
+        }
         if not listings:
             return spaces, space
         numbers, moments = Numbering(None), np.zeros(len(space), np.int64)
@@ -78,6 +87,14 @@ class Moments:
         self._made = {key: self._made.get(key) or key[0].at(key[1]) for key in keys}
         return [self._made[key] for key in keys], space
 
+    def _caught_up(self, spaces: list[Mappings], seen: dict[Page, bool]) -> list[Mappings]:
+        """Read on in the lists. Where one has grown, the space is replaced by one that no walk knows."""
+        running = {one: jit for one in spaces if (jit := _runtime(one, seen)) and jit.is_being_listed}
+        grown = {jit for jit in set(running.values()) if jit.refresh()}
+        kept = {one: self._renewed.get(one) for one, jit in running.items() if jit not in grown}
+        self._renewed = {one: kept.get(one) or one.at(one.moment) for one in running}
+        return [self._renewed.get(one, one) for one in spaces]
+
     def _with_builtins(self, space: Mappings, listing: Listing) -> Mappings:
         if not listing.is_from_v8:
             return space
@@ -87,10 +104,10 @@ class Moments:
         return self._builtins.named(space, listing)
 
 
-def _listing_of(space: Mappings, seen: dict[Page, bool]) -> Listing | None:
+def _runtime(space: Mappings, seen: dict[Page, bool]) -> JitModule | None:
     """Most processes generate no code, and their files need not be looked for."""
     if isinstance(jit := space.jit, JitModule) and (jit.jitdump or _has_anonymous(space.root, seen)):
-        return jit.listing
+        return jit
     return None
 
 

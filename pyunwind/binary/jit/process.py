@@ -81,8 +81,13 @@ class JitModule(Module):
         moments = listing.moments(np.array([self.started]), np.zeros(1, np.int64)) if self.started else None
         return [(listing, ANY_TIME if moments is None else moments.item()), *self.parent._inherited]
 
+    @property
+    def is_being_listed(self) -> bool:
+        """Whether its runtime may list more than it has so far."""
+        return self.pid >= 0 and self._sources.is_being_written
+
     def refresh(self) -> bool:
-        """Take in what the runtime has added to its map, and tell whether there was anything."""
+        """Take in what the runtime has listed since, and tell whether there was anything."""
         if self.pid < 0:
             return False
         listing = vars(self).get("listing")

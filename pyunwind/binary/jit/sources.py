@@ -7,20 +7,23 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.binary.finding import live
-from pyunwind.binary.finding.files import map_file, open_regular, read_file
+from pyunwind.binary.finding.files import map_file, read_file
 from pyunwind.binary.finding.locations import Location, explain
 from pyunwind.binary.finding.search import USED
 from pyunwind.binary.finding.wanted import DELETED
+from pyunwind.binary.jit.following import FollowedDump, FollowedMap
+from pyunwind.binary.jit.perf_map import PerfMap
 from pyunwind.binary.module import Attempt
 from pyunwind.errors import FormatError, RecordingWarning
 
 if TYPE_CHECKING:
     from pyunwind.binary.finding.search import Search
+    from pyunwind.binary.jit.jitdump import JitDump
     from pyunwind.binary.jit.listing import Listing
-    from pyunwind.binary.jit.perf_map import PerfMap
     from pyunwind.binary.jit.process import JitModule
 
 MAX_MAP_BYTES = 1 << 30
@@ -28,8 +31,6 @@ TIMES_HEADER = b"pyunwind-times 1"
 """The first line of perf-PID.times. Each further one has a time, and the map's length at that time."""
 CLOCK_SLACK = 2.0
 """In seconds. Some file systems keep times no finer."""
-OVERLAP_BYTES = 256
-"""So much of a followed map is read again, to notice that it has been written anew."""
 
 
 class _Source(NamedTuple):
@@ -45,16 +46,14 @@ class ListingFiles:
         self._pid, self._path, self._started = process.pid, process.path, process.started
         self._jitdump, self._attempts = process.jitdump, process.attempts
         self._candidates, self._evidence = search.candidates, search.evidence
-        self._followed: _Followed | None = None
+        self._followed: FollowedMap | FollowedDump | None = None
         self._followed_places: list[_Source] | None = None
 
     def read(self) -> Listing | None:
         self._attempts.clear()
         listing = None
         if self._jitdump:
-            path = self._jitdump[0].removesuffix(DELETED)
-            sources = self._places(f"jit-{self._pid}.dump", path, lambda _: path)
-            listing = self._first(sources, self._read_jitdump)
+            listing = self._first(self._dump_places(), self._read_jitdump)
         # A runtime may be killed with a full buffer, and .NET gives its jitdump up after one failed write.
         if not listing or listing.is_broken_off:
             found = filter(None, (listing, self._first(self._map_places(), self._read_map)))
@@ -62,6 +61,16 @@ class ListingFiles:
         if listing:
             listing.attempts = self._attempts
         return listing
+
+    @cached_property
+    def is_being_written(self) -> bool:
+        """Whether the process ran when this was first asked, and nothing was saved of it."""
+        return self._evidence.is_here() and bool(self._own_root()) and not self._candidates.saved_folders
+
+    def _dump_places(self) -> Iterator[_Source]:
+        assert self._jitdump
+        path = self._jitdump[0].removesuffix(DELETED)
+        return self._places(f"jit-{self._pid}.dump", path, lambda _: path)
 
     def _map_places(self) -> Iterator[_Source]:
         return self._places(f"perf-{self._pid}.map", self._path, "/tmp/perf-{}.map".format)
@@ -111,7 +120,7 @@ class ListingFiles:
             started = live.started(self._pid) if self._evidence.is_here() and self._own_root() else None
         return started is not None and written < started - CLOCK_SLACK
 
-    def _read_jitdump(self, source: _Source) -> Listing:
+    def _read_jitdump(self, source: _Source) -> JitDump:
         from pyunwind.binary.jit.jitdump import JitDump
 
         assert self._jitdump
@@ -120,8 +129,6 @@ class ListingFiles:
         return JitDump(path, map_file(source.location.resolve()), None if shares_clock else mapped_at)
 
     def _read_map(self, source: _Source) -> Listing:
-        from pyunwind.binary.jit.perf_map import PerfMap
-
         text, listing = read_file(source.location.resolve(), MAX_MAP_BYTES), PerfMap(self._path)
         listing.add(text, self._lengths() if source.is_saved else None)
         if text.strip() and not len(listing.ranges):
@@ -143,16 +150,24 @@ class ListingFiles:
         return None
 
     def follow(self) -> Listing | None:
-        """Return the map with all the whole lines that it has now."""
+        """Return the jitdump, or if there is none the map, with all the functions that it has now."""
         if self._followed is None:
-            self._followed_places = self._followed_places or list(self._map_places())
+            places = self._dump_places() if self._jitdump else self._map_places()
+            self._followed_places = self._followed_places or list(places)
             there = (one for one in self._followed_places if os.path.isfile(str(one.location)))
             # A stale map is passed over in silence, until its runtime writes it anew.
             with suppress(OSError):
                 if source := next((one for one in there if not self._predates_process(one.location)), None):
-                    self._followed = _Followed(source.location.resolve(), self._path)
+                    file, read = source.location.resolve(), partial(self._read_jitdump, source)
+                    self._followed = (
+                        FollowedDump(file, read)
+                        if self._jitdump
+                        else FollowedMap(file, self._path, MAX_MAP_BYTES)
+                    )
                     self._attempts[:] = [Attempt(str(source.location), USED)]
-        return self._followed.catch_up() if self._followed else None
+        if listing := self._followed.catch_up() if self._followed else None:
+            listing.attempts = self._attempts
+        return listing
 
 
 def _parse_lengths(text: bytes) -> list[tuple[int, int]]:
@@ -162,35 +177,3 @@ def _parse_lengths(text: bytes) -> list[tuple[int, int]]:
         raise ValueError
     pairs = [line.split() for line in lines if line.strip()]
     return sorted((int(seen) % (1 << 63), int(size) % (1 << 63)) for seen, size in pairs)
-
-
-class _Followed:
-    """A map that is still being written."""
-
-    def __init__(self, file: str, path: str) -> None:
-        self._file, self._path = file, path
-        self._listing: PerfMap | None = None
-        self._seen: tuple[int, int] | None = None
-        self._length, self._last_bytes = 0, b""
-        """Of the lines that have been read."""
-
-    def catch_up(self) -> PerfMap | None:
-        with suppress(OSError):  # What was read stays true of a map that is gone.
-            status = os.stat(self._file)
-            if self._seen != (status.st_size, status.st_mtime_ns) and status.st_size <= MAX_MAP_BYTES:
-                self._seen = status.st_size, status.st_mtime_ns
-                self._read_on()
-        return self._listing
-
-    def _read_on(self) -> None:
-        from pyunwind.binary.jit.perf_map import PerfMap
-
-        with open(open_regular(self._file), "rb") as file:
-            file.seek(self._length - len(self._last_bytes))
-            if self._listing is None or file.read(len(self._last_bytes)) != self._last_bytes:
-                self._listing, self._length, self._last_bytes = PerfMap(self._path), file.seek(0), b""
-            text = file.read()
-        text = text[: max(text.rfind(b"\n"), text.rfind(b"\r")) + 1]
-        self._listing.add(text)
-        self._length += len(text)
-        self._last_bytes = (self._last_bytes + text[-OVERLAP_BYTES:])[-OVERLAP_BYTES:]
