@@ -76,6 +76,9 @@ def _run(words: list[str], gate: int) -> NoReturn:
         # Python ignores these two, and in the C locale adds to the environment.
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
+        for number in signal.valid_signals():  # One that comes before the exec must end it all the same.
+            if callable(signal.getsignal(number)):
+                signal.signal(number, signal.SIG_DFL)
         with open("/proc/self/environ", "rb") as file:
             environment = dict(
                 entry.split(b"=", 1) for entry in file.read().split(b"\0") if entry.find(b"=") > 0
