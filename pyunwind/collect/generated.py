@@ -7,8 +7,9 @@ import shutil
 import stat
 import time
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import IO, TYPE_CHECKING
 
 from pyunwind.binary.finding import live
@@ -88,19 +89,23 @@ class _Runtime:
 
 
 class Runtimes:
-    """All processes that have generated code. `with_times` says that samples are timed by our clock."""
+    """All processes that have generated code. `with_times` says that samples are timed by our clock.
 
-    def __init__(self, cache: Cache, *, with_times: bool) -> None:
-        self._cache, self._with_times = cache, with_times
+    `later` runs a job in the background. The next container that shares /tmp may soon overwrite a map.
+    """
+
+    def __init__(
+        self, cache: Cache, later: Callable[[Callable[[], None]], None], *, with_times: bool
+    ) -> None:
+        self._cache, self._later, self._with_times = cache, later, with_times
         self._began = time.time()
         self._running: dict[int, _Runtime] = {}
         self._leaving: set[int] = set()
         self._busy: list[_Runtime] = []
-        self._ended: list[_Runtime] = []
         self.pids: set[int] = set()
         """Of all so far."""
         self.has_names = False
-        """Whether any has had a map or a jitdump; final after `save_all`."""
+        """Whether any has had a map or a jitdump; final once all are saved."""
 
     def add(self, pid: int) -> None:
         if pid not in self._running:
@@ -132,7 +137,7 @@ class Runtimes:
             runtime.look()
         for pid in [pid for pid in self._leaving if not os.path.exists(f"/proc/{pid}")]:
             self._leaving.remove(pid)
-            self._ended.append(self._running.pop(pid))
+            self._later(partial(self._save, self._running.pop(pid)))
         self._busy = list(self._running.values())
 
     def look_at_busy(self) -> bool:
@@ -142,14 +147,10 @@ class Runtimes:
             runtime.look()
         return bool(self._busy)
 
-    def save_ended(self) -> None:
-        """Unlike the rest, this may be called from another thread."""
-        while self._ended:
-            runtime = self._ended.pop()
-            runtime.save(self._cache, with_times=self._with_times)
-            self.has_names |= bool(runtime.map or runtime.dump)
-
     def save_all(self) -> None:
-        self._ended += self._running.values()
-        self._running.clear()
-        self.save_ended()
+        while self._running:
+            self._later(partial(self._save, self._running.popitem()[1]))
+
+    def _save(self, runtime: _Runtime) -> None:
+        runtime.save(self._cache, with_times=self._with_times)
+        self.has_names |= bool(runtime.map or runtime.dump)

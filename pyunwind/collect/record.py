@@ -69,8 +69,8 @@ def record(
             options["buildid_dir"] = resources.enter_context(tempfile.TemporaryDirectory(prefix="pyunwind-"))
         cache, held = Cache(options.get("buildid_dir"), saved), resources.enter_context(closing(HeldFiles()))
         clock = (values["clockid"] or "").lower().removeprefix("clock_")
-        runtimes = Runtimes(cache, with_times=clock in ("1", "mono", "monotonic"))
         saver = Saver(cache, held, copies=copies)
+        runtimes = Runtimes(cache, saver.later, with_times=clock in ("1", "mono", "monotonic"))
         watcher = Watcher(perf, command, held, runtimes, is_delayed="delay" in values)
         resources.callback(watcher.close)
         tap = resources.enter_context(closing(Tap(perf.output, path, watcher.notice)))
@@ -96,14 +96,13 @@ def record(
         for batch, stacks in passes.unwound(at_once=StackPages().bring_in):
             watcher.catch_up()
             result.add(batch, stacks, list(runtimes.pids))
-            saver.later(runtimes.save_ended)
         watcher.catch_up()
         watcher.close()
 
         if command and not command.ends_within(GRACE_SECONDS):
             command.send(signal.SIGTERM)
             command.ends_within(EXIT_SECONDS)
-        saver.later(runtimes.save_all)
+        runtimes.save_all()
         saver.finish()
         if result.postponed.count and runtimes.has_names:
             again = opened(result.postponed.source())
