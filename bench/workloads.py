@@ -131,7 +131,7 @@ def scale_up(source, target, samples):
     """Write a recording that repeats all samples of `source`, each time later, up to about `samples`."""
     # Imported only in the process that makes the file: see `workload`.
     from pyunwind.binary.finding.finder import FileFinder
-    from pyunwind.perfdata.constants import Sample
+    from pyunwind.perfdata.constants import SampleType
     from pyunwind.perfdata.layout import fixed_offsets
     from pyunwind.perfdata.reader import PerfData
 
@@ -139,7 +139,7 @@ def scale_up(source, target, samples):
         header = recording.header
     data, order = source.read_bytes(), header.order
     start, size = header.data_start, header.data_end - header.data_start
-    [time_at] = {fixed_offsets(event, Sample.TIME)[0] for event in header.events}
+    [time_at] = {fixed_offsets(event, SampleType.TIME)[0] for event in header.events}
     records, at = [], start
     while at < start + size:
         kind, length = struct.unpack_from(order + "I2xH", data, at)

@@ -58,9 +58,20 @@ def add_files(parser: Parser, *, merges: bool = False) -> None:
 
 def add_finding(parser: Parser) -> None:
     add = parser.add_argument_group("finding binaries").add_argument
-    add("--symfs", metavar="DIR", action="append", help="a folder or tar for the recorded machine's /")
+    add(
+        "--symfs",
+        metavar="DIR",
+        action="append",
+        help="a folder or tar for the recorded machine's /; may repeat",
+    )
     add("--buildid-dir", metavar="DIR", help="perf's build-id cache, or an unpacked `perf archive`")
-    add("--binaries", metavar="DIR", action="append", default=[], help="a folder to search by build id")
+    add(
+        "--binaries",
+        metavar="DIR",
+        action="append",
+        default=[],
+        help="binaries or debug files, under any name",
+    )
     add("--kallsyms", metavar="FILE", help="the recorded kernel's /proc/kallsyms")
     add("-k", "--vmlinux", metavar="FILE", help="the recorded kernel's ELF file, for its names and lines")
     add("--trust-changed", action="store_true", help="use files that may have changed since they ran")

@@ -12,8 +12,8 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import IO, TYPE_CHECKING, Any
 
+from pyunwind.columnar.zstd import zstd_library
 from pyunwind.errors import Error
-from pyunwind.perfdata.streams import zstd_library
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Buffer

@@ -21,13 +21,12 @@ from pyunwind.binary.finding.inodes import is_inode
 from pyunwind.binary.finding.wanted import Wanted, recorded_form
 from pyunwind.columnar.strings import c_string
 from pyunwind.errors import FormatError
-from pyunwind.perfdata.constants import Misc
+from pyunwind.perfdata.constants import PROT_EXEC, Misc
 
 VDSO = "[vdso]"
 MOST_COPIED_BYTES = 32 << 20
 INSTALLED = ("/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/")
 """Package managers give a new version a new inode. Elsewhere, `cp` may overwrite what we hold."""
-PROT_EXEC = 4
 _MMAP2 = struct.Struct("=4xH2xi4xQQ8x24sI4x")
 
 Key = tuple[str, str | tuple[int, ...]]

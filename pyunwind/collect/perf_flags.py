@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from pyunwind.collect import rights
 from pyunwind.errors import Error
+from pyunwind.perfdata.constants import LARGEST_DUMP
 
-LARGEST_DUMP = 65528
 FREQUENCY = 999
 FIRST_KERNEL_WITH_BUILD_IDS = (5, 12)
 EVERY_SWITCH = "context-switches/period=1,name=context-switches/"

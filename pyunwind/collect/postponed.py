@@ -16,9 +16,9 @@ from typing import IO, TYPE_CHECKING, cast
 import numpy as np
 
 from pyunwind.columnar.arrays import WordArray
+from pyunwind.columnar.zstd import zstd_library
 from pyunwind.perfdata.constants import MAX_RECORD_SIZE, RECORD_HEADER_SIZE, Record
 from pyunwind.perfdata.stored import RECORD_SIZE_AT
-from pyunwind.perfdata.streams import zstd_library
 from pyunwind.perfdata.writer import Writer
 
 if TYPE_CHECKING:

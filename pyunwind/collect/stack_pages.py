@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.collect.perf_flags import LARGEST_DUMP
 from pyunwind.errors import Error
+from pyunwind.perfdata.constants import LARGEST_DUMP
 from pyunwind.remote.procfs import read_image, read_maps
 from pyunwind.rule import STOPS, Stop
 

@@ -1,1 +1,1 @@
-"""NumPy helpers that know nothing of unwinding."""
+"""Helpers for arrays and bytes, which know nothing of unwinding."""

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
-from pyunwind.columnar.byte_order import STRUCT_ORDER as STRUCT_ORDER
-from pyunwind.columnar.byte_order import ByteOrder as ByteOrder
+from pyunwind.columnar.byte_order import STRUCT_ORDER, ByteOrder
 
 if TYPE_CHECKING:
     from collections.abc import Hashable, Iterable, Iterator, Sequence

@@ -18,7 +18,7 @@ from pyunwind.compat.rare_fields import data_sources, rare_fields, shows_registe
 from pyunwind.engine.sample_fields import has_fault_address
 from pyunwind.outputs.script.data_addresses import DataAddress, DataNames
 from pyunwind.outputs.script.registers import register_text
-from pyunwind.perfdata.constants import ReadFormat, Sample
+from pyunwind.perfdata.constants import ReadFormat, SampleType
 from pyunwind.perfdata.fields import SampleFields
 from pyunwind.walk.sites import UNKNOWN
 
@@ -176,7 +176,7 @@ class Describer:
             "ins_lat": fields.instruction_latency,
             "transaction": fields.transaction,
         }
-        if event.sample_type & Sample.STREAM_ID:
+        if event.sample_type & SampleType.STREAM_ID:
             sample["stream_id"] = fields.stream_id
         if event.read_format & ReadFormat.TIME_ENABLED:
             sample["time_enabled"] = fields.time_enabled

@@ -19,7 +19,7 @@ from pyunwind.compat.rare_fields import data_sources, rare_fields
 from pyunwind.compat.trace_fields import field_values
 from pyunwind.engine.side_records import SWITCHES, SideRecord, side_records
 from pyunwind.errors import Error
-from pyunwind.perfdata.constants import Misc, Record, Sample
+from pyunwind.perfdata.constants import Misc, Record, SampleType
 from pyunwind.perfdata.fields import SampleFields
 from pyunwind.recording import Recording, passes_of
 from pyunwind.walk.sites import UNKNOWN
@@ -162,7 +162,7 @@ class sample_event:
     @property
     def brstack(self) -> list[branch_entry] | None:
         """The last branches, the newest first; None unless they were recorded."""
-        if self._fields and self.evsel.sample_type & Sample.BRANCH_STACK:
+        if self._fields and self.evsel.sample_type & SampleType.BRANCH_STACK:
             return list(map(branch_entry._make, self._fields.branches))
         return None
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pyunwind.compat.data_source import NOT_RECORDED
-from pyunwind.perfdata.constants import ReadFormat, Sample
+from pyunwind.perfdata.constants import ReadFormat, SampleType
 from pyunwind.perfdata.fields import SampleFields
 from pyunwind.perfdata.layout import Words, locate
 from pyunwind.perfdata.samples import by_event
@@ -20,16 +20,16 @@ if TYPE_CHECKING:
     from pyunwind.perfdata.header import Header
 
 _RARE = (
-    *(Sample.READ, Sample.RAW, Sample.BRANCH_STACK, Sample.WEIGHT, Sample.WEIGHT_STRUCT),
-    *(Sample.TRANSACTION, Sample.PHYS_ADDR, Sample.STREAM_ID),
+    *(SampleType.READ, SampleType.RAW, SampleType.BRANCH_STACK, SampleType.WEIGHT, SampleType.WEIGHT_STRUCT),
+    *(SampleType.TRANSACTION, SampleType.PHYS_ADDR, SampleType.STREAM_ID),
 )
 _TIMES = ReadFormat.TIME_ENABLED | ReadFormat.TIME_RUNNING
 
 
 def shows_registers(event: Event) -> bool:
     """Registers that merely came with a stack dump were not asked for, and perf leaves them out too."""
-    asked = event.sample_type & (Sample.REGS_USER | Sample.STACK_USER) == Sample.REGS_USER
-    return asked or bool(event.sample_type & Sample.REGS_INTR)
+    asked = event.sample_type & (SampleType.REGS_USER | SampleType.STACK_USER) == SampleType.REGS_USER
+    return asked or bool(event.sample_type & SampleType.REGS_INTR)
 
 
 def rare_fields(header: Header, batch: Batch) -> Iterator[SampleFields | None]:
@@ -48,6 +48,6 @@ def data_sources(header: Header, batch: Batch) -> Ints:
     words = Words(batch.data, header.byte_order)
     for index, rows in by_event(batch.writer):
         fields = locate(header.events[index], batch.record_at[rows], words.count)
-        if Sample.DATA_SRC in fields:
-            sources[rows] = words(fields[Sample.DATA_SRC][0])
+        if SampleType.DATA_SRC in fields:
+            sources[rows] = words(fields[SampleType.DATA_SRC][0])
     return sources

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from pyunwind.backends.base import STACK_REACH
 from pyunwind.binary.finding.search import ON_TRUST, USED
 from pyunwind.binary.module import Kind
-from pyunwind.doctor.findings import LARGEST_DUMP, SP_GRAIN, UNMAPPED, V8_BUILTIN
+from pyunwind.doctor.findings import SP_GRAIN, UNMAPPED, V8_BUILTIN
+from pyunwind.perfdata.constants import LARGEST_DUMP
 from pyunwind.rule import NOT_FOUND, NOTEWORTHY_SHARE, Stop
 from pyunwind.walk.endings import JITDUMP_SUFFIX, lacks_jitdump
 

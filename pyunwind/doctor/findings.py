@@ -11,6 +11,7 @@ import numpy as np
 
 from pyunwind.binary.finding.search import USED
 from pyunwind.binary.module import Attempt, Kind
+from pyunwind.perfdata.constants import LARGEST_DUMP
 from pyunwind.perfdata.stored import Legend
 from pyunwind.rule import STOPS, UNFINISHED, Method, Stop
 from pyunwind.walk.node import HOWS, NOWHERE
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
     from pyunwind.perfdata.header import Header
     from pyunwind.walk.stacks import Stacks
 
-LARGEST_DUMP = 65528
-"""The largest multiple of 8 that the 16-bit size of a record can hold."""
 SP_GRAIN = 256
 """The sps of exhausted stacks are counted in steps of so many bytes."""
 V8_BUILTIN = "Builtins_"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pyunwind.columnar.arrays import ADDRESS_MASK, WordArray
-from pyunwind.perfdata.constants import Sample as Recorded
+from pyunwind.perfdata.constants import SampleType
 from pyunwind.perfdata.event import SOFTWARE
 from pyunwind.perfdata.layout import Words, locate
 
@@ -29,12 +29,14 @@ _PAGE_FAULTS = (2, 5, 6)
 
 def has_fault_address(event: Event) -> bool:
     """Only of these events does perf look the data address up."""
-    return event.type == SOFTWARE and event.config in _PAGE_FAULTS and bool(event.sample_type & Recorded.ADDR)
+    return (
+        event.type == SOFTWARE and event.config in _PAGE_FAULTS and bool(event.sample_type & SampleType.ADDR)
+    )
 
 
 def own_fields(event: Event) -> dict[str, TraceField]:
     """Return the fields that the event's samples hold, short of those that every tracepoint has."""
-    fields = event.tracepoint.fields if event.tracepoint and event.sample_type & Recorded.RAW else ()
+    fields = event.tracepoint.fields if event.tracepoint and event.sample_type & SampleType.RAW else ()
     return {field.name: field for field in fields if not field.name.startswith("common_")}
 
 
@@ -43,7 +45,7 @@ def is_number(field: TraceField) -> bool:
 
 
 def _raw_spans(event: Event, data: Buffer, record_at: Ints) -> tuple[Ints, Ints]:
-    start, end = locate(event, record_at, Words(data, event.byte_order).count)[Recorded.RAW]
+    start, end = locate(event, record_at, Words(data, event.byte_order).count)[SampleType.RAW]
     return start + _RAW_SIZE_BYTES, end
 
 
@@ -89,7 +91,7 @@ class FieldColumns:
 
     def __init__(self, events: list[Event]) -> None:
         self._events = events
-        self._has_addresses = any(event.sample_type & Recorded.ADDR for event in events)
+        self._has_addresses = any(event.sample_type & SampleType.ADDR for event in events)
         self._addresses = [np.zeros(0, np.int64)]
         self._holders: dict[str, dict[int, TraceField]] = {}
         for index, event in enumerate(events):

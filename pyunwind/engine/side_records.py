@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from pyunwind.columnar.strings import c_string
-from pyunwind.perfdata.constants import RECORD_HEADER_SIZE, Misc, Record, Sample
+from pyunwind.perfdata.constants import RECORD_HEADER_SIZE, Misc, Record, SampleType
 from pyunwind.perfdata.layout import Words, fixed_offsets
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def side_records(header: Header, batch: Batch, kinds: Collection[int]) -> Iterat
         return list(np.where(from_end, values, -1).tolist())
 
     heads = records.kind, words(records.at + 4, "u2"), events, records.time
-    threads = trailer(Sample.CPU), trailer(Sample.TID), trailer(Sample.TID, 4)
+    threads = trailer(SampleType.CPU), trailer(SampleType.TID), trailer(SampleType.TID, 4)
     rows = zip(*(column.tolist() for column in heads), *threads, strict=True)
     for row, at, size in zip(rows, records.at.tolist(), records.size.tolist(), strict=True):
         layout, body = header.order + LAYOUTS[row[0]], batch.data[at + RECORD_HEADER_SIZE : at + size]

@@ -9,6 +9,11 @@ PIPE_HEADER_SIZE = 16
 FILE_HEADER_SIZE = 104
 RECORD_HEADER_SIZE = 8
 MAX_RECORD_SIZE = 0xFFFF
+LARGEST_DUMP = 65528
+"""The largest multiple of 8 that the 16-bit size of a record can hold."""
+
+PROT_EXEC, MAP_SHARED = 4, 1
+"""Bits of an MMAP2 record's `prot` and `flags`, from asm-generic/mman-common.h and linux/mman.h."""
 
 LATEST_TIME = (1 << 63) - 1
 
@@ -64,7 +69,7 @@ class Misc:
     BUILD_ID_SIZE = LOST_BY_FILTER = 1 << 15
 
 
-class Sample:
+class SampleType:
     """Bits of an attr's `sample_type`."""
 
     IP = 1 << 0

@@ -7,7 +7,7 @@ import struct
 from typing import TYPE_CHECKING
 
 from pyunwind.columnar.byte_order import STRUCT_ORDER, ByteOrder
-from pyunwind.perfdata.constants import Flag, Sample
+from pyunwind.perfdata.constants import Flag, SampleType
 
 if TYPE_CHECKING:
     from pyunwind.perfdata.tracepoints import Tracepoint
@@ -75,8 +75,10 @@ class Event:
         self.read_format = self.field("read_format")
         self.branch_sample_type = self.field("branch_sample_type")
         # perf leaves these set in events whose samples it gives no such field, as with --off-cpu.
-        self.registers_mask = self.field("sample_regs_user") if self.sample_type & Sample.REGS_USER else 0
-        self.stack_request = self.field("sample_stack_user") if self.sample_type & Sample.STACK_USER else 0
+        self.registers_mask = self.field("sample_regs_user") if self.sample_type & SampleType.REGS_USER else 0
+        self.stack_request = (
+            self.field("sample_stack_user") if self.sample_type & SampleType.STACK_USER else 0
+        )
         self.interrupt_registers_mask = self.field("sample_regs_intr")
         self.name = self._counter_name() + self._modifiers()
         """The header replaces this with the name that the user gave, where it has one."""
@@ -100,7 +102,7 @@ class Event:
 
     @property
     def has_stacks(self) -> bool:
-        return bool(self.sample_type & (Sample.CALLCHAIN | Sample.STACK_USER)) or self.is_off_cpu
+        return bool(self.sample_type & (SampleType.CALLCHAIN | SampleType.STACK_USER)) or self.is_off_cpu
 
     def field(self, name: str) -> int:
         """Return one of `ATTR_FIELDS`; zero if the attr is from before its time."""

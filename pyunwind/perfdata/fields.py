@@ -5,8 +5,8 @@ from __future__ import annotations
 import struct
 from typing import TYPE_CHECKING, NamedTuple
 
-from pyunwind.columnar.arrays import STRUCT_ORDER
-from pyunwind.perfdata.constants import Branch, ReadFormat, Sample
+from pyunwind.columnar.byte_order import STRUCT_ORDER
+from pyunwind.perfdata.constants import Branch, ReadFormat, SampleType
 from pyunwind.perfdata.layout import locate, read_layout
 
 if TYPE_CHECKING:
@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from pyunwind.perfdata.event import Event
 
 _WORDS = {
-    Sample.STREAM_ID: "stream_id",
-    Sample.WEIGHT: "weight",
-    Sample.TRANSACTION: "transaction",
-    Sample.PHYS_ADDR: "phys_addr",
+    SampleType.STREAM_ID: "stream_id",
+    SampleType.WEIGHT: "weight",
+    SampleType.TRANSACTION: "transaction",
+    SampleType.PHYS_ADDR: "phys_addr",
 }
 _BRANCH_BITS = (1, 1, 1, 1, 16, 4)
 """The widths of the bit fields of a `BranchEntry`, from `mispredicted` on."""
@@ -62,18 +62,18 @@ class SampleFields:
         for field, (at, end) in locate(event, record_at, self._count).items():
             if field in _WORDS:
                 setattr(self, _WORDS[field], self._count(at))
-            elif field == Sample.WEIGHT_STRUCT:
+            elif field == SampleType.WEIGHT_STRUCT:
                 word = self._count(at)
                 self.weight, self.instruction_latency = word & 0xFFFFFFFF, word >> 32 & 0xFFFF
-            elif field == Sample.RAW:
+            elif field == SampleType.RAW:
                 self.raw = bytes(data[at + 4 : end])
-            elif field == Sample.READ:
+            elif field == SampleType.READ:
                 self._read_counters(self._words(at, end))
-            elif field == Sample.BRANCH_STACK:
+            elif field == SampleType.BRANCH_STACK:
                 self._read_branches(self._words(at, end))
-            elif field == Sample.REGS_USER:
+            elif field == SampleType.REGS_USER:
                 self.user_registers = _registers(event.registers_mask, *self._words(at, end))
-            elif field == Sample.REGS_INTR:
+            elif field == SampleType.REGS_INTR:
                 self.interrupt_registers = _registers(event.interrupt_registers_mask, *self._words(at, end))
 
     def _count(self, at: int, kind: str = "u8") -> int:

@@ -14,7 +14,7 @@ from pyunwind.perfdata.constants import (
     RECORD_HEADER_SIZE,
     Flag,
     Record,
-    Sample,
+    SampleType,
 )
 from pyunwind.perfdata.header import PIPE_HEADER_RECORDS
 from pyunwind.perfdata.layout import FIELD_ORDER, Words, locate
@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from pyunwind.perfdata.header import Header
     from pyunwind.walk.stacks import Stacks
 
-_REMOVED = Sample.REGS_USER | Sample.STACK_USER | Sample.REGS_INTR
-_CUT_ORDER = (Sample.CALLCHAIN, Sample.REGS_USER, Sample.STACK_USER, Sample.REGS_INTR)
+_REMOVED = SampleType.REGS_USER | SampleType.STACK_USER | SampleType.REGS_INTR
+_CUT_ORDER = (SampleType.CALLCHAIN, SampleType.REGS_USER, SampleType.STACK_USER, SampleType.REGS_INTR)
 _NOT_COPIED = (*PIPE_HEADER_RECORDS, Record.SAMPLE, Record.CALLCHAIN_DEFERRED)
 
 
@@ -38,8 +38,8 @@ def converted_attr(event: Event) -> bytes:
     """Return the attr that describes the event's samples once they are converted."""
     cleared = [Flag.DEFER_CALLCHAIN, Flag.DEFER_OUTPUT]
     sample_type = event.sample_type & ~_REMOVED
-    if event.sample_type & Sample.STACK_USER:
-        sample_type |= Sample.CALLCHAIN
+    if event.sample_type & SampleType.STACK_USER:
+        sample_type |= SampleType.CALLCHAIN
         cleared.append(Flag.EXCLUDE_CALLCHAIN_USER)
     flags = event.field("flags") & ~sum(map(event.flag_mask, cleared))
     return event.attr_with(

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyunwind.columnar.arrays import ByteOrder, WordArray
+from pyunwind.columnar.arrays import WordArray
+from pyunwind.columnar.byte_order import ByteOrder
 from pyunwind.perfdata.constants import (
     MAX_RECORD_SIZE,
     RECORD_HEADER_SIZE,
@@ -15,7 +16,7 @@ from pyunwind.perfdata.constants import (
     Branch,
     Flag,
     ReadFormat,
-    Sample,
+    SampleType,
 )
 
 if TYPE_CHECKING:
@@ -23,13 +24,46 @@ if TYPE_CHECKING:
     from pyunwind.perfdata.event import Event
 
 FIELD_ORDER = (
-    *(Sample.IDENTIFIER, Sample.IP, Sample.TID, Sample.TIME, Sample.ADDR, Sample.ID, Sample.STREAM_ID),
-    *(Sample.CPU, Sample.PERIOD, Sample.READ, Sample.CALLCHAIN, Sample.RAW, Sample.BRANCH_STACK),
-    *(Sample.REGS_USER, Sample.STACK_USER, Sample.WEIGHT | Sample.WEIGHT_STRUCT, Sample.DATA_SRC),
-    *(Sample.TRANSACTION, Sample.REGS_INTR, Sample.PHYS_ADDR, Sample.CGROUP, Sample.DATA_PAGE_SIZE),
-    *(Sample.CODE_PAGE_SIZE, Sample.AUX),
+    *(
+        SampleType.IDENTIFIER,
+        SampleType.IP,
+        SampleType.TID,
+        SampleType.TIME,
+        SampleType.ADDR,
+        SampleType.ID,
+        SampleType.STREAM_ID,
+    ),
+    *(
+        SampleType.CPU,
+        SampleType.PERIOD,
+        SampleType.READ,
+        SampleType.CALLCHAIN,
+        SampleType.RAW,
+        SampleType.BRANCH_STACK,
+    ),
+    *(
+        SampleType.REGS_USER,
+        SampleType.STACK_USER,
+        SampleType.WEIGHT | SampleType.WEIGHT_STRUCT,
+        SampleType.DATA_SRC,
+    ),
+    *(
+        SampleType.TRANSACTION,
+        SampleType.REGS_INTR,
+        SampleType.PHYS_ADDR,
+        SampleType.CGROUP,
+        SampleType.DATA_PAGE_SIZE,
+    ),
+    *(SampleType.CODE_PAGE_SIZE, SampleType.AUX),
 )
-_TRAILER_ORDER = (Sample.TID, Sample.TIME, Sample.ID, Sample.STREAM_ID, Sample.CPU, Sample.IDENTIFIER)
+_TRAILER_ORDER = (
+    SampleType.TID,
+    SampleType.TIME,
+    SampleType.ID,
+    SampleType.STREAM_ID,
+    SampleType.CPU,
+    SampleType.IDENTIFIER,
+)
 """The kernel's other records end with these fields."""
 
 
@@ -57,18 +91,18 @@ def read_layout(event: Event) -> tuple[int, int, int]:
 
 
 def _size(field: int, event: Event, at: Any, count: Callable[[Any, str], Any]) -> Any:
-    if field == Sample.READ:
+    if field == SampleType.READ:
         _, id_at, stride = read_layout(event)
         return id_at - 8 + stride * (count(at, "u8") if event.read_format & ReadFormat.GROUP else 1)
-    if field == Sample.CALLCHAIN:
+    if field == SampleType.CALLCHAIN:
         return 8 + 8 * count(at, "u8")
-    if field == Sample.RAW:
+    if field == SampleType.RAW:
         return 4 + count(at, "u4")
-    if field == Sample.BRANCH_STACK:
+    if field == SampleType.BRANCH_STACK:
         entry = 32 if event.branch_sample_type & Branch.COUNTERS else 24
         return (16 if event.branch_sample_type & Branch.HW_INDEX else 8) + entry * count(at, "u8")
-    if field in (Sample.REGS_USER, Sample.REGS_INTR):
-        mask = event.registers_mask if field == Sample.REGS_USER else event.interrupt_registers_mask
+    if field in (SampleType.REGS_USER, SampleType.REGS_INTR):
+        mask = event.registers_mask if field == SampleType.REGS_USER else event.interrupt_registers_mask
         abi = count(at, "u8")
         size = 8 + (abi != 0) * 8 * mask.bit_count()
         if np.any(has_simd := abi & Abi.SIMD != 0):
@@ -78,14 +112,14 @@ def _size(field: int, event: Event, at: Any, count: Callable[[Any, str], Any]) -
             )
             size += has_simd * 8 * (4 + vectors * vector_words + predicates * predicate_words)
         return size
-    if field == Sample.STACK_USER:
+    if field == SampleType.STACK_USER:
         size = count(at, "u8")
         return 8 + size + (size != 0) * 8  # A dump is followed by the size of its valid part.
-    return 8 + count(at, "u8") if field == Sample.AUX else 8
+    return 8 + count(at, "u8") if field == SampleType.AUX else 8
 
 
 def locate(event: Event, record_at: Any, count: Callable[[Any, str], Any]) -> dict[int, tuple[Any, Any]]:
-    """Return the start and end of each field that the event's samples have, by its `Sample` bit.
+    """Return the start and end of each field that the event's samples have, by its `SampleType` bit.
 
     Positions are ints or arrays, as `record_at` is. `count(at, kind)` reads the length of a field.
     """

@@ -12,7 +12,7 @@ from pyunwind.binary.finding.wanted import MEMFD
 from pyunwind.binary.mappings import NO_CODE, Mapping, is_anonymous
 from pyunwind.columnar.arrays import distinct
 from pyunwind.columnar.strings import c_string
-from pyunwind.perfdata.constants import Misc, Record
+from pyunwind.perfdata.constants import MAP_SHARED, PROT_EXEC, Misc, Record
 
 if TYPE_CHECKING:
     from pyunwind.binary.finding.finder import FileFinder
@@ -27,8 +27,6 @@ MISC, PID, START, SIZE, OFFSET, FILE, PROT, FLAGS = 4, 8, 16, 24, 32, 40, 64, 68
 NAME = {Record.MMAP: 40, Record.MMAP2: 72}
 
 _STACK = b"[stack]\0"
-_PROT_EXEC = 4
-_MAP_SHARED = 1
 
 
 def _own_id(misc: int, file: bytes) -> str:
@@ -61,8 +59,8 @@ class Mmaps:
         self._start = words(at + START).view(np.uint64)
         self._end = self._start + np.minimum(words(at + SIZE).view(np.uint64), ~self._start)
         prot = words(at + PROT, "u4") * is_mmap2
-        self._is_shared = ~is_mmap2 | (words(at + FLAGS, "u4") & _MAP_SHARED != 0)
-        self._is_data = (self._misc & Misc.MMAP_DATA != 0) | ((prot != 0) & (prot & _PROT_EXEC == 0))
+        self._is_shared = ~is_mmap2 | (words(at + FLAGS, "u4") & MAP_SHARED != 0)
+        self._is_data = (self._misc & Misc.MMAP_DATA != 0) | ((prot != 0) & (prot & PROT_EXEC == 0))
         sound = (self._name_at <= self._record_end) & (self._start < self._end)
         mode = self._misc & Misc.CPUMODE
         in_kernel = mode == Misc.KERNEL

@@ -12,7 +12,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-from pyunwind.binary.finding.finder import Clock, FileFinder, Origin
+from pyunwind.binary.finding.clock import Clock
+from pyunwind.binary.finding.finder import FileFinder
+from pyunwind.binary.finding.host import Origin
 from pyunwind.binary.jit.lookup import Moments
 from pyunwind.errors import Error, FormatError, RecordingWarning
 from pyunwind.perfdata.batch import Batch

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pyunwind.perfdata.constants import LATEST_TIME, RECORD_HEADER_SIZE, Flag, Record, Sample
+from pyunwind.perfdata.constants import LATEST_TIME, RECORD_HEADER_SIZE, Flag, Record, SampleType
 from pyunwind.perfdata.hopping import PAYLOAD_SIZES
 from pyunwind.perfdata.layout import Words, fixed_offsets
 
@@ -50,9 +50,9 @@ class EventIndex:
         self._ids, self._owners = np.array(sorted(owners.items()), np.int64).T.copy()
         # perf insists that all events keep their id in the same place.
         first = events[0]
-        field = Sample.IDENTIFIER if first.sample_type & Sample.IDENTIFIER else Sample.ID
+        field = SampleType.IDENTIFIER if first.sample_type & SampleType.IDENTIFIER else SampleType.ID
         self._id_offsets = fixed_offsets(first, field) if len(events) > 1 else (0, 0)
-        self._time_offsets = np.array([fixed_offsets(event, Sample.TIME) for event in events]).T
+        self._time_offsets = np.array([fixed_offsets(event, SampleType.TIME) for event in events]).T
         self._is_off_cpu = np.array([event.is_off_cpu for event in events])
         self.timed = first.has(Flag.SAMPLE_ID_ALL) and bool(self._time_offsets.any())
         """Whether mappings have a time, as well as samples."""

@@ -16,7 +16,7 @@ from pyunwind.perfdata.constants import (
     Misc,
     ReadFormat,
     Record,
-    Sample,
+    SampleType,
 )
 from pyunwind.perfdata.layout import Words, locate, read_layout
 
@@ -28,21 +28,21 @@ if TYPE_CHECKING:
     Columns = dict[str, Ints]
 
 _PLAIN_COLUMNS = (
-    ("id", Sample.IDENTIFIER, 0, "i8"),
-    ("id", Sample.ID, 0, "i8"),
-    ("ip", Sample.IP, 0, "i8"),
-    ("pid", Sample.TID, 0, "i4"),
-    ("tid", Sample.TID, 4, "i4"),
-    ("time", Sample.TIME, 0, "i8"),
-    ("addr", Sample.ADDR, 0, "i8"),
-    ("cpu", Sample.CPU, 0, "i4"),
-    ("period", Sample.PERIOD, 0, "i8"),
-    ("chain_length", Sample.CALLCHAIN, 0, "i8"),
+    ("id", SampleType.IDENTIFIER, 0, "i8"),
+    ("id", SampleType.ID, 0, "i8"),
+    ("ip", SampleType.IP, 0, "i8"),
+    ("pid", SampleType.TID, 0, "i4"),
+    ("tid", SampleType.TID, 4, "i4"),
+    ("time", SampleType.TIME, 0, "i8"),
+    ("addr", SampleType.ADDR, 0, "i8"),
+    ("cpu", SampleType.CPU, 0, "i4"),
+    ("period", SampleType.PERIOD, 0, "i8"),
+    ("chain_length", SampleType.CALLCHAIN, 0, "i8"),
 )
 _BODY_COLUMNS = {
-    "chain_at": Sample.CALLCHAIN,
-    "registers_at": Sample.REGS_USER,
-    "stack_at": Sample.STACK_USER,
+    "chain_at": SampleType.CALLCHAIN,
+    "registers_at": SampleType.REGS_USER,
+    "stack_at": SampleType.STACK_USER,
 }
 _DEFAULTS = {
     **dict.fromkeys([column[0] for column in _PLAIN_COLUMNS], 0),
@@ -63,18 +63,18 @@ def _decode_event(event: Event, words: Words, at: Ints, end: Ints) -> dict[str, 
             found[name] = words(fields[field][0] + offset, kind)
     found |= {name: fields[field][0] + 8 for name, field in _BODY_COLUMNS.items() if field in fields}
     whole = next(reversed(fields.values()), (at, at))[1] <= end
-    if Sample.REGS_USER in fields:
-        found["abi"] = abi = words.count(fields[Sample.REGS_USER][0], "u8") & ~Abi.SIMD
+    if SampleType.REGS_USER in fields:
+        found["abi"] = abi = words.count(fields[SampleType.REGS_USER][0], "u8") & ~Abi.SIMD
         whole &= abi <= Abi.BITS_64
-    if Sample.STACK_USER in fields:
-        start, stop = fields[Sample.STACK_USER]
+    if SampleType.STACK_USER in fields:
+        start, stop = fields[SampleType.STACK_USER]
         found["stack_size"] = valid = words.count(stop - 8, "u8")  # Without a dump, this is its size: 0.
         whole &= valid <= words.count(start, "u8")
-    if Sample.READ in fields and event.read_format & ReadFormat.ID:
-        found["counters_at"] = start = fields[Sample.READ][0]
+    if SampleType.READ in fields and event.read_format & ReadFormat.ID:
+        found["counters_at"] = start = fields[SampleType.READ][0]
         found["counters"] = words.count(start, "u8") if event.read_format & ReadFormat.GROUP else 1
-    if Sample.RAW in fields and event.is_off_cpu:
-        waiting, fits = _decode_off_cpu(words, *fields[Sample.RAW])
+    if SampleType.RAW in fields and event.is_off_cpu:
+        waiting, fits = _decode_off_cpu(words, *fields[SampleType.RAW])
         found |= waiting
         whole &= fits
     return found | {"whole": whole}
@@ -99,7 +99,7 @@ class SampleDecoder:
 
     def __init__(self, index: EventIndex, words: Words) -> None:
         self._index, self._words = index, words
-        self.reads_counters = any(event.sample_type & Sample.READ for event in index.events)
+        self.reads_counters = any(event.sample_type & SampleType.READ for event in index.events)
         """If so, a sample's period depends on the samples before it, and no batch may be left out."""
         self.damaged = False
         self._counts: dict[tuple[int, int], int] = {}

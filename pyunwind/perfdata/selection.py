@@ -11,7 +11,7 @@ import numpy as np
 
 from pyunwind.errors import Error
 from pyunwind.perfdata.batch import Batch
-from pyunwind.perfdata.constants import LATEST_TIME, Sample
+from pyunwind.perfdata.constants import LATEST_TIME, SampleType
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Flags
@@ -39,8 +39,8 @@ class Selection(NamedTuple):
         if wrong := [number for number in numbers if not isinstance(number, int | np.integer)]:
             raise Error(f"{wrong[0]!r} is not an integer, as ids, CPUs and times in nanoseconds are")
         needs = (
-            (self.cpus, Sample.CPU, "CPU", "--sample-cpu"),
-            (self.spans, Sample.TIME, "time", "--timestamp"),
+            (self.cpus, SampleType.CPU, "CPU", "--sample-cpu"),
+            (self.spans, SampleType.TIME, "time", "--timestamp"),
         )
         for wanted, bit, what, flag in needs:
             if wanted is not None and not any(event.sample_type & bit for event in header.events):

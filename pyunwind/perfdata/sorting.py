@@ -15,11 +15,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from pyunwind.columnar.arrays import row_bounds
+from pyunwind.columnar.zstd import zstd_library
 from pyunwind.perfdata.constants import LATEST_TIME
 from pyunwind.perfdata.hopping import Damage
 from pyunwind.perfdata.layout import Words
 from pyunwind.perfdata.spool import blaming_the_folder
-from pyunwind.perfdata.streams import MAX_STREAMED_PAYLOAD, zstd_library
+from pyunwind.perfdata.streams import MAX_STREAMED_PAYLOAD
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Buffer, Ints, Objects

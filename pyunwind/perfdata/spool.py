@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import BinaryIO
 
+from pyunwind.columnar.zstd import zstd_library
 from pyunwind.errors import Error, FormatError
 from pyunwind.perfdata.header import byte_order_of
-from pyunwind.perfdata.streams import read_pipe, zstd_library
+from pyunwind.perfdata.streams import read_pipe
 
 COMPRESSED_MAGIC = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
 """Of gzip (RFC 1952) and zstd (RFC 8878)."""

@@ -7,13 +7,13 @@ import mmap
 import os
 import select
 import struct
-import sys
 import warnings
 from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, BinaryIO, Protocol
 
+from pyunwind.columnar.zstd import zstd_library
 from pyunwind.errors import RecordingWarning
 from pyunwind.perfdata.constants import MAX_RECORD_SIZE, RECORD_HEADER_SIZE, Record
 from pyunwind.perfdata.hopping import Damage, hop
@@ -37,15 +37,6 @@ class RecordSource(Protocol):
 
     def advance(self, window: Writable, at: int, step: int, found: list[int]) -> int:
         """Put about `step` bytes of whole records into the window, and return where they end."""
-
-
-def zstd_library() -> Any:
-    """Most recordings are read without it, so it is imported late."""
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
-    return zstd
 
 
 def read_pipe(file: BinaryIO, first: bytes = b"") -> ReadInto:

@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from pyunwind.columnar.arrays import ByteOrder
+from pyunwind.columnar.byte_order import ByteOrder
 from pyunwind.columnar.strings import c_string
 
 _MAGIC = b"\x17\x08Dtracing"

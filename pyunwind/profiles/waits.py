@@ -15,7 +15,7 @@ import numpy as np
 from pyunwind.columnar.arrays import differs_from_previous
 from pyunwind.columnar.ranking import rank_columns
 from pyunwind.engine.sample_fields import field_numbers, own_fields
-from pyunwind.perfdata.constants import RECORD_HEADER_SIZE, Flag, Misc, Record, Sample
+from pyunwind.perfdata.constants import RECORD_HEADER_SIZE, Flag, Misc, Record, SampleType
 from pyunwind.perfdata.layout import Words, fixed_offsets
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def evidence_for(event: Event, header: Header) -> EndOfWait | None:
     is_switch = _SWITCH_EVENTS.match(event.name) or (
         event.tracepoint and event.tracepoint.name == "sched_switch"
     )
-    if not (is_switch and event.sample_type & Sample.TID and event.sample_type & Sample.TIME):
+    if not (is_switch and event.sample_type & SampleType.TID and event.sample_type & SampleType.TIME):
         return None
     if any(each.has(Flag.CONTEXT_SWITCH) for each in header.events):
         return EndOfWait.SWITCH_RECORDS
@@ -97,7 +97,7 @@ class WaitFinder:
     def __init__(self, events: list[Event], event: int, evidence: EndOfWait) -> None:
         self.event, self.evidence = event, evidence
         self._events = events
-        self._tid_offsets = np.array([fixed_offsets(each, Sample.TID) for each in events]).T
+        self._tid_offsets = np.array([fixed_offsets(each, SampleType.TID) for each in events]).T
 
     def waits(self, batch: Batch, samples: Ints) -> tuple[Waits, Flags, Edges]:
         """Return the waits of some of its samples, and which of those last beyond the batch."""

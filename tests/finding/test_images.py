@@ -11,7 +11,8 @@ import pytest
 from finding.scenes import SPIN, assert_right, read, record
 
 from pyunwind.binary.finding import archives
-from pyunwind.binary.finding.finder import FileFinder, Origin
+from pyunwind.binary.finding.finder import FileFinder
+from pyunwind.binary.finding.host import Origin
 from pyunwind.errors import Error
 from support.modules import build, build_id_of, mapped, names, offset_of, put
 from support.tools import cli, run

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pyunwind.columnar.zstd import zstd_library
 from pyunwind.errors import RecordingWarning
 from pyunwind.perfdata import sorting, streams, windows
 from support.capped import BASE, binary, capped, map_binary, sample
@@ -84,7 +85,7 @@ def test_a_round_larger_than_memory_names_the_library_that_was_loaded(tmp_path):
         map_binary(perf, "/" + "ab"[turn % 2], time=2 * turn + 1)
     for name in "ab":
         (tmp_path / name).write_bytes(binary())
-    compressor = streams.zstd_library().ZstdCompressor(1)
+    compressor = zstd_library().ZstdCompressor(1)
     records, perf.records, perf.features[27] = perf.records, [], bytes(20)
     for record in records:
         perf.record(kind=81, body=compressor.compress(record, compressor.FLUSH_BLOCK))

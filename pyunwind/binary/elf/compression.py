@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from importlib import import_module
 from io import BytesIO
 from typing import Any, Literal
 
+from pyunwind.columnar.zstd import zstd_library
 from pyunwind.errors import FormatError
 
 MAX_SECTION_BYTES = 4 << 30
@@ -36,11 +36,7 @@ def decompress(codec: Codec, data: memoryview, size: int | None = None) -> bytes
             damage = zlib.error
             result = zlib.decompressobj().decompress(data, wanted)
         elif codec == "zstd":
-            if sys.version_info >= (3, 14):
-                from compression import zstd
-            else:
-                from backports import zstd
-
+            zstd = zstd_library()
             damage = (zstd.ZstdError, EOFError)
             # lld writes a frame per thread.
             result = zstd.ZstdFile(BytesIO(data)).read(wanted)

@@ -7,7 +7,6 @@ import os
 import posixpath
 import shutil
 import struct
-import sys
 import tarfile
 import zipfile
 import zlib
@@ -17,12 +16,8 @@ from lzma import LZMAError, LZMAFile
 from typing import IO, Any
 
 from pyunwind.binary.finding.files import inside, open_regular
+from pyunwind.columnar.zstd import zstd_library
 from pyunwind.errors import FormatError
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 MAX_ENTRIES = 1 << 20
 """Files, links and folders. A desktop's root file system has half as many."""
@@ -60,7 +55,7 @@ def decompressed(file: IO[bytes]) -> Any:
     file.seek(-len(start), os.SEEK_CUR)
     readers: dict[bytes, Any] = {
         b"\x1f\x8b": gzip.open,
-        b"\x28\xb5\x2f\xfd": zstd.ZstdFile,
+        b"\x28\xb5\x2f\xfd": zstd_library().ZstdFile,
         b"\xfd7zXZ\0": LZMAFile,
         b"BZh": bz2.BZ2File,
     }
@@ -93,7 +88,7 @@ def unpack(file: IO[bytes], folder: str) -> None:
 def _damage_named() -> Iterator[None]:
     try:
         yield
-    except (tarfile.TarError, EOFError, zlib.error, LZMAError, zstd.ZstdError) as error:
+    except (tarfile.TarError, EOFError, zlib.error, LZMAError, zstd_library().ZstdError) as error:
         raise FormatError(f"not a tar archive, or a damaged one: {error}") from None
     except (ValueError, IndexError, OverflowError, RecursionError):
         raise FormatError("a damaged tar archive") from None

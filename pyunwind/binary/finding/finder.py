@@ -24,8 +24,6 @@ from pyunwind.binary.module import Module
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Buffer
 
-__all__ = ["Clock", "FileFinder", "Origin"]
-
 
 def _several(paths: PathName | Iterable[PathName] | None) -> Iterable[PathName]:
     return () if not paths else [paths] if isinstance(paths, str | os.PathLike) else paths

@@ -12,7 +12,7 @@ from pyunwind.compat.rare_fields import rare_fields
 from pyunwind.compat.simpleperf.entries import UNKNOWN
 from pyunwind.compat.simpleperf.structs import SampleStruct
 from pyunwind.engine.side_records import SWITCHES, SideRecord, side_records
-from pyunwind.perfdata.constants import Misc, Record, Sample
+from pyunwind.perfdata.constants import Misc, Record, SampleType
 from pyunwind.perfdata.layout import Words, locate
 from pyunwind.perfdata.samples import by_event
 
@@ -113,8 +113,10 @@ def _periods(header: Header, batch: Batch) -> Ints:
     """Where counters were read, a batch has their increase, as perf does. simpleperf keeps the period."""
     periods, words = batch.period.copy(), Words(batch.data, header.byte_order)
     for index, rows in by_event(batch.writer):
-        if (event := header.events[index]).sample_type & Sample.READ and event.sample_type & Sample.PERIOD:
-            periods[rows] = words(locate(event, batch.record_at[rows], words.count)[Sample.PERIOD][0])
+        if (
+            event := header.events[index]
+        ).sample_type & SampleType.READ and event.sample_type & SampleType.PERIOD:
+            periods[rows] = words(locate(event, batch.record_at[rows], words.count)[SampleType.PERIOD][0])
     return periods
 
 

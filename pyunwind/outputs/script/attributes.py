@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from pyunwind.columnar.byte_order import STRUCT_ORDER
-from pyunwind.perfdata.constants import ReadFormat, Sample
+from pyunwind.perfdata.constants import ReadFormat, SampleType
 from pyunwind.perfdata.event import CACHE, HARDWARE, SOFTWARE, TRACEPOINT
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def _fields(event: Event) -> Iterator[tuple[str, object]]:
     yield "size", len(event.attr)
     yield "config", _config(event)
     yield "{ sample_period, sample_freq }", event.field("sample_period")
-    sampled = sorted((bit, name) for name, bit in vars(Sample).items() if name.isupper())
+    sampled = sorted((bit, name) for name, bit in vars(SampleType).items() if name.isupper())
     yield "sample_type", "|".join(name for bit, name in sampled if event.sample_type & bit)
     read = (name.replace("TIME", "TOTAL_TIME") for name in vars(ReadFormat) if name.isupper())
     yield "read_format", _bits(event.read_format, list(read))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from pyunwind.errors import Error
-from pyunwind.perfdata.constants import Sample
+from pyunwind.perfdata.constants import SampleType
 from pyunwind.perfdata.event import TRACEPOINT
 
 if TYPE_CHECKING:
@@ -25,11 +25,11 @@ FIELDS = DEFAULT_FIELDS | {
     "method",
 }
 _SAMPLED = {
-    "pid": Sample.TID,
-    "tid": Sample.TID,
-    "time": Sample.TIME,
-    "cpu": Sample.CPU,
-    "uregs": Sample.REGS_USER,
+    "pid": SampleType.TID,
+    "tid": SampleType.TID,
+    "time": SampleType.TIME,
+    "cpu": SampleType.CPU,
+    "uregs": SampleType.REGS_USER,
 }
 _EVENT_TYPES = {"hw": (0, 3), "sw": (1,), "trace": (TRACEPOINT,), "raw": (4,), "break": (5,)}
 

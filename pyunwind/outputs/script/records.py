@@ -6,7 +6,7 @@ import struct
 from typing import TYPE_CHECKING
 
 from pyunwind.engine.side_records import MMAPS, SWITCHES, SideRecord
-from pyunwind.perfdata.constants import Misc, Record
+from pyunwind.perfdata.constants import MAP_SHARED, Misc, Record
 
 if TYPE_CHECKING:
     from collections.abc import Collection
@@ -17,7 +17,6 @@ SHOWN = {
     "lost": (Record.LOST,),
     "switch": SWITCHES,
 }
-_MAP_SHARED = 1
 
 
 def kinds_shown(groups: Collection[str]) -> set[int]:
@@ -74,5 +73,5 @@ def _mmap_text(record: SideRecord, order: str) -> str:
         identity = "{:02x}:{:02x} {} {}".format(*struct.unpack(order + "IIQQ", file))
     access = "".join(letter if protection >> bit & 1 else "-" for bit, letter in enumerate("rwx"))
     return (
-        f"PERF_RECORD_MMAP2 {place} {identity}]: {access}{'s' if flags & _MAP_SHARED else 'p'} {record.name}"
+        f"PERF_RECORD_MMAP2 {place} {identity}]: {access}{'s' if flags & MAP_SHARED else 'p'} {record.name}"
     )

@@ -15,7 +15,7 @@ from pyunwind.outputs.script.fields import choose_fields
 from pyunwind.outputs.script.frames import FrameFormat, encoded
 from pyunwind.outputs.script.heads import ShownTimes, TimeStyle, thread_texts, time_blocks
 from pyunwind.outputs.text import printable
-from pyunwind.perfdata.constants import Record, Sample
+from pyunwind.perfdata.constants import Record, SampleType
 from pyunwind.rule import STOPS, Stop
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class ScriptText:
         for event in header.events:
             own = choose_fields(event, style.fields, call_graph=style.call_graph)
             # The members of a read group are printed with their leader's stack.
-            group = header.events if event.sample_type & Sample.READ else [event]
+            group = header.events if event.sample_type & SampleType.READ else [event]
             stacked = style.call_graph and "ip" in own and any(one.has_stacks for one in group)
             self._formats.append(make_format(own, stacked=stacked))
         self._memo = cache(lambda form, _: FrameMemo(form.texts))

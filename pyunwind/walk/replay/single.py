@@ -9,7 +9,7 @@ import numpy as np
 
 from pyunwind.backends.base import STACK_REACH, FrameState
 from pyunwind.backends.python import apply
-from pyunwind.columnar.arrays import STRUCT_ORDER
+from pyunwind.columnar.byte_order import STRUCT_ORDER
 from pyunwind.rule import STOPS, Rule, StackEnds, Stop
 from pyunwind.walk.arrival import ARRIVALS, Arrival
 from pyunwind.walk.node import (
