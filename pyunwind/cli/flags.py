@@ -43,14 +43,14 @@ def add_files(parser: Parser, *, merges: bool = False) -> None:
     parser.usage = f"%(prog)s [options] [FILE{' ...' * merges}]"
     parser.set_defaults(merges=merges)
     parser.add_argument("files", nargs="*", metavar="FILE", help="the same as -i")
-    merged = "; several are merged" * merges
+    repeated = "; may be repeated" * merges
     add = parser.add_argument
     add(
         "-i",
         "--input",
         action="append",
         metavar="FILE",
-        help=f"the recording, - for stdin (perf.data){merged}",
+        help=f"the recording, - for stdin (perf.data){repeated}",
     )
     add("-o", "--output", metavar="FILE", help="where the result goes, instead of stdout")
     add("-q", "--quiet", action="store_true", help="no progress, and no note on unfinished stacks")

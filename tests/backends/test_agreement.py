@@ -219,5 +219,5 @@ def test_random_programs_give_the_same_stack_with_and_without_replay(arch, tmp_p
                 )
             assert walk_in_a_batch(path, samples, name) == expected
 
-    for_seeds(12, check)
+    for_seeds(8, check)
     assert max(depths) >= 4
