@@ -16,8 +16,9 @@ from pyunwind.engine.trial import Trial
 from pyunwind.errors import RecordingWarning
 from pyunwind.perfdata.constants import Abi, Misc
 from pyunwind.perfdata.event import SOFTWARE
+from pyunwind.perfdata.losses import UNCERTAIN
 from pyunwind.rule import STOPS, Stop
-from pyunwind.walk.node import admit_backend
+from pyunwind.walk.node import admit_backend, back_of, with_site
 from pyunwind.walk.sites import Sites
 from pyunwind.walk.snapshots import Snapshots, is_narrow_mask, register_layout
 from pyunwind.walk.stacks import Stacks
@@ -144,7 +145,17 @@ class Pipeline:
         if stored:
             _restore(stored, batch, stacks, recorded.full_length)
         stacks.stop[recorded.full_length > self._max_depth] = STOPS.index(Stop.DEPTH_LIMIT)
+        if stored:
+            self._forget_doubtful(stacks)
         return stacks
+
+    def _forget_doubtful(self, stacks: Stacks) -> None:
+        """A stored stack that ended for a lost mapping has its last frame in no known file."""
+        ends = stacks.bounds[1:][(stacks.stop == STOPS.index(Stop.MAPPING_LOST)) & (stacks.lengths > 0)] - 1
+        if len(ends):
+            nodes = stacks.nodes.take(ends)
+            addresses, places = np.unique(stacks.pcs.take(ends) - back_of(nodes), return_inverse=True)
+            stacks.nodes[ends] = with_site(nodes, self.sites.add_many(UNCERTAIN, addresses).take(places))
 
     def _allow_for_precision(
         self, batch: Batch, samples: Ints, snapshots: Snapshots, afterwards: list[Callable[[Stacks], None]]

@@ -33,7 +33,7 @@ class _Uncertain(Module):
         return Stop.MAPPING_LOST
 
 
-_UNCERTAIN = _Uncertain(UNKNOWN_NAME)
+UNCERTAIN = _Uncertain(UNKNOWN_NAME)
 _MOST_UNSORTED = 32
 
 
@@ -85,7 +85,7 @@ def cast_doubt(state: Processes, reused: Reused) -> None:
             for start, end in ranges:
                 for old in filter(_is_loaded_file, root.overlapping(start, end)):
                     first = max(start, old.start)
-                    state.map(pid, Mapping(first, min(end, old.end), first, _UNCERTAIN))
+                    state.map(pid, Mapping(first, min(end, old.end), first, UNCERTAIN))
 
 
 def doubtful_rows(records: Records, losses: list[tuple[int, int]]) -> Ints:

@@ -66,6 +66,12 @@ class Sideband:
         self._kernel = KernelCode(header, files)
         self._lost = {Record.LOST: 0, Record.LOST_SAMPLES: 0}
         self.survey = Survey(files)
+        self._has_stored_stops = False
+        """If so, they tell which frames a loss put in doubt. The order of the records no longer does."""
+        if header.legend:
+            from pyunwind.perfdata.stored import Legend
+
+            self._has_stored_stops = any(legend.dump_sizes) if (legend := Legend.of(header)) else False
 
     @property
     def lost(self) -> int:
@@ -119,6 +125,8 @@ class Sideband:
 
     def _doubts(self, records: Records, kinds: list[Steps]) -> Steps:
         rows = doubtful_rows(records, self._losses)
+        if self._has_stored_stops:
+            return rows[:0], cast_doubt, []
         if not self._survey_all:
             _in_order(kinds, self.survey)
         reused = self._survey_all() if self._survey_all and len(rows) else self.survey.reused

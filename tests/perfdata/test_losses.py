@@ -35,6 +35,7 @@ def files_of(source, symfs):
         (symfs / name).write_bytes(binary())
     with pyunwind.open(source, symfs=symfs) as recording:
         rows = list(recording)
+    assert all(row.frames[0].module not in ("/a", "/b") for row in rows if row.stop == "mapping record lost")
     return " ".join(
         "?" if row.stop == pyunwind.Stop.MAPPING_LOST else row.frames[0].module[1:] for row in rows
     )
@@ -58,9 +59,10 @@ def files_of(source, symfs):
 )
 def test_only_what_a_loss_puts_in_doubt_is_unknown(tmp_path, story, expected, piped):
     path = play(story).write(tmp_path / "perf.data", pipe=piped)
-    if piped:
-        path = io.BytesIO(path.read_bytes())
-    assert files_of(path, tmp_path) == expected
+    assert files_of(io.BytesIO(path.read_bytes()) if piped else path, tmp_path) == expected
+    with pyunwind.open(path, symfs=tmp_path) as recording:
+        recording.inject(tmp_path / "small.data")
+    assert files_of(tmp_path / "small.data", tmp_path) == expected
 
 
 def test_the_other_file_may_first_be_seen_many_batches_later(tmp_path, small_batches):
