@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from pyunwind.arch import for_machine
-from pyunwind.binary.finding.candidates import SAVED
+from pyunwind.binary.finding.candidates import FORMER_LINK, SAVED
 from pyunwind.binary.finding.contents import other_build
 from pyunwind.binary.finding.locations import Location
 from pyunwind.errors import FormatError
@@ -63,8 +63,12 @@ class Cache:
         link = os.path.join(self.folder, link_of(build_id))
         with suppress(OSError, FormatError):
             earlier = Location(os.path.join(link, name)).open()
+            if is_linked := os.stat(earlier.path).st_nlink > 1:
+                # With its last link gone, the original would seem changed to perf's earlier recordings.
+                with suppress(OSError):
+                    os.link(earlier.path, earlier.path + FORMER_LINK)
             if not other_build(build_id, earlier) and len(earlier.data) >= len(data):  # Else it is stripped.
-                if os.stat(earlier.path).st_nlink == 1:
+                if not is_linked:
                     return
                 data = earlier.data
         if not os.path.isdir(link):

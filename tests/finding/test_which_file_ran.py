@@ -195,6 +195,13 @@ def test_a_rebuild_with_other_names_and_the_same_build_id():
     assert_right(read("later.data"), app="new")
 
 
+def test_record_casts_no_doubt_by_putting_a_copy_in_the_place_of_perfs_link(app):
+    record("./app", name="linked.data")
+    record("./app", NO_IDS)
+    cli("record", "-o", "own.data", "./app")
+    assert_right(read(), app="old")
+
+
 def test_a_file_that_is_dated_in_the_future_has_not_changed(app):
     os.utime(app, (time.time() + 3600,) * 2)
     assert_right(read(record("./app")), app="old")

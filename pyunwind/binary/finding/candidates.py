@@ -17,6 +17,8 @@ DEBUG_ROOT = "/usr/lib/debug"
 SAVED = "[pyunwind]"
 """The folder of a build-id cache in which `record` and `pack` keep what has no build id."""
 PACKED = "pack"
+FORMER_LINK = ".linked"
+"""Ends the name of a hard link that perf put in its cache, once `record` has put a copy in its place."""
 SIMPLEPERF_INDEX = "build_id_list"
 """simpleperf's binary_cache has this file, and may have the others under any name."""
 

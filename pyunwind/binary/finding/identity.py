@@ -6,8 +6,10 @@ import os
 from contextlib import suppress
 from enum import IntEnum
 from functools import cached_property
+from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
+from pyunwind.binary.finding.candidates import FORMER_LINK
 from pyunwind.binary.finding.contents import fits, lack_of_code, misfit, other_build, other_process
 from pyunwind.binary.finding.inodes import birth_time, is_inode, is_on_device
 from pyunwind.binary.finding.locations import Location
@@ -183,9 +185,10 @@ class CandidateJudge:
     def _ids_linked_to(self, status: os.stat_result) -> set[str]:
         """Return the build ids that a file had whenever perf linked it into a cache."""
         ids = set()
-        for folder in self._candidates.cached_builds(self._wanted.present_path):
+        folders = self._candidates.cached_builds(self._wanted.present_path)
+        for folder, name in product(folders, ("elf", f"elf{FORMER_LINK}")):
             with suppress(OSError):
-                if os.path.samestat(os.stat(f"{folder}/elf"), status):
+                if os.path.samestat(os.stat(f"{folder}/{name}"), status):
                     ids.add(recorded_form(os.path.basename(folder)))
         return ids
 
