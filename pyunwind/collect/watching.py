@@ -19,6 +19,11 @@ TICK_SECONDS = 0.02
 """How often perf is asked for its news, and the runtimes' maps are measured."""
 GLANCE_SECONDS = 0.001
 """How often a map is measured while it grows. A reused address has no name between two measurements."""
+PATIENCE = 25
+"""The command starts once we have dealt with what ran before, so that its own files need not queue.
+
+A perf that does not mark the end of those records is waited for until it has answered so many pings.
+"""
 _TASK = struct.Struct("=8xiii")
 """How FORK and EXIT records begin: pid, the parent's pid, tid."""
 _JITDUMP = re.compile(r"jit-\d+\.dump")
@@ -39,6 +44,7 @@ class Watcher:
         self._ready_at = Record.COMM if is_delayed else Record.FINISHED_INIT
         self.perf_is_ready = False
         self._has_started = self._is_closed = False
+        self._pings_left = PATIENCE
         self._news: SimpleQueue[tuple[int, bytes] | threading.Event] = SimpleQueue()
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._watch, daemon=True)
@@ -87,12 +93,14 @@ class Watcher:
             elif pid == tid:
                 self._runtimes.exit(pid)
         elif kind == self._ready_at:
-            self.perf_is_ready = True
+            self.perf_is_ready, self._pings_left = True, 0
 
     def _tick(self) -> None:
-        self.perf_is_ready |= self._perf.ping()
+        if self._perf.ping():
+            self.perf_is_ready = True
+            self._pings_left -= self._news.empty()
         self._runtimes.look()
-        if self._command and self.perf_is_ready and not self._has_started:
+        if self._command and self._pings_left <= 0 and not self._has_started:
             self._has_started = True
             self._command.release()
         if self._command and self._command.has_ended():

@@ -158,8 +158,8 @@ def test_a_refusal_by_the_kernel_gets_one_line(tmp_path):
 
 @pytest.mark.parametrize("flags", [[], ["-Wl,--build-id=none"]])
 def test_each_build_at_one_path_keeps_its_names(build, flags):
-    build("one", "first", *flags)
-    build("two", "second", "-O2", *flags)
+    build("one", "first", *flags, milliseconds=300)
+    build("two", "second", "-O2", *flags, milliseconds=300)
     overwrite = "mv" if flags else "cp"  # Without a build id, only its inode tells a file from another.
     cli("record", "--", "sh", "-c", f"cp one app; ./app; {overwrite} two app; ./app; rm app one")
     assert_whole("first")
