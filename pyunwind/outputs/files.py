@@ -80,6 +80,9 @@ def holds_recording(path: str) -> bool:
     """A file that cannot be read, or unpacked, does not."""
     from pyunwind.perfdata.packs import is_pack
 
+    whole, _, number = os.path.realpath(path).rpartition(".")
+    if os.path.basename(whole) == "data" and number.isdigit() and holds_recording(whole):
+        return True  # The parts that `perf record --threads` writes have no header of their own.
     with suppress(Exception), open(path, "rb") as file:
         if is_pack(file):
             return True

@@ -8,6 +8,7 @@ import pytest
 
 import pyunwind
 from pyunwind.errors import Error
+from pyunwind.outputs.files import open_output
 from support import reading
 from support.known import DEMO, DEMO_SYSROOT
 from support.perfwriter import KERNEL, USER, Attr, PerfWriter
@@ -121,3 +122,11 @@ def test_inject_replaces_its_own_result_and_no_other_recording():
         with pytest.raises(Error, match="is a recording"):
             inject(DEMO, path)
         assert Path(path).read_bytes() == before
+
+
+def test_no_output_replaces_a_part_of_a_recording_made_with_threads():
+    PerfWriter().write(Path("data"))
+    Path("data.0").write_bytes(b"records")
+    with pytest.raises(pyunwind.Error, match="is a recording"), open_output("data.0"):
+        pass
+    assert Path("data.0").read_bytes() == b"records"
