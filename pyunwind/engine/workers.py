@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from typing import IO, Any, NoReturn, TypeVar
 
+from pyunwind.columnar.memory_files import memory_file
 from pyunwind.errors import Error
 
 T = TypeVar("T")
@@ -29,7 +30,7 @@ class Tickets:
     """Hands out 0, 1, 2... among forked processes. The kernel frees the lock of one that is killed."""
 
     def __init__(self) -> None:
-        self._file = os.memfd_create("tickets")
+        self._file = memory_file("tickets")
 
     def take(self) -> int:
         fcntl.lockf(self._file, fcntl.LOCK_EX)

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from pyunwind.columnar.memory_files import memory_file
 from pyunwind.perfdata.header import Header, byte_order_of
 from pyunwind.perfdata.hopping import STEP_BYTES, hop
 
@@ -49,7 +50,7 @@ def scouting(path: str) -> Iterator[None]:
     pid = None
     with suppress(OSError):
         if (status := os.stat(path)).st_size >= FEWEST_BYTES:
-            findings = Scouted(os.memfd_create("starts"), os.memfd_create("heads"))
+            findings = Scouted(memory_file("starts"), memory_file("heads"))
             _findings[_identity(status)] = findings
             if (pid := os.fork()) == 0:
                 try:

@@ -51,7 +51,7 @@ def started(*arguments):
 
 def test_ctrl_c_while_numpy_loads_is_quiet(large):
     with started("script", large) as process:
-        while "numpy" not in Path(f"/proc/{process.pid}/maps").read_text():
+        while process.poll() is None and "numpy" not in Path(f"/proc/{process.pid}/maps").read_text():
             time.sleep(0.001)
         process.send_signal(signal.SIGINT)
         assert process.communicate()[1] == ""
