@@ -221,7 +221,7 @@ def board(tmp_path, monkeypatch):
         server.terminate()
 
 
-def test_a_board_with_only_busybox(board, program):
+def test_a_board_with_only_busybox(board, program, tmp_path):
     record(program)
     before = script("perf.data")
     os.rename("bin", "far")
@@ -240,7 +240,7 @@ def test_a_board_with_only_busybox(board, program):
     # A board with no clock lives in 1970, and the files of its image have times that are still to come.
     os.utime(Path("far") / ODD_NAME, (time.time() + 86400,) * 2)
     os.link(Path("far") / ODD_NAME, "link")  # So that the change time, which no test can set, says nothing.
-    assert "changed" not in cli("pack", "--from", board, "-o", "early.tar").stderr
+    assert str(tmp_path) not in cli("pack", "--from", board, "-o", "early.tar").stderr
 
     done = cli("pack", "--from", board, "absent", "-o", "z.tar", check=False)
     assert (done.returncode, os.path.exists("z.tar")) == (1, False)
