@@ -60,6 +60,8 @@ def is_outermost(arch: Arch, module: Module, address: int, exact: bool) -> bool:
         return False
     code = reader.code
     name = _name(code, address)
+    if name and name.startswith("runtime."):  # Go's start runs through hundreds of functions.
+        return name in STARTS
     if name in STARTS or any(address in part for part in reader.startup):
         return True
     if exact:
