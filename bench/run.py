@@ -53,9 +53,9 @@ MAIN = (
 )
 DETAILED = ("cpython", "clang", "perl")
 """The other backends and outputs are timed on these."""
-UNCHECKED = ("tenfold", "recorded", "chromium", "go", "node", "jvm")
+UNCHECKED = ("tenfold", "recorded", "chromium", "go", "node", "jvm", "numpy")
 """perf does not unwind these, or guesses its way through their code."""
-PATIENCE_SECONDS = 30
+PATIENCE_SECONDS = 15
 """A peer is stopped after this long, and its time given as a lower bound."""
 LONG_SECONDS = 2.5
 """A command that takes longer is run once."""

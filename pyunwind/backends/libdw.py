@@ -44,7 +44,7 @@ class LibdwBackend(LibraryBackend):
         # libdw tells the CFA only as a register's value. An ABI with a CFA bias gives sp a rule of its
         # own, so there a scratch register stands in.
         self._sp_column = 0 if arch.cfa_bias else arch.sp
-        registers = {*arch.perf_registers.values()} - {self._sp_column} | {arch.sp}
+        registers = ({*arch.perf_registers.values()} - {self._sp_column}) | {arch.sp}
         super().__init__(arch, lib.dwarf_cfi_addrframe, registers)
         headers = made_up_headers(
             arch.libdw_machine or arch.elf_machine, arch.word_size, arch.byte_order, [".eh_frame"], ARENA_SIZE

@@ -79,4 +79,4 @@ def _level(parts: _Parts) -> str:
 
 
 def _named(bits: int, names: Sequence[str]) -> list[str]:
-    return [name for bit, name in enumerate(names) if name and bits >> bit & 1]
+    return [name for bit, name in enumerate(names) if name and (bits >> bit) & 1]

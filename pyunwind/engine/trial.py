@@ -117,7 +117,7 @@ class Trial:
     def _in_frames(self, on_trial: dict[int, FileModule], stacks: Stacks) -> Iterator[Witness]:
         """List return addresses that tables led to."""
         sites, total = self._sites, stacks.bounds.item(-1)
-        frames = np.arange(0, total, total // MOST_FRAMES | 1)
+        frames = np.arange(0, total, (total // MOST_FRAMES) | 1)
         samples = stacks.bounds.searchsorted(frames, "right") - 1
         leaves = stacks.bounds.take(samples) + stacks.recorded.take(samples)
         # The first frame of a thread or a coroutine is made by hand.

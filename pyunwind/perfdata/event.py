@@ -133,13 +133,13 @@ class Event:
         config = self.config & 0xFFFFFFFF  # Above that, hybrid machines name the PMU.
         if self.type in _COUNTERS and config < len(names := _COUNTERS[self.type].split()):
             return names[config]
-        cache, operation, missed = config & 0xFF, config >> 8 & 0xFF, config >> 16
+        cache, operation, missed = config & 0xFF, (config >> 8) & 0xFF, config >> 16
         if self.type == CACHE and cache < len(_CACHES) and operation < 3 and missed < 2:
             return f"{_CACHES[cache]}-{_CACHE_OPERATIONS[operation][missed]}"
         if self.type == RAW:
             return f"raw {self.config:#x}"
         if self.type == BREAKPOINT:
-            access = "".join(letter for bit, letter in enumerate("rwx") if self.field("bp_type") >> bit & 1)
+            access = "".join(letter for bit, letter in enumerate("rwx") if (self.field("bp_type") >> bit) & 1)
             return f"mem:{self.field('bp_addr'):#x}:{access}"
         return "unknown tracepoint" if self.type == TRACEPOINT else f"unknown attr type: {self.type}"
 

@@ -64,7 +64,7 @@ class SampleFields:
                 setattr(self, _WORDS[field], self._count(at))
             elif field == SampleType.WEIGHT_STRUCT:
                 word = self._count(at)
-                self.weight, self.instruction_latency = word & 0xFFFFFFFF, word >> 32 & 0xFFFF
+                self.weight, self.instruction_latency = word & 0xFFFFFFFF, (word >> 32) & 0xFFFF
             elif field == SampleType.RAW:
                 self.raw = bytes(data[at + 4 : end])
             elif field == SampleType.READ:
@@ -107,11 +107,13 @@ class SampleFields:
             places.append((64 - used - width if from_top else used, (1 << width) - 1))
             used += width
         self.branches = tuple(
-            BranchEntry(words[at], words[at + 1], *(words[at + 2] >> shift & mask for shift, mask in places))
+            BranchEntry(
+                words[at], words[at + 1], *((words[at + 2] >> shift) & mask for shift, mask in places)
+            )
             for at in range(first, first + 3 * words[0], 3)
         )
 
 
 def _registers(mask: int, abi: int, *values: int) -> SampledRegisters:
-    numbers = (number for number in range(mask.bit_length()) if mask >> number & 1)
+    numbers = (number for number in range(mask.bit_length()) if (mask >> number) & 1)
     return SampledRegisters(abi, tuple(zip(numbers, values, strict=False)))

@@ -241,7 +241,9 @@ class Header:
         readings = []
         for codes, width in (("4Q", 64), ("8I", 32)):
             words = self._unpack(codes, data, 72)
-            readings.append({bit for bit in range(Feature.COUNT) if words[bit // width] >> bit % width & 1})
+            readings.append(
+                {bit for bit in range(Feature.COUNT) if (words[bit // width] >> (bit % width)) & 1}
+            )
         return next((bits for bits in readings if Feature.HOSTNAME in bits), readings[0])
 
     def _read_features(self, data: Buffer, table_at: int) -> bool:

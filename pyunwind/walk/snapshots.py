@@ -35,7 +35,7 @@ class RegisterLayout(NamedTuple):
 
 @cache
 def register_layout(arch: Arch, mask: int) -> RegisterLayout:
-    indices = [index for index in range(mask.bit_length()) if mask >> index & 1]
+    indices = [index for index in range(mask.bit_length()) if (mask >> index) & 1]
     slots = {arch.perf_registers[i]: slot for slot, i in enumerate(indices) if i in arch.perf_registers}
     pc = arch.perf_pc_in(mask)
     word = "Q" if arch.word_size == SLOT_SIZE else "4xI" if arch.byte_order == "big" else "I4x"

@@ -120,7 +120,7 @@ def _single_transfer(word: int, base: int, register: int, following: int) -> Ste
     if bit(word, 23) or base == PC:  # An offset of twelve bits.
         return transfer(AT_OFFSET | loads, base, [register], word & 0xFFF, whole, following)
     if bit(word, 11):  # P, U and W, and an offset of eight bits.
-        flags = BEFORE * bit(word, 10) | UPWARDS * bit(word, 9) | WRITES_BACK * bit(word, 8)
+        flags = (BEFORE * bit(word, 10)) | (UPWARDS * bit(word, 9)) | (WRITES_BACK * bit(word, 8))
         return transfer(flags | loads, base, [register], word & 255, whole, following)
     if not loads:
         return go(following)

@@ -83,7 +83,7 @@ class SymbolSection:
         if arch and arch.marker_symbols:
             labels = np.flatnonzero(is_label)
             is_label[labels] = ~self.strings.start_with(names[labels], arch.marker_symbols)
-        chosen = (is_function | is_label & is_code[homes]) & (names != 0) & (names < len(self.strings))
+        chosen = (is_function | (is_label & is_code[homes])) & (names != 0) & (names < len(self.strings))
         if program.type == ET_REL:
             # Each section of a kernel module counts from 0, and only .text lies at a known place.
             chosen &= np.array([s.name == ".text" for s in sections] + [False])[homes]

@@ -81,5 +81,5 @@ def _sizes(parts: list[Part]) -> Ints:
 
 
 def _tags(message: str, name: str, wire_type: int, count: int) -> Part:
-    tag = field_number(message, name) << 3 | wire_type
+    tag = (field_number(message, name) << 3) | wire_type
     return Part(np.full(count, tag, np.uint8), np.ones(count, np.int64))

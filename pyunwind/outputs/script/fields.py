@@ -36,7 +36,7 @@ _EVENT_TYPES = {"hw": (0, 3), "sw": (1,), "trace": (TRACEPOINT,), "raw": (4,), "
 
 def choose_fields(event: Event, requests: list[str], *, call_graph: bool) -> frozenset[str]:
     """Apply perf's -F arguments: `a,b` replaces the fields, `+a,-b` changes them, `sw:a` is for one type."""
-    fields = DEFAULT_FIELDS if event.type != TRACEPOINT else DEFAULT_FIELDS - {"period"} | {"trace"}
+    fields = DEFAULT_FIELDS if event.type != TRACEPOINT else (DEFAULT_FIELDS - {"period"}) | {"trace"}
     if event.type == TRACEPOINT and not (event.has_stacks and call_graph):
         fields -= {"ip", "sym", "symoff", "dso"}
     for request in requests:

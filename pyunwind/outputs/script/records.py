@@ -71,7 +71,7 @@ def _mmap_text(record: SideRecord, order: str) -> str:
         identity = f"<{file[4 : 4 + file[0]].hex()}>"
     else:
         identity = "{:02x}:{:02x} {} {}".format(*struct.unpack(order + "IIQQ", file))
-    access = "".join(letter if protection >> bit & 1 else "-" for bit, letter in enumerate("rwx"))
+    access = "".join(letter if (protection >> bit) & 1 else "-" for bit, letter in enumerate("rwx"))
     return (
         f"PERF_RECORD_MMAP2 {place} {identity}]: {access}{'s' if flags & MAP_SHARED else 'p'} {record.name}"
     )

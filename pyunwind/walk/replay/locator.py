@@ -73,11 +73,11 @@ class Locator:
     def enter(self, spaces: Sequence[Mappings]) -> Ints:
         """Say which address spaces the next lookups are in, and return the context of each."""
         if len(spaces) >= len(self._unused):
-            self._start_afresh(max(CACHE_SLOTS, 2 * ARRIVALS << len(spaces).bit_length()))
+            self._start_afresh(max(CACHE_SLOTS, (2 * ARRIVALS) << len(spaces).bit_length()))
         new = [space for space in spaces if space not in self._contexts]
         self._contexts.update(zip(new, self._unused, strict=False))
         self._unused = self._unused[len(new) :]
-        contexts = np.array([self._contexts[space] for space in spaces], np.int64) & len(self._cache) - 1
+        contexts = np.array([self._contexts[space] for space in spaces], np.int64) & (len(self._cache) - 1)
         self._space[contexts // ARRIVALS] = np.arange(len(spaces))
         self._regions.enter(spaces)
         return contexts
@@ -90,7 +90,7 @@ class Locator:
         nodes: Ints = entries[:, NODE].copy()
         if len(misses):
             contexts, addresses, slots = contexts.take(misses), addresses.take(misses), slots.take(misses)
-            space, arrivals = self._space.take(contexts // ARRIVALS), contexts & ARRIVALS - 1
+            space, arrivals = self._space.take(contexts // ARRIVALS), contexts & (ARRIVALS - 1)
             nodes[misses] = found = self._by_offset(*self._regions.search(space, addresses, arrivals))
             self._cache[:, ADDRESS][slots], self._cache[:, NODE][slots] = addresses, found
         return nodes

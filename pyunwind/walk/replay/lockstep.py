@@ -156,7 +156,7 @@ class Lockstep:
     ) -> tuple[Ints, Ints]:
         """Leave to the full walk all steps but those to an aligned frame further up the same stack."""
         rise = top - sp
-        sound &= (rise >= least_rise) & (rise <= STACK_REACH) & (rise & self.arch.word_size - 1 == 0)
+        sound &= (rise >= least_rise) & (rise <= STACK_REACH) & (rise & (self.arch.word_size - 1) == 0)
         return np.where(sound, top, sp), _or_lost(return_at, sound)
 
     def _choose_rules(self, state: Ints, node: Ints, pc: Ints) -> None:
