@@ -142,6 +142,8 @@ class Arch:
     """The type of the segment that holds an EHABI index."""
     descriptor_section: str | None = None
     """Where function symbols and the entry point lead to a descriptor, whose first word is the code's."""
+    irregular_functions: tuple[str, ...] = ()
+    """Functions that return against the calling convention, so that their instructions would mislead."""
     marker_symbols: tuple[bytes, ...] = ()
     """Prefixes of symbols that name no function."""
     plt_sections: tuple[str, ...] = (".plt", ".plt.sec", ".plt.got", ".iplt")

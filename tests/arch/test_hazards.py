@@ -9,6 +9,7 @@ from pyunwind.walk.inference import frame_reader as reader
 from pyunwind.walk.inference import tableless
 from pyunwind.walk.inference.state import State
 from support.code import CODE_AT, bare_module, elf_with_code
+from support.modules import build, functions_of, mapped
 
 NO_RULE = {
     # call *%rax, which does not return; then another function: push %rbx; pop %rbx; ret
@@ -148,3 +149,11 @@ def test_a_register_written_before_the_branch_does_not_yet_hold_the_frame():
     module = bare_module(data=elf_with_code(arch=arch, code=code))
     rules = [tableless.rule_without_table(arch, module, CODE_AT + at, True) for at in (3, 0)]
     assert [rule.cfa for rule in rules] == [Place(6, 8), Place(3, 8)]
+
+
+def test_the_profiling_hook_of_arm_is_not_taken_for_a_tail_call(tmp_path):
+    source = "int main(void) { return 0; }"
+    file = build(tmp_path / "app", "-pg", "-static", source=source, compiler="arm-linux-gnueabihf-gcc")
+    start, size = functions_of(file)["__gnu_mcount_nc"]
+    module, pcs = mapped(file), range(start & ~1, start + size - 1, 2)
+    assert {tableless.rule_without_table(named("arm"), module, pc, True) for pc in pcs} == {None}

@@ -27,6 +27,8 @@ class Arm(Arch):
     frame_registers = (THUMB_FP, FP)
     mode_bits = 1
     libunwind = LibunwindTarget("arm", {n: n for n in range(16)}, PC, PC)
+    # The hook of -pg hands its caller's own return address back in lr, and returns through ip.
+    irregular_functions = ("__gnu_mcount_nc",)
     marker_symbols = (b"$",)
     # mov r7, NR; svc. In A32 with the number also in the svc, as the old ABI has it; in Thumb wide or narrow.
     # __NR_sigreturn has offsetof(struct sigframe, uc.uc_mcontext.arm_r0); __NR_rt_sigreturn a siginfo more.

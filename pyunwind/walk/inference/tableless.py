@@ -112,6 +112,9 @@ def rule_without_table(arch: Arch, module: Module, address: int, exact: bool) ->
     reader = reader_of(arch, module)
     if reader is None:
         return None
+    symbol = reader.code.symbol(address & ~arch.mode_bits) if arch.irregular_functions else None
+    if symbol and symbol.name in arch.irregular_functions:
+        return None
     if not exact:
         return reader.at_return_address(address)
     rule = reader.at_pc(address)
