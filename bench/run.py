@@ -53,7 +53,7 @@ MAIN = (
 )
 DETAILED = ("cpython", "clang", "perl")
 """The other backends and outputs are timed on these."""
-UNCHECKED = ("tenfold", "recorded", "chromium", "go", "node", "jvm", "numpy")
+UNCHECKED = ("tenfold", "recorded", "chromium", "go", "node", "jvm", "numpy", "rustc")
 """perf does not unwind these, or guesses its way through their code."""
 PATIENCE_SECONDS = 15
 """A peer is stopped after this long, and its time given as a lower bound."""
