@@ -95,9 +95,10 @@ def test_native_objects_are_freed(name, close):
         del backend
         gc.collect()
 
+    gc.collect()  # Earlier tests may have left files to it.
     descriptors = len(os.listdir("/proc/self/fd"))
     assert_no_growth(use_many)
-    assert len(os.listdir("/proc/self/fd")) == descriptors
+    assert len(os.listdir("/proc/self/fd")) <= descriptors
 
 
 def test_steps_leak_nothing(name):
