@@ -1,5 +1,6 @@
 """However a recording is stored, its samples come out whole and in time order."""
 
+import gc
 import gzip
 import os
 import random
@@ -132,6 +133,7 @@ def test_without_times_on_mappings_the_order_of_the_file_counts():
 
 def test_closing_leaves_no_descriptor_and_no_dangling_batch(tmp_path):
     path = recording().write(tmp_path / "perf.data")
+    gc.collect()  # Earlier tests may have left files to it.
     before = len(os.listdir("/proc/self/fd"))
     with open_data(path) as data:
         (batch,) = data.batches()
