@@ -16,6 +16,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from typing import IO, Any, NoReturn, TypeVar
 
 from pyunwind.columnar.memory_files import memory_file
+from pyunwind.columnar.reaping import end_child
 from pyunwind.errors import Error
 
 T = TypeVar("T")
@@ -96,7 +97,7 @@ def in_parallel(job: Callable[[Worker], T], count: int, *, in_turn: bool) -> lis
                 if pid == 0:
                     os.close(reading)
                     _serve(job, _join(index, pipes, counter), report, mask)
-                cleanup.callback(_end, pid)
+                cleanup.callback(end_child, pid)
         results = []
         with suppress(_NeighbourFailed), _join(0, pipes, counter) as worker:
             results.append(job(worker))
@@ -171,10 +172,3 @@ def _collect(child: IO[bytes]) -> Any:
     if isinstance(outcome, BaseException):
         raise outcome
     return outcome
-
-
-def _end(pid: int) -> None:
-    with suppress(ChildProcessError, ProcessLookupError):  # With SIGCHLD ignored, the kernel reaps it.
-        if os.waitpid(pid, os.WNOHANG)[0] == 0:
-            os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)

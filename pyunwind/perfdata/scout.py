@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import mmap
 import os
-import signal
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from pyunwind.columnar.memory_files import memory_file
+from pyunwind.columnar.reaping import end_child
 from pyunwind.perfdata.header import Header, byte_order_of
 from pyunwind.perfdata.hopping import STEP_BYTES, hop
 
@@ -60,10 +60,8 @@ def scouting(path: str) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(ChildProcessError):  # With SIGCHLD ignored, the kernel reaps it.
-            if pid and os.waitpid(pid, os.WNOHANG)[0] == 0:
-                os.kill(pid, signal.SIGKILL)
-                os.waitpid(pid, 0)
+        if pid:
+            end_child(pid)
 
 
 def _scout(path: str, expected: os.stat_result, findings: Scouted) -> None:

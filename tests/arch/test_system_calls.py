@@ -5,6 +5,7 @@ import struct
 import pytest
 
 from support.captured import TOOLS
+from support.code import MACROS
 from support.perfwriter import Attr, PerfWriter
 from support.roots import read
 from support.tools import run
@@ -23,14 +24,6 @@ def assembled(arch, text, directory):
     return (program, labels["_start"] & ~0xFFF), labels
 
 
-MACROS = """
-    .macro function name
-    .globl \\name; .type \\name, %function; \\name: .cfi_startproc
-    .endm
-    .macro end name
-    .cfi_endproc; .size \\name, . - \\name
-    .endm
-"""
 # As in the vdso, a function with a table begins right after the trampoline.
 RISCV = """
     function _start; .cfi_undefined ra; call caller; in_start: ebreak; end _start

@@ -19,6 +19,7 @@ from pyunwind.doctor import advice
 from pyunwind.doctor.findings import SP_GRAIN, File, Findings
 from pyunwind.rule import NOT_FOUND, UNFINISHED
 from support import capped, cfiwriter
+from support.code import MACROS
 from support.perfwriter import DWARF_FIELDS, USER, Attr, PerfWriter
 from support.roots import PROGRAMS, build, in_leaf, names, read, record
 from support.tools import cli, need, run
@@ -308,13 +309,9 @@ def aarch64_program(folder, text):
     return str(program), {name: int(address, 16) for address, name in listed}
 
 
-AARCH64 = """
-    .macro function name
-    .globl \\name; .type \\name, %function; \\name: .cfi_startproc
-    .endm
-    .macro end name
-    .cfi_endproc; .size \\name, . - \\name
-    .endm
+AARCH64 = (
+    MACROS
+    + """
     function _start; .cfi_undefined x30; bl outer; in_start: brk 0; end _start
     function outer
         stp x29, x30, [sp, -16]!; .cfi_def_cfa_offset 16; .cfi_offset x29, -16; .cfi_offset x30, -8
@@ -328,6 +325,7 @@ AARCH64 = """
         in_scalable: addvl sp, sp, 1; ret
     end scalable
 """
+)
 LINK, SP, PC = (1 << number for number in (30, 31, 32))
 
 

@@ -35,3 +35,14 @@ class Generated(Module):
 
     def symbol(self, offset):
         return self.function_symbol
+
+
+MACROS = """
+    .macro function name
+    .globl \\name; .type \\name, %function; \\name: .cfi_startproc
+    .endm
+    .macro end name
+    .cfi_endproc; .size \\name, . - \\name
+    .endm
+"""
+"""For assembly: `function NAME` and `end NAME` give a symbol its type, size and unwind entry."""
