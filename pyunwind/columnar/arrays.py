@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Number = TypeVar("Number", bound=np.generic)
 ADDRESS_MASK = (1 << 64) - 1
+FEWEST_FOR_NUMPY = 8
+"""Fewer addresses are looked up faster one by one."""
 
 
 def word_view(data: Buffer, kind: str, byte_order: ByteOrder) -> NDArray[Any]:

@@ -93,7 +93,7 @@ class X86Decoder(Decoder):
         # No instruction is the start of another, so a wrong guess of the size finds nothing.
         size = self._size_guesses.get(code[:3], 0)
         if (known := self._straight.get(code[:size])) is not None and size <= len(code):
-            return (Step(known, GO, address + size),)
+            return (tuple.__new__(Step, (known, GO, address + size, None)),)
         instruction = parse(code, self.word)
         if instruction is None or instruction.opcode in op.TRAPS:
             return ()

@@ -213,9 +213,13 @@ class Elf:
             np.add(into, np.uint64(segment.address), out=addresses, where=within)
         return is_code.nonzero()[0], addresses[is_code]
 
+    @cached_property
+    def _loaded(self) -> list[tuple[int, int, memoryview]]:
+        return [(one.address, one.address + one.size, self.contents(one)) for one in self.loads]
+
     def read(self, address: int, size: int) -> memoryview:
         """Return the bytes at `address`: fewer than `size` where their segment ends, none outside any."""
-        for segment in self.loads:
-            if 0 <= (start := address - segment.address) < segment.size:
-                return self.data[segment.offset + start : segment.offset + min(start + size, segment.size)]
+        for start, end, contents in self._loaded:
+            if start <= address < end:
+                return contents[address - start : address - start + size]
         return self.data[:0]

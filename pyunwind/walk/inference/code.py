@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 
 from pyunwind.arch.steps import CALL, COMPUTED, GO, MOVE, Step, Steps, lose
 from pyunwind.binary.elf.file import SHF_EXECINSTR
+from pyunwind.binary.elf.symbols import code_offsets
 from pyunwind.binary.module import Symbol
+from pyunwind.columnar.arrays import FEWEST_FOR_NUMPY, pick, unsigned
 from pyunwind.walk.inference.callees import Callees
 from pyunwind.walk.inference.skimming.paths import Paths
 from pyunwind.walk.inference.state import State
@@ -46,7 +48,9 @@ class Code:
         if steps is None:
             if len(self._steps) > MAX_CACHED_INSTRUCTIONS:
                 self._steps.clear()
-            steps = self._steps[address] = self._refined(address, self.decoder.decode(address))
+            steps = self.decoder.decode(address)
+            is_plain = len(steps) == 1 and steps[0].flow != COMPUTED
+            steps = self._steps[address] = steps if is_plain else self._refined(address, steps)
         return steps
 
     def resume(self, address: int) -> Steps:
@@ -153,7 +157,15 @@ class Code:
         offset = self._offset(address)
         if offset is None or (symbol := self.module.symbol(offset)) is None:
             return None
-        return symbol._replace(start=symbol.start + address - offset, end=symbol.end + address - offset)
+        name, start, end, binding = symbol
+        return Symbol(name, start + address - offset, end + address - offset, binding)
+
+    def symbols(self, addresses: list[int]) -> list[Symbol | None]:
+        """Return the function around each address, at far less cost. Of its bounds, only the size is meant."""
+        if len(addresses) < FEWEST_FOR_NUMPY:
+            return list(map(self.symbol, addresses))
+        offsets, room = code_offsets(self.elf, unsigned(addresses))
+        return pick(self.module.known_symbols, self.module.symbol_numbers(offsets) * (room > 0))
 
     def goes_on(self, step: Step) -> bool:
         """Whether a step leads to the instruction at its `next`."""
@@ -170,8 +182,10 @@ class Code:
         return function is not None and function.end - 1 == offset
 
     def _offset(self, address: int) -> int | None:
-        holding = (s for s in self.elf.code_segments if 0 <= address - s.address < s.size)
-        return next((address - segment.address + segment.offset for segment in holding), None)
+        for segment in self.elf.code_segments:
+            if 0 <= address - segment.address < segment.size:
+                return address - segment.address + segment.offset
+        return None
 
     def with_mode(self, pc: int) -> int | None:
         """Add to a sampled pc the mode bits that it lacks."""

@@ -13,13 +13,13 @@ from pyunwind.walk.inference.from_entry import FunctionFrames
 from pyunwind.walk.inference.prologues import Prologues
 from pyunwind.walk.inference.skimming.paths import Paths
 from pyunwind.walk.inference.skimming.rules import SkimReader
+from pyunwind.walk.inference.state import SymbolicCaller
 from pyunwind.walk.inference.to_join import JoinFinder
 from pyunwind.walk.inference.to_return import ReturnFinder
 
 if TYPE_CHECKING:
     from pyunwind.tables.entry import Entry
     from pyunwind.walk.inference.code import Code
-    from pyunwind.walk.inference.state import SymbolicCaller
 
 MAX_KEPT_INSTRUCTIONS = 400_000
 """Of functions that were read from their entry. The builtins of node 20 have about 380,000."""
@@ -43,6 +43,7 @@ class FrameReader:
         self._returns = self.return_finder(code)
         self._functions: dict[tuple[int, int], FunctionFrames] = {}
         self._kept_instructions = self._skimmed_lately = 0
+        self._rule_of = cache(lambda *registers: SymbolicCaller(dict(registers)).rule(code.arch))
         self._prologues = Prologues(code, cache(lambda callee: self._returns.from_pc(callee) is not None))
 
     @cached_property
@@ -122,7 +123,7 @@ class FrameReader:
             return None
         fuller = (caller for caller in chain([first], callers) if self._is_enough(caller, inside))
         best = next(fuller, first)
-        return (best if self._is_same_frame(first, best) else first).rule(self.arch)
+        return self._rule_of(*(best if self._is_same_frame(first, best) else first).registers.items())
 
     def _is_same_frame(self, first: SymbolicCaller, later: SymbolicCaller) -> bool:
         """A label in assembly passes for a function's entry, and then has no frame where there is one."""

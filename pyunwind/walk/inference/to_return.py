@@ -30,12 +30,19 @@ class Path(NamedTuple):
     calls: Calls
 
 
+def _is_quiet(step: Step, sp: int) -> bool:
+    return step.flow == GO and not any(
+        kind == STORE or register == sp for kind, register, _, _ in step.effects
+    )
+
+
 class ReturnFinder:
     def __init__(self, code: Code) -> None:
         self.code = code
         self.arch = code.arch
         self.preserved = code.decoder.preserved
-        self._at_branches: dict[int, SymbolicCaller | None] = {}
+        self._ahead: dict[int, tuple[SymbolicCaller | None, int]] = {}
+        """By address: what the search from the next branch found, if it holds here, and how far that is."""
 
     def _steps(self, address: int) -> Steps:
         return self.code.steps(address)
@@ -45,9 +52,10 @@ class ReturnFinder:
 
     def from_pc(self, pc: int) -> SymbolicCaller | None:
         """Find the caller of a frame that was interrupted at `pc`."""
-        start, steps = self._interrupted(pc), self._first_steps(pc)
-        if caller := self._as_at_next_branch(pc, steps):
+        steps = self._first_steps(pc)
+        if steps == self._steps(pc) and (caller := self._as_at_next_branch(pc, steps)):
             return caller
+        start = self._interrupted(pc)
         if not any(step.effects for step in steps) or len(steps) == 1:
             return self._search(start, steps)
         # Whether a conditional instruction will run is unknown, and an earlier one may have run with it.
@@ -57,25 +65,25 @@ class ReturnFinder:
     def _interrupted(self, pc: int) -> Path:
         return Path(pc, State.initial(self.arch.sp, self.arch.perf_registers.values()), ())
 
-    def _as_at_next_branch(self, address: int, steps: tuple[Step, ...]) -> SymbolicCaller | None:
+    def _as_at_next_branch(self, address: int, steps: Steps) -> SymbolicCaller | None:
         """In an unrolled loop, hundreds of instructions leave the frame alone, and can share one search."""
-        written = set()
-        for _ in range(MAX_INSTRUCTIONS):
-            if len(steps) != 1 or steps[0].flow != GO:
-                break
-            for operation, register, _, _ in steps[0].effects:
-                if operation == STORE or register == self.arch.sp:
-                    return None
-                written.add(register)
+        run: list[tuple[int, Step]] = []
+        while address not in self._ahead and len(steps) == 1 and _is_quiet(steps[0], self.arch.sp):
+            if len(run) == MAX_INSTRUCTIONS:
+                return None
+            run.append((address, steps[0]))
             steps = self._steps(address := steps[0].next)
-        if len(steps) != 2 or any(step.effects or step.flow != GO for step in steps):
-            return None
-        if address not in self._at_branches:
-            self._at_branches[address] = self._search(self._interrupted(address), steps)
-        caller = self._at_branches[address]
-        return (
-            caller if caller and written.isdisjoint(term[0] for term in caller.registers.values()) else None
-        )
+        if address not in self._ahead:
+            is_branch = len(steps) == 2 and not any(step.effects or step.flow != GO for step in steps)
+            self._ahead[address] = self._search(self._interrupted(address), steps) if is_branch else None, 0
+        caller, length = self._ahead[address]
+        needed = {term[0] for term in caller.registers.values()} if caller else set()
+        for address, step in reversed(run):
+            length += 1
+            if length > MAX_INSTRUCTIONS or any(effect[1] in needed for effect in step.effects):
+                caller = None
+            self._ahead[address] = caller, length
+        return caller
 
     def from_call(self, call: Step) -> SymbolicCaller | None:
         """Find the caller of a frame that waits for `call` to return."""

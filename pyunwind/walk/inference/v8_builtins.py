@@ -6,8 +6,8 @@ Unlike the ABI's functions, they add and drop arguments under their return addre
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from functools import cache, cached_property
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property, lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -22,6 +22,7 @@ from pyunwind.walk.inference.to_return import ReturnFinder
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
+    from pyunwind.binary.module import Symbol
     from pyunwind.rule import Rule
     from pyunwind.walk.inference.blocks import Block
     from pyunwind.walk.inference.skimming.paths import Paths
@@ -46,28 +47,27 @@ def _lowest_sp(arch: Arch, registers: Mapping[int, Term]) -> Term:
     return shifted(target[:-1], arch.word_size) if len(target) > 2 else (arch.sp, 0)
 
 
+@lru_cache(1024)
+def _is_regular(symbol: Symbol) -> bool:
+    """Whether it is a builtin that V8's own compiler made."""
+    name = symbol.name
+    may_be_compiled = symbol.end - symbol.start >= SHORTEST_REGULAR or name.endswith("Handler")
+    return name.startswith(PREFIX) and may_be_compiled and not re.match(IRREGULAR, name)
+
+
 class V8Code(Code):
     """Code that may hold builtins."""
 
     def is_builtin(self, address: int) -> bool:
-        """In a stripped file they are known by their epilogues, for they all lie together."""
-        if symbol := self.symbol(address):
-            return symbol.name.startswith(PREFIX)
-        return self._is_among_builtins(address - address % PAGE)
+        symbol = self.symbol(address)
+        return symbol.name.startswith(PREFIX) if symbol else self.is_among_builtins(address)
 
-    def named_builtins(self, addresses: list[int]) -> Iterator[int]:
-        """Yield the indices of the addresses in them, at far less cost than `is_builtin`."""
-        for segment in self.elf.code_segments:
-            inside = [
-                n for n, address in enumerate(addresses) if 0 <= address - segment.address < segment.size
-            ]
-            symbols = self.module.symbols([addresses[n] - segment.address + segment.offset for n in inside])
-            yield from (
-                n for n, one in zip(inside, symbols, strict=True) if one and one.name.startswith(PREFIX)
-            )
+    def is_among_builtins(self, address: int) -> bool:
+        """In a stripped file they are known by their epilogues, for they all lie together."""
+        return self._has_epilogues_around(address - address % PAGE)
 
     @cached_property
-    def _is_among_builtins(self) -> Callable[[int], bool]:
+    def _has_epilogues_around(self) -> Callable[[int], bool]:
         assert self.arch.v8
         epilogue, read = bytes.fromhex(self.arch.v8.epilogue), self.elf.read
         return cache(
@@ -154,27 +154,32 @@ class V8Reader(FrameReader):
 
     def skimmed(self, addresses: list[int], exact: bool) -> list[Rule | None]:
         rules = super().skimmed(addresses, exact)
-        # The ABI's rules fail in a builtin that is moving its return address.
-        for index in self.code.named_builtins(addresses) if any(rules) else ():
-            rules[index] = None
-        pairs = zip(addresses, rules, strict=True)
-        return [rule or self._looked_ahead(address, exact) for address, rule in pairs]
+        symbols = self.code.symbols([address - (not exact) for address in addresses])
+        for index, (address, symbol) in enumerate(zip(addresses, symbols, strict=True)):
+            # The ABI's rules fail in a builtin that is moving its return address.
+            if not rules[index] or (symbol and symbol.name.startswith(PREFIX)):
+                is_regular = _is_regular(symbol) if symbol else self.code.is_among_builtins(address)
+                rules[index] = self._looked_ahead(address, exact) if is_regular else None
+        return rules
 
     def at_pc(self, pc: int) -> Rule | None:
-        return self._looked_ahead(pc, exact=True) or self._dropping_arguments(pc) or super().at_pc(pc)
+        is_regular = self._is_regular(pc)
+        rule = (self._looked_ahead(pc, exact=True) or self._dropping_arguments(pc)) if is_regular else None
+        return rule or super().at_pc(pc)
 
     def _dropping_arguments(self, pc: int) -> Rule | None:
         """Just before it returns, a builtin has its return address in a register."""
         run = [pc, *(step.next for _, step in islice(self.code.run_from(pc), DROPPING_INSTRUCTIONS))]
-        is_returning = self._is_regular(pc) and any(step.flow == RETURN for step in self.code.steps(run[-1]))
+        is_returning = any(step.flow == RETURN for step in self.code.steps(run[-1]))
         caller = self._returns.from_pc(pc) if is_returning else None
         return caller.rule(self.arch) if caller else None
 
     def at_return_address(self, address: int) -> Rule | None:
-        return self._looked_ahead(address, exact=False) or super().at_return_address(address)
+        rule = self._looked_ahead(address, exact=False) if self._is_regular(address - 1) else None
+        return rule or super().at_return_address(address)
 
     def _looked_ahead(self, address: int, exact: bool) -> Rule | None:
-        if self._is_regular(address - (not exact)) and (exact or self.code.call_before(address)):
+        if exact or self.code.call_before(address):
             for paths, lookahead in self._lookaheads:
                 if paths.origin <= address < paths.end:
                     return lookahead.rule(address, exact)
@@ -182,10 +187,7 @@ class V8Reader(FrameReader):
 
     def _is_regular(self, address: int) -> bool:
         symbol = self.code.symbol(address)
-        if symbol is None or not symbol.name.startswith(PREFIX):
-            return self.code.is_builtin(address)
-        may_be_compiled = symbol.end - symbol.start >= SHORTEST_REGULAR or symbol.name.endswith("Handler")
-        return may_be_compiled and not re.match(IRREGULAR, symbol.name)
+        return _is_regular(symbol) if symbol else self.code.is_among_builtins(address)
 
     def _is_enough(self, caller: SymbolicCaller, address: int) -> bool:
         """A builtin keeps no register but the frame pointer."""

@@ -29,6 +29,11 @@ class Paths:
         self._moves = memoryview(b"")
         self._decoder = decoder_for(code.arch, lambda at, size: self._moves[at : at + size])
 
+    def quiet_end(self, position: int) -> int:
+        """Return where the frame may next change. Many positions share one, and so what follows it."""
+        moves, _, last, _ = self.skimmer.leg(position)
+        return last - len(moves)
+
     def legs(self, position: int, *, past_calls: bool = False) -> Iterator[Leg]:
         """Yield each leg with all the moves that lead up to its end. The straightest way comes first."""
         skimmer, seen, length = self.skimmer, set[int](), 0

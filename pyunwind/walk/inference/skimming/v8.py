@@ -25,17 +25,39 @@ class Lookahead:
         self._paths, self._needs_frame = paths, cache(needs_frame)
         arch = paths.code.arch
         sp, fp, word = arch.sp, paths.skimmer.frame_pointer, arch.word_size
-        self._entered = SymbolicCaller({sp: (sp, word), TARGET: (sp, 0, 0), fp: (fp, 0)}).rule(arch)
+        self._entered = self._entered_after(0)
         self._pushed = SymbolicCaller({sp: (sp, 2 * word), TARGET: (sp, word, 0), fp: (sp, 0, 0)}).rule(arch)
         self._framed = SymbolicCaller({sp: (fp, 2 * word), TARGET: (fp, word, 0), fp: (fp, 0, 0)}).rule(arch)
-        self._shown_by = cache(self._judge)
+        self._shown_by, self._from = cache(self._judge), cache(self._follow)
 
     def rule(self, address: int, exact: bool) -> Rule | None:
         """Return the rule at a pc, if `exact`, or else at a return address."""
-        origin = self._paths.origin
         if not exact and self._needs_frame(address):
             return self._framed
-        for moves, ending, _, following in self._paths.legs(address - origin, past_calls=True):
+        position = address - self._paths.origin
+        quiet_end = self._paths.quiet_end(position)
+        if quiet_end == position and (rule := self._before_tail_call(address)):
+            return rule
+        return self._from(quiet_end) or self._from(position)
+
+    def _entered_after(self, dropped: int) -> Rule:
+        arch, fp = self._paths.code.arch, self._paths.skimmer.frame_pointer
+        sp, top = arch.sp, dropped + arch.word_size
+        return SymbolicCaller({sp: (sp, top), TARGET: (sp, dropped, 0), fp: (fp, 0)}).rule(arch)
+
+    def _before_tail_call(self, address: int) -> Rule | None:
+        """It raises sp last of all. Any earlier, its return address may have yet to be moved up there."""
+        code = self._paths.code
+        for step in code.steps(address):
+            dropped = step.effects[0][3] if step.effects else 0
+            if dropped > 0 and list(step.effects) == [move(code.arch.sp, code.arch.sp, dropped)]:
+                is_last = self._from(step.next - self._paths.origin) is self._entered
+                return self._entered_after(dropped) if is_last else None
+        return None
+
+    def _follow(self, position: int) -> Rule | None:
+        origin = self._paths.origin
+        for moves, ending, _, following in self._paths.legs(position, past_calls=True):
             sets_frame_pointer, rule = self._shown_by(moves)
             if ending == CALLS and not sets_frame_pointer and self._needs_frame(origin + following):
                 return self._framed
