@@ -104,20 +104,30 @@ def rank_columns(*columns: Integers | Flags) -> Ranking:
 
 def rank_repeats(*columns: Integers) -> Ranking:
     """Do what `rank_columns` does, faster where most rows repeat others: a hash finds those, unsorted."""
-    rows, hashes = np.arange(len(columns[0])), np.zeros(len(columns[0]), np.uint64)
+    hashes = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
         np.add(hashes, column, hashes, dtype=np.uint64, casting="unsafe")
         hashes *= _GOLDEN_RATIO
-    bits = min(len(rows).bit_length() + 1, _MOST_SLOT_BITS)
-    slots = (hashes >> np.uint64(64 - bits)).view(np.int64)
-    holders = np.empty(1 << bits, np.int64)
+    bits = min(len(hashes).bit_length() + 1, _MOST_SLOT_BITS)
+    kept, places = without_repeats((hashes >> np.uint64(64 - bits)).view(np.int64), 1 << bits, *columns)
+    examples, ranks = rank_columns(*(column.take(kept) for column in columns))
+    return Ranking(kept.take(examples), ranks.take(places))
+
+
+def without_repeats(slots: Ints, size: int, *columns: Integers) -> tuple[Ints, Ints]:
+    """Return rows that stand for all, and each row's place among them. Equal rows have equal `slots`.
+
+    A repeat stays only where its slot, which is below `size`, went to an unequal row.
+    """
+    rows, holders = np.arange(len(slots)), np.empty(size, np.int64)
     holders[slots] = rows
     twins = holders.take(slots)
-    unlike = np.logical_or.reduce([column.take(twins) != column for column in columns]).nonzero()[0]
-    twins[unlike] = unlike
+    for column in columns:
+        unlike = (column.take(twins) != column).nonzero()[0]
+        twins[unlike] = unlike
     kept = (twins == rows).nonzero()[0]
-    examples, rows[kept] = rank_columns(*(column.take(kept) for column in columns))
-    return Ranking(kept.take(examples), rows.take(twins))
+    rows[kept] = np.arange(len(kept))
+    return kept, rows.take(twins)
 
 
 def rank_paths(heads: Ints, steps: Labels, starts: Ints, lengths: Ints) -> tuple[Ranking, Ints]:

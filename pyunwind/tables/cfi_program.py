@@ -60,15 +60,32 @@ class Conventions(NamedTuple):
 
 
 class Row:
-    """The state between two instructions."""
+    """The state between two instructions. Most are never hit, so making one does no work."""
 
-    __slots__ = ("_rule", "cfa", "computed_cfa", "owner", "saved")
+    __slots__ = ("_offset", "_rule", "_state")
 
     def __init__(self, state: RowState, offset: int | None) -> None:
-        self.owner, self.computed_cfa, self.saved = state.owner, state.computed_cfa, state.saved
-        base = self.owner.arch.sp if state.base is None else state.base
-        self.cfa = None if state.base is offset is None else Place(base, offset or 0)
+        self._state, self._offset = state, offset
         self._rule: Rule | None = None
+
+    @property
+    def owner(self) -> Interpreter:
+        return self._state.owner
+
+    @property
+    def saved(self) -> Saved:
+        return self._state.saved
+
+    @property
+    def computed_cfa(self) -> Value | None:
+        return self._state.computed_cfa
+
+    @property
+    def cfa(self) -> Place | None:
+        base, offset = self._state.base, self._offset
+        if base is offset is None:
+            return None
+        return Place(self.owner.arch.sp if base is None else base, offset or 0)
 
     @property
     def rule(self) -> Rule:
@@ -80,22 +97,13 @@ class Row:
         cfa = self.computed_cfa or self.cfa
         if cfa is None:
             raise FormatError("an unwind entry does not define the CFA")
-        arch, column = self.owner.arch, self.owner.conventions.return_column
-        # PowerPC has two numbers for its link register; the sampled one goes by `arch.link`.
-        unsaved = column if arch.link is None or column in arch.perf_registers.values() else arch.link
-        return_address = dict(self.saved).get(column, Place(unsaved))
-        signal = self.owner.conventions.signal
-        saved = tuple(item for item in self.saved if item[0] in self.owner.followed)
-        if arch.cfa_bias and not signal:
-            # Such an ABI saves sp like any register, even in an unsampled one; the CFA says the same.
-            saved = tuple(item for item in saved if item[0] != arch.sp)
-        return Rule(cfa, return_address, saved, signal=signal)
+        return Rule(cfa, *self._state.restored(), signal=self.owner.conventions.signal)
 
 
 class RowState(dict[int | None, Row]):
     """A row but for its CFA's offset, and by that offset the whole rows."""
 
-    __slots__ = ("after", "base", "computed_cfa", "owner", "saved")
+    __slots__ = ("_restored", "after", "base", "computed_cfa", "owner", "saved")
 
     def __init__(
         self, owner: Interpreter, base: int | None, computed_cfa: Value | None, saved: Saved
@@ -107,6 +115,21 @@ class RowState(dict[int | None, Row]):
         self.saved = saved
         self.after: dict[int, Transition] = {}
         """By an instruction's bytes, read as one number."""
+        self._restored: tuple[Value | None, Saved] | None = None
+
+    def restored(self) -> tuple[Value | None, Saved]:
+        """Return a rule's return address and saved registers."""
+        if self._restored is None:
+            arch, conventions = self.owner.arch, self.owner.conventions
+            column = conventions.return_column
+            # PowerPC has two numbers for its link register; the sampled one goes by `arch.link`.
+            unsaved = column if arch.link is None or column in arch.perf_registers.values() else arch.link
+            saved = tuple(item for item in self.saved if item[0] in self.owner.followed)
+            if arch.cfa_bias and not conventions.signal:
+                # Such an ABI saves sp like any register, even in an unsampled one; the CFA says the same.
+                saved = tuple(item for item in saved if item[0] != arch.sp)
+            self._restored = dict(self.saved).get(column, Place(unsaved)), saved
+        return self._restored
 
     def __missing__(self, offset: int | None) -> Row:
         row = self[offset] = Row(self, offset)

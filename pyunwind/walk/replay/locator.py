@@ -11,7 +11,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from pyunwind.arch.bits import signed
-from pyunwind.columnar.arrays import ADDRESS_MASK, groups
+from pyunwind.columnar.arrays import ADDRESS_MASK, FEWEST_FOR_NUMPY, groups
+from pyunwind.columnar.ranking import without_repeats
 from pyunwind.walk.arrival import ARRIVALS, Arrival
 from pyunwind.walk.node import NOWHERE
 from pyunwind.walk.regions import OUTSIDE, Regions, locate
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Ints
 
 CACHE_SLOTS = 1 << 17
-FEWEST_FOR_NUMPY = 8
-"""Fewer new addresses in a module are resolved faster one by one."""
 ADDRESS, NODE = range(2)
 MISSING = -1
 _SCATTER = 0x2F1B
@@ -89,9 +88,11 @@ class Locator:
         misses = (entries[:, ADDRESS] != addresses).nonzero()[0]
         nodes: Ints = entries[:, NODE].copy()
         if len(misses):
-            contexts, addresses, slots = contexts.take(misses), addresses.take(misses), slots.take(misses)
+            kept, places = without_repeats(slots.take(misses), len(self._cache), addresses.take(misses))
+            contexts, addresses, slots = (c.take(misses.take(kept)) for c in (contexts, addresses, slots))
             space, arrivals = self._space.take(contexts // ARRIVALS), contexts & (ARRIVALS - 1)
-            nodes[misses] = found = self._by_offset(*self._regions.search(space, addresses, arrivals))
+            found = self._by_offset(*self._regions.search(space, addresses, arrivals))
+            nodes[misses] = found.take(places)
             self._cache[:, ADDRESS][slots], self._cache[:, NODE][slots] = addresses, found
         return nodes
 

@@ -76,50 +76,50 @@ class Lockstep:
         node = self._locator.lookup(state[CONTEXT], pc)
         endings = []
         while len(node):
-            self._choose_rules(state, node, pc)
+            rule = rule_of(node)
+            kind = self._rulebook.columns().kind.take(rule)
+            if self._rulebook.has_choosers and len(chosen := (kind == CHOSEN).nonzero()[0]):
+                self._choose_rules(state, node, pc, chosen)
+                kind = self._rulebook.columns().kind.take(rule := rule_of(node))
             sample = state[SAMPLE].copy()
             self.levels.append(
                 Level(sample, node, pc, state[SP] - self.shift.take(sample) if keeps_sps else None)
             )
-            rule = rule_of(node)
             shapes = self._rulebook.columns()
-            top, return_at = self._step(state, shapes, rule, pc)
+            top, return_at = self._step(state, shapes, rule, kind, pc)
             overrun = return_at - state[LAST_WORD]
             pc = self.words[return_at]
             pc *= overrun <= 0
             if unsigned is not None:
                 pc &= unsigned.take(sample)
             node = self._locator.lookup(state[CONTEXT] + shapes.arrival.take(rule), pc)
-            going = (node != NOWHERE) & (overrun <= 0) & (len(self.levels) < max_depth)
-            if going.all():
+            has_ended = (node == NOWHERE) | (overrun > 0) | (len(self.levels) >= max_depth)
+            if not len(ended := has_ended.nonzero()[0]):
                 state[SP] = top
                 continue
-            ended, kept = (~going).nonzero()[0], going.nonzero()[0]
             columns = (sample, state[SP], self.levels[-1].node, overrun, pc, node)
             endings.append((len(self.levels), [column.take(ended) for column in columns]))
-            state[SP] = top
+            state[SP], kept = top, (~has_ended).nonzero()[0]
             state, node, pc = state.take(kept, axis=1), node.take(kept), pc.take(kept)
         self._explain(endings)
 
-    def _step(self, state: Ints, shapes: Shapes, rule: Ints, pc: Ints) -> tuple[Ints, Ints]:
+    def _step(self, state: Ints, shapes: Shapes, rule: Ints, kind: Ints, pc: Ints) -> tuple[Ints, Ints]:
         """Move the registers on to the callers. Return their sp, and where their return addresses are."""
         sp = state[SP]
         top = shapes.top.take(rule)
         top += sp
         return_at = shapes.return_slot.take(rule)
         return_at += top
-        kind = shapes.kind.take(rule)
         computed = []
-        if kind.any():
-            present = np.bincount(kind, minlength=CHOSEN)
-            if present[IN_LINK]:
+        if present := np.bitwise_or.reduce(kind).item():
+            if present & IN_LINK:
                 chosen = (kind == IN_LINK).nonzero()[0]
                 link_at = state[-1].take(chosen)
                 return_at[chosen] = _or_lost(link_at, link_at <= state[LAST_WORD].take(chosen))
-            if present[ON_REGISTER]:
+            if present & ON_REGISTER:
                 chosen = (kind == ON_REGISTER).nonzero()[0]
                 top[chosen], return_at[chosen] = self._on_register(state, shapes, chosen, rule.take(chosen))
-            if present[COMPUTED]:
+            if present & COMPUTED:
                 computed_rule = np.where(kind == COMPUTED, rule, 0)
                 for number in set(computed_rule[kind == COMPUTED].tolist()):
                     chosen = (computed_rule == number).nonzero()[0]
@@ -145,7 +145,7 @@ class Lockstep:
 
     def _on_register(self, state: Ints, shapes: Shapes, chosen: Ints, rule: Ints) -> tuple[Ints, Ints]:
         sample, sp, last_word = (state[row].take(chosen) for row in (SAMPLE, SP, LAST_WORD))
-        position = state[shapes.base.take(rule) + REGISTERS, chosen]
+        position = state[REGISTERS:].take(shapes.base.take(rule) * state.shape[1] + chosen)
         top = self.words[position] + self.shift.take(sample) + shapes.top.take(rule)
         return_at = top + shapes.return_slot.take(rule)
         sound = (position <= last_word) & (return_at >= sp)
@@ -157,18 +157,19 @@ class Lockstep:
         """Leave to the full walk all steps but those to an aligned frame further up the same stack."""
         rise = top - sp
         sound &= (rise >= least_rise) & (rise <= STACK_REACH) & (rise & (self.arch.word_size - 1) == 0)
-        return np.where(sound, top, sp), _or_lost(return_at, sound)
+        return (top, return_at) if sound.all() else (np.where(sound, top, sp), _or_lost(return_at, sound))
 
-    def _choose_rules(self, state: Ints, node: Ints, pc: Ints) -> None:
-        if not self._rulebook.has_choosers:
-            return
+    def _choose_rules(self, state: Ints, node: Ints, pc: Ints, chosen: Ints) -> None:
         from pyunwind.walk.runtimes.clues import Clues
 
-        shapes, rule, is_leaf = self._rulebook.columns(), rule_of(node), not self.levels
+        is_leaf = not self.levels
         frame_at = state[REGISTERS + self.followed.index(self.arch.jit_frame_pointer or 0)]
-        # A frame that a signal interrupted is judged by all its registers, which only the stepper has.
-        can_tell = (frame_at <= state[LAST_WORD]) & (is_leaf | (shapes.least_rise.take(rule) > 0))
-        if len(chosen := ((shapes.kind.take(rule) == CHOSEN) & can_tell).nonzero()[0]):
+        can_tell = frame_at.take(chosen) <= state[LAST_WORD].take(chosen)
+        if (
+            not is_leaf
+        ):  # A frame that a signal interrupted is judged by all registers, which the stepper has.
+            can_tell &= self._rulebook.columns().least_rise.take(rule_of(node.take(chosen))) > 0
+        if len(chosen := chosen[can_tell]):
             sample = state[SAMPLE].take(chosen)
             sp, fp = state[SP].take(chosen) - self.shift.take(sample), self.words[frame_at.take(chosen)]
             clues = Clues.of_batch(self.snapshots, self.words, self.shift, sample, pc.take(chosen), sp, fp)

@@ -10,6 +10,7 @@ import numpy as np
 
 from pyunwind.backends.base import STACK_REACH, Backend
 from pyunwind.columnar.arrays import pick
+from pyunwind.columnar.ranking import in_use
 from pyunwind.rule import CFA, STOPS, TABLE_METHODS, Place, Rule, Stop, Value
 from pyunwind.tables.expression import is_straight
 from pyunwind.walk.arrival import ARRIVALS, Arrival
@@ -36,12 +37,12 @@ if TYPE_CHECKING:
     from pyunwind.walk.runtimes.choosing import Chooser
     from pyunwind.walk.runtimes.clues import Clues
 
-# The kinds of shape. `top` is the caller's sp.
+# The kinds of shape. `top` is the caller's sp. Each has a bit, so that a set of them is one number.
 ON_SP = 0  # top = sp + offset, return address at top + offset
 IN_LINK = 1  # top = sp + offset, return address in the link register
 ON_REGISTER = 2  # top = frame register + offset, return address at top + offset
-COMPUTED = 3  # any other rule without branches: realigned frames, signal frames, the PLT
-CHOSEN = 4  # the rule depends on what is on the stack
+COMPUTED = 4  # any other rule without branches: realigned frames, signal frames, the PLT
+CHOSEN = 8  # the rule depends on what is on the stack
 
 LOST = 1 << 60
 """As a slot's offset: past every dump, so that reading the register fails."""
@@ -179,7 +180,8 @@ class Rulebook:
         from pyunwind.walk.runtimes.choosing import choose
         from pyunwind.walk.runtimes.phases import phases_of
 
-        rules, chooser = np.unique(rule_of(nodes), return_inverse=True)
+        rules = in_use(own := rule_of(nodes), len(self.ways))
+        chooser = rules.searchsorted(own)
         phase = choose(cast("list[Chooser]", pick(self.ways, rules)), chooser, clues)
         phases, bits = phases_of(self._arch), np.bincount(phase)
         for number in bits.nonzero()[0].tolist():

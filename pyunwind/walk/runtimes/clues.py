@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from copy import copy
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -101,10 +100,7 @@ class Clues:
         return len(self.pc)
 
     def take(self, rows: Ints) -> Clues:
-        part = copy(self)
-        part._columns = self._columns.take(rows, axis=1)
-        part._sample, part._space, part.pc, part.sp, part.frame_pointer = part._columns
-        return part
+        return Clues(self.arch, self._source, self._spaces, self._columns.take(rows, axis=1))
 
     def register(self, number: int) -> Ints:
         return self._source.register(self._sample, number)
