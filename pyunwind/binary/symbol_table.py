@@ -33,10 +33,13 @@ class SymbolTable(Functions):
     Rows that start together are aliases. Where one function lies inside another, the inner one counts.
     """
 
-    def __init__(self, starts: Unsigned, ends: Unsigned, namer: Namer) -> None:
+    def __init__(self, starts: Unsigned, ends: Unsigned, namer: Namer, order: Ints | None = None) -> None:
+        """`order` saves sorting, if it lists the rows nearly or wholly by their starts."""
         self._namer = namer
-        rows = np.flatnonzero(ends > starts)
-        self._rows = rows.take(starts.take(rows).argsort())
+        order = starts.argsort() if order is None else order
+        rows = order[(ends > starts).take(order)]
+        ordered = starts.take(rows)
+        self._rows = rows.take(ordered.argsort()) if (ordered[1:] < ordered[:-1]).any() else rows
         starts, ends = starts.take(self._rows), ends.take(self._rows)
         self._bounds = np.flatnonzero(np.append(differs_from_previous(starts), True))
         self.starts = starts[self._bounds[:-1]]

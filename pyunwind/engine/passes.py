@@ -44,19 +44,20 @@ class Passes:
         self,
         worker: Worker | None = None,
         *,
-        halved: bool = False,
+        scale: float = 1,
         at_once: Callable[[Batch, Stacks], None] | None = None,
     ) -> Iterator[tuple[Batch, Stacks]]:
         """Yield the worker's batches, of the selected samples, each with its stacks."""
         worker = worker or Worker()
         counts = self.stop_counts = np.zeros(len(STOPS), np.int64)
-        halved = halved or self._pipeline.joins
-        batches = self.data.batches(worker.claims, warns=worker.index == 0, halved=halved)
+        scale = min(scale, 0.5) if self._pipeline.joins else scale
+        batches = self.data.batches(worker.claims, warns=worker.index == 0, scale=scale)
         for batch, stacks in self._pipeline.unwound(map(self._selected, batches), at_once):
             counts += np.bincount(stacks.stop, minlength=len(STOPS))
             if self.progress and worker.index == 0:
                 self.progress(self.data.position, self.data.size)
             yield batch, stacks
+            del batch, stacks  # The next batch can then have their memory.
         self.stop_counts = counts
         if worker.count == 1:
             self._warn_if_none_selected()
@@ -93,11 +94,12 @@ class Passes:
         """Write what `convert` makes of each batch, in order. `alone` has one process convert them all."""
 
         def job(worker: Worker) -> None:
-            for batch, stacks in self.unwound(worker, halved=True):
+            for batch, stacks in self.unwound(worker, scale=0.75):
                 chunks = convert(batch, stacks)
                 with worker.turn():
                     output.writelines(chunks)
                     output.flush()
+                del batch, stacks, chunks
 
         # Only a descriptor is shared with a child. What it wrote to any other object would be lost.
         is_plain = isinstance(output.raw if isinstance(output, io.BufferedWriter) else output, io.FileIO)

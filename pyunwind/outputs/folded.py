@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Weight = Literal["samples", "period"]
 
-_PIECES_PER_CHUNK = 16384
+_PIECES_PER_CHUNK = 4096
 """So that the text of one stays small."""
 
 

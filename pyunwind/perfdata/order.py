@@ -26,12 +26,12 @@ def in_time_order(
     rounds: Rounds,
     report: Callable[[str], None],
     *,
-    halved: bool,
+    scale: float,
 ) -> Iterator[tuple[Records, Records]]:
     """Yield each batch of records, along with all those in the window: it and the ones still waiting."""
     # A deferred callchain comes when its thread next leaves the kernel, any number of rounds later.
     looks_ahead = any(event.has(Flag.DEFER_CALLCHAIN) for event in index.events)
-    finished, batch_bytes = False, window.batch_bytes(BATCH_BYTES >> halved)
+    finished, batch_bytes = False, window.batch_bytes(int(BATCH_BYTES * scale))
     waiting: list[Records] = []
     sorting = False
     while not finished:

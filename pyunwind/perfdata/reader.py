@@ -101,16 +101,16 @@ class PerfData:
         wanted: Callable[[int], bool] = lambda _: True,
         *,
         warns: bool = True,
-        halved: bool = False,
+        scale: float = 1,
     ) -> Iterator[Batch]:
         """Yield the samples in time order, in those batches whose number is `wanted`.
 
         Of several passes that share the batches, one `warns` of what all of them see.
-        `halved` batches leave more memory for what is made of them.
+        A `scale` under 1 makes batches smaller, which leaves more memory for what is made of them.
         """
         problems = [self.header.problem] if self.header.problem else []
         with self._plain_errors():
-            window, words, index, rounds, ordered = self._start_pass(problems.append, halved=halved)
+            window, words, index, rounds, ordered = self._start_pass(problems.append, scale=scale)
             survey = (lambda: self._reused) if self.rereadable else None
             sideband = Sideband(self.header, self.files, words, self.dialect, rounds.losses, survey)
             decoder, moments = SampleDecoder(index, words), Moments(is_live=not self.rereadable)
@@ -136,13 +136,13 @@ class PerfData:
             advice = "lower perf record's -F, or raise its -m"
             self._warn(f"{self.name}: {self.lost} samples were lost while recording; {advice}")
 
-    def _start_pass(self, report: Callable[[str], None], *, halved: bool = True) -> _Pass:
+    def _start_pass(self, report: Callable[[str], None], *, scale: float = 0.5) -> _Pass:
         # simpleperf has merged the CPUs' records since it began to write meta info, and gives no time to
         # the mappings that it adds where they are first needed.
         index, rounds = EventIndex(self.header.events, in_order=bool(self.header.meta_info)), Rounds()
         window = self._window(index, report)
         words = Words(window.data, self.header.byte_order)
-        ordered = in_time_order(window, index, rounds, report, halved=halved)
+        ordered = in_time_order(window, index, rounds, report, scale=scale)
         return _Pass(window, words, index, rounds, ordered)
 
     @cached_property

@@ -43,6 +43,7 @@ def gather(passes: Passes, detail: Detail, weight: str | None, adviser: Adviser 
             for batch, stacks in passes.unwound(worker):
                 aggregator.add(scale.weigh(batch, aggregator.rows_of(batch, stacks)))
                 yield batch, stacks
+                del batch, stacks
 
         findings = adviser.examine(added()) if adviser else deque(added(), maxlen=0)
         scale.finish(aggregator)

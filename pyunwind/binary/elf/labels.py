@@ -12,7 +12,7 @@ from pyunwind.columnar.arrays import ADDRESS_MASK
 
 if TYPE_CHECKING:
     from pyunwind.binary.elf.file import Elf
-    from pyunwind.columnar.arrays import Unsigned
+    from pyunwind.columnar.arrays import Ints, Unsigned
 
 MAX_INSTRUCTIONS = 100_000
 """To read in one file. Labels that are left then name their first byte only."""
@@ -20,16 +20,19 @@ LONGEST_STEP = 18
 """The bytes of a Thumb IT block, which is decoded as one; no instruction is longer."""
 
 
-def infer_sizes(elf: Elf, values: Unsigned, sizes: Unsigned, limits: Unsigned, *, is_stripped: bool) -> None:
+def infer_sizes(
+    elf: Elf, values: Unsigned, sizes: Unsigned, limits: Unsigned, order: Ints, *, is_stripped: bool
+) -> None:
     """Fill in the `sizes` that are 0: a label reaches to whatever starts next, unless a function covers it.
 
-    In a stripped file, functions without a name may come first. There a label that has no unwind entry
-    reaches only as far as its own flow of control does.
+    `order` sorts the values. In a stripped file, functions without a name may come first. There a label that
+    has no unwind entry reaches only as far as its own flow of control does.
     """
     addresses = values & ~np.uint64(elf.arch.mode_bits if elf.arch else 0)
-    bare, ordered = np.flatnonzero(sizes == 0), np.sort(addresses)
+    bare, ordered = np.flatnonzero(sizes == 0), addresses.take(order)
     at = addresses[bare]
-    covered = ordered.searchsorted(at, "right") > np.sort(addresses + sizes).searchsorted(at, "right")
+    reach = np.maximum.accumulate(ordered + sizes.take(order))
+    covered = reach.take(ordered.searchsorted(at, "right") - 1) > at
     bare, at = bare[~covered], at[~covered]
     index = frame_index(elf)
     entries = index.starts.view(np.uint64) if index else at[:0]

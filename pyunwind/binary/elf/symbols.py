@@ -190,6 +190,7 @@ class ElfSymbols:
         self._values, sizes, limits = map(np.concatenate, columns)
         self._mode_bits = program.arch.mode_bits if program.arch else 0
         addresses = self._values & ~np.uint64(self._mode_bits)
+        order = addresses.argsort()
         if bias is None:
             self._starts, room = code_offsets(program, addresses)
         else:
@@ -201,9 +202,10 @@ class ElfSymbols:
                 (source.entries["info"][rows] >> 4 == LOCAL).any() for source, rows in self._tables
             )
             is_stripped = not has_locals and (sizes.any() or not program.section(".symtab"))
-            infer_sizes(program, self._values, sizes, limits, is_stripped=bool(is_stripped) and bias is None)
+            is_stripped = bool(is_stripped) and bias is None
+            infer_sizes(program, self._values, sizes, limits, order, is_stripped=is_stripped)
         self.table = SymbolTable(
-            self._starts, self._starts + np.minimum(sizes, room), partial(_names, self._tables)
+            self._starts, self._starts + np.minimum(sizes, room), partial(_names, self._tables), order
         )
 
     def function(self, offset: int) -> Function | None:

@@ -161,7 +161,7 @@ class Code:
         return Symbol(name, start + address - offset, end + address - offset, binding)
 
     def symbols(self, addresses: list[int]) -> list[Symbol | None]:
-        """Return the function around each address, at far less cost. Of its bounds, only the size is meant."""
+        """Return the function around each address, at far less cost. Only its name and size are meant."""
         if len(addresses) < FEWEST_FOR_NUMPY:
             return list(map(self.symbol, addresses))
         offsets, room = code_offsets(self.elf, unsigned(addresses))
