@@ -8,6 +8,8 @@ from itertools import chain, repeat
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from pyunwind.columnar.arrays import pick, row_bounds
 from pyunwind.columnar.portions import portions
 from pyunwind.engine.naming import FrameMemo
@@ -171,7 +173,7 @@ class SampleMaker:
             batch.tid.tolist(),
             pick(batch.comms, batch.comm),
             batch.time.tolist(),
-            [None if cpu < 0 else cpu for cpu in batch.cpu.tolist()],
+            np.where(batch.cpu < 0, np.array(None), batch.cpu).tolist(),
             pick([event.name for event in self._events], batch.event),
             batch.period.tolist(),
             chain.from_iterable(frames),

@@ -170,6 +170,9 @@ def differs_from_previous(values: NDArray[Any]) -> Flags:
 
 def pick(items: Sequence[T], indices: Integers) -> list[T]:
     """Like `take`, for a list."""
+    if len(indices) > 2 * len(items):
+        picked: list[T] = np.fromiter(items, object, len(items)).take(indices).tolist()
+        return picked
     return list(map(items.__getitem__, indices.tolist()))
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import struct
-from typing import TYPE_CHECKING
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -27,6 +28,12 @@ if TYPE_CHECKING:
     from pyunwind.walk.replay.rulebook import Rulebook
 
 
+_Saves = list[tuple[int, int]]
+"""The frame registers that a rule changes, each with its slot."""
+_Known = tuple[int, tuple[Any, ...], _Saves]
+"""A node, with its shape."""
+
+
 class SingleReplay:
     """Remembers the nodes of the mappings that it was last given."""
 
@@ -36,6 +43,7 @@ class SingleReplay:
         self._locator = locator
         self._max_depth = max_depth
         self._read = struct.Struct(STRUCT_ORDER[arch.byte_order] + "IQ"[arch.word_size // 8]).unpack_from
+        self._unpacked = cache(partial(_unpacked, rulebook, arch.frame_registers))
         self._mappings: Mappings | None = None
 
     def walk(
@@ -45,13 +53,8 @@ class SingleReplay:
         arch, rulebook, read = self._arch, self._rulebook, self._read
         if mappings is not self._mappings:
             self._mappings, self._mask = mappings, arch.address_mask(mappings.end)
-            self._nodes: list[dict[int, int]] = [{} for _ in range(ARRIVALS)]
-        known, shapes, followed, word_size = (
-            self._nodes,
-            rulebook.shapes,
-            arch.frame_registers,
-            arch.word_size,
-        )
+            self._known: list[dict[int, _Known]] = [{} for _ in range(ARRIVALS)]
+        known, mask, followed, word_size = self._known, self._mask, arch.frame_registers, arch.word_size
         dump, start = leaf.dump, leaf.dump_start
         last_word = len(dump) - word_size
         sp = leaf.registers[arch.sp] - start
@@ -60,41 +63,41 @@ class SingleReplay:
         registers = {number: leaf.registers[number] for number in followed if number in leaf.registers}
         interrupted: dict[int, int] | None = leaf.registers if arrival == Arrival.EXACT else None
 
-        node = known[arrival].get(pc) or self._learn(mappings, pc, arrival)
+        node, shape, saves = known[arrival].get(pc) or self._learn(mappings, pc, arrival)
         pcs, nodes, room = [pc], [node], self._max_depth - depth
         while True:
-            if shapes[rule := rule_of(node)].kind == CHOSEN:
+            kind, base, top, return_at, least_rise, arrival, stop, if_zero, if_refused, _ = shape
+            if kind == CHOSEN:
                 from pyunwind.walk.runtimes.clues import Clues
 
                 clues = Clues.of_frame(
                     pc, leaf.with_registers(interrupted or registers | {arch.sp: sp + start}), mappings
                 )
-                nodes[-1] = rulebook.settle(np.array([node]), clues, exact=interrupted is not None).item()
-                rule = rule_of(nodes[-1])
-            kind, base, top, return_at, least_rise, arrival, stop, if_zero, if_refused, slots = shapes[rule]
+                nodes[-1] = node = rulebook.settle(np.array([node]), clues, interrupted is not None).item()
+                shape, saves = self._unpacked(rule_of(node))
+                continue
             if stop != UNDECIDED:
                 break
-            if kind in (ON_SP, ON_REGISTER):
+            if kind == ON_SP or kind == ON_REGISTER:
                 top += sp if kind == ON_SP else registers.get(followed[base], LOST) - start
                 return_at += top
-                if return_at < sp or return_at > last_word + STACK_REACH:
-                    return None
-                if return_at > last_word:
+                if not sp <= return_at <= last_word:
+                    if return_at < sp or return_at > last_word + STACK_REACH:
+                        return None
                     if leaf.with_registers({arch.sp: start + return_at}).is_in_memory():
                         return None  # A user's function can read more than the dump has.
                     stop = STOPS.index(Stop.DUMP_EXHAUSTED)
                     break
                 (pc,) = read(dump, return_at)
-                for number, slot in zip(followed, slots):  # noqa: B905
-                    if slot != UNCHANGED:
-                        slot += top
-                        if sp <= slot <= last_word:
-                            (registers[number],) = read(dump, slot)
-                        elif slot >= sp or arch.saves_below_sp:
-                            registers.pop(number, None)
+                for number, slot in saves:
+                    slot += top
+                    if sp <= slot <= last_word:
+                        (registers[number],) = read(dump, slot)
+                    elif slot >= sp or arch.saves_below_sp:
+                        registers.pop(number, None)
                 interrupted = None
             else:
-                way = rulebook.ways[rule]
+                way = rulebook.ways[rule_of(node)]
                 assert isinstance(way, Rule)
                 stepped = self._apply(way, pc, sp + start, interrupted or registers, leaf)
                 if stepped is None or (interrupted is None and sp > last_word):
@@ -107,8 +110,8 @@ class SingleReplay:
                 interrupted = caller if way.signal else None
             if top - sp < least_rise or (top - sp) % word_size:
                 return None
-            pc &= self._mask
-            node = known[arrival].get(pc) or self._learn(mappings, pc, arrival)
+            pc &= mask
+            node, shape, saves = known[arrival].get(pc) or self._learn(mappings, pc, arrival)
             if node == NOWHERE:
                 stop = if_refused if pc else if_zero
                 break
@@ -132,8 +135,15 @@ class SingleReplay:
         except StackEnds:
             return None
 
-    def _learn(self, mappings: Mappings, address: int, arrival: Arrival) -> int:
+    def _learn(self, mappings: Mappings, address: int, arrival: Arrival) -> _Known:
         node = self._locator.node(mappings, address, arrival)
+        known = node, *self._unpacked(rule_of(node))
         if node != NOWHERE:
-            self._nodes[arrival][address] = node
-        return node
+            self._known[arrival][address] = known
+        return known
+
+
+def _unpacked(rulebook: Rulebook, followed: tuple[int, ...], rule: int) -> tuple[tuple[Any, ...], _Saves]:
+    """A plain tuple is taken apart twice as fast as a named one."""
+    shape = rulebook.shapes[rule]
+    return tuple(shape), [pair for pair in zip(followed, shape.slots, strict=True) if pair[1] != UNCHANGED]
