@@ -30,6 +30,7 @@ SCRATCH = -4
 POPPED = -5
 """A register that a RETURN step sets if it also takes arguments off the stack."""
 
+LOOK_BEHIND = 1 << 16
 RESYNCHRONIZATION = 24
 """Within so many bytes, reading from the middle of an instruction falls into step."""
 
@@ -86,7 +87,7 @@ def writes(step: Step, register: int) -> bool:
 
 
 def go(address: int, *effects: Effect) -> Steps:
-    return (Step(effects, GO, address),)
+    return (tuple.__new__(Step, (effects, GO, address, None)),)  # In a third of the constructor's time.
 
 
 def call(following: int, callee: int | None = None) -> Steps:
@@ -224,5 +225,9 @@ class Decoder(ABC):
         """Read an instruction. Outside the file that gives 0, which no decoder may take for progress."""
         at = address - self._start
         if not 0 <= at < len(self._onward):
-            self._start, self._onward, at = address, self.read(address, sys.maxsize), 0
+            # Branches lead back too, so start further down if that is in the same segment.
+            at = min(address, LOOK_BEHIND)
+            if len(onward := self.read(address - at, sys.maxsize)) <= at:
+                at, onward = 0, self.read(address, sys.maxsize)
+            self._start, self._onward = address - at, onward
         return int.from_bytes(self._onward[at : at + size], self.arch.byte_order)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import lru_cache
+
 from pyunwind.arch.arm import thumb_opcodes as op
 from pyunwind.arch.arm.abi import LR, PC, SP
 from pyunwind.arch.arm.arm_mode import coprocessor, exchange, neon_transfer, transfer, transfer_multiple
 from pyunwind.arch.arm.arm_opcodes import BEFORE, LOADS, UPWARDS, WRITES_BACK
 from pyunwind.arch.bits import bit, field, signed
-from pyunwind.arch.steps import COMPUTED_JUMP, ZERO, Decoder, Effect, Steps, add, call, go, lose, move
+from pyunwind.arch.steps import COMPUTED_JUMP, GO, ZERO, Decoder, Effect, Steps, add, call, go, lose, move
 
 AS_PUSH, AS_POP, AT_OFFSET = BEFORE | WRITES_BACK, UPWARDS | WRITES_BACK | LOADS, BEFORE | UPWARDS
 
@@ -19,12 +22,21 @@ def size(half: int) -> int:
 
 def decode(code: Decoder, address: int, half: int) -> Steps:
     """Decode the instruction that starts with `half`, as if it were in no IT block."""
-    if size(half) == 2:
-        return _narrow(address, half)
+    if half < op.FIRST_WIDE:
+        effects = _straight(half)
+        return _narrow(address, half) if effects is None else go(address + 2, *effects)
     word = (half << 16) | code.number(address + 1, 2)
     if op.TBB_OR_TBH.matches(word):
         return _switch(code, address, index=word & 15, entry_size=1 + bit(word, 4))
-    return _wide(address, word)
+    effects = None if op.BRANCH_OR_CONTROL.matches(word) else _straight(word)
+    return _wide(address, word) if effects is None else go(address + 4, *effects)
+
+
+@lru_cache(1 << 16)
+def _straight(bits: int) -> Sequence[Effect] | None:
+    """Return what an instruction does, if it leads on to the next. That is the same wherever it lies."""
+    steps, following = (_wide(1, bits), 5) if bits >> 16 else (_narrow(1, bits), 3)
+    return steps[0].effects if len(steps) == 1 and steps[0][1:3] == (GO, following) else None
 
 
 def _switch(code: Decoder, address: int, index: int, entry_size: int) -> Steps:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from pyunwind.arch.steps import (
     COMPUTED,
     COMPUTED_JUMP,
-    GO,
     POPPED,
     SCRATCH,
     TARGET,
@@ -93,7 +92,7 @@ class X86Decoder(Decoder):
         # No instruction is the start of another, so a wrong guess of the size finds nothing.
         size = self._size_guesses.get(code[:3], 0)
         if (known := self._straight.get(code[:size])) is not None and size <= len(code):
-            return (tuple.__new__(Step, (known, GO, address + size, None)),)
+            return go(address + size, *known)
         instruction = parse(code, self.word)
         if instruction is None or instruction.opcode in op.TRAPS:
             return ()

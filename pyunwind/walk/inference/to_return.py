@@ -117,7 +117,8 @@ class ReturnFinder:
             steps = self._steps(address)
             # Most instructions lead to just one other, which need not queue.
             while len(steps) == 1 and (step := steps[0]).flow == GO and step.next not in seen:
-                state.apply(step.effects, address)
+                if step.effects:
+                    state.apply(step.effects, address)
                 seen.add(address := step.next)
                 if len(seen) >= MAX_INSTRUCTIONS:
                     return None
