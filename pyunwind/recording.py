@@ -16,7 +16,6 @@ from pyunwind.engine.naming import Names
 from pyunwind.engine.passes import Passes
 from pyunwind.engine.pipeline import Pipeline
 from pyunwind.errors import Error
-from pyunwind.frames import Sample, SampleMaker
 from pyunwind.perfdata import packs
 from pyunwind.perfdata.reader import PerfData
 from pyunwind.perfdata.selection import Selection, events_named, time_spans
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
 
     from pyunwind.doctor.findings import Findings
     from pyunwind.engine.columns import Columns
+    from pyunwind.frames import Sample
     from pyunwind.outputs.profile import Profile
     from pyunwind.perfdata.batch import Batch
     from pyunwind.remote.raw import RawSample
@@ -234,6 +234,8 @@ class Recording:
         self.close()
 
     def _batches(self) -> Iterator[tuple[Batch, Iterator[Sample]]]:
+        from pyunwind.frames import SampleMaker
+
         self._has_given_frames = True
         maker = SampleMaker(self._names, self._data.header.events)
         return ((batch, maker.samples(batch, stacks)) for batch, stacks in self._passes.unwound())

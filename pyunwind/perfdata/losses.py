@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pyunwind.binary.jit.process import is_injected
 from pyunwind.binary.mappings import NO_CODE, Mapping
 from pyunwind.binary.module import UNKNOWN_NAME, Kind, Module
 from pyunwind.perfdata.constants import Record
@@ -74,7 +75,7 @@ def _is_loaded_file(mapping: Mapping) -> bool:
     module = mapping.module
     if not module or module is NO_CODE or module.kind != Kind.USER:
         return False
-    return not module.path.rpartition("/")[2].startswith(("jitted-", "["))
+    return not (module.path.startswith("[") or is_injected(module.path))
 
 
 def cast_doubt(state: Processes, reused: Reused) -> None:

@@ -9,8 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from pyunwind.arch.steps import CALL, COMPUTED, GO, LOAD, MOVE
+from pyunwind.binary.elf.file import PT_INTERP
 from pyunwind.walk.inference.tableless import reader_of
 
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from pyunwind.binary.elf.file import Elf
     from pyunwind.binary.module import Module
     from pyunwind.walk.inference.code import Code
+    from pyunwind.walk.inference.frame_reader import FrameReader
 
 STARTS = frozenset(
     {"_start", "_start_c", "_dl_start_user", "__libc_start_main", "__libc_start_main_impl", "__libc_init"}
@@ -50,7 +53,11 @@ _START_THREAD_SIZE = 2048
 # In instructions.
 _FEW = 4
 _TRAMPOLINE = 16
+_STRAIGHT_STARTUP = 100
 _STARTUP = 400
+
+ET_EXEC = 2
+_startups: WeakKeyDictionary[FrameReader, list[range]] = WeakKeyDictionary()
 
 
 def is_outermost(arch: Arch, module: Module, address: int, exact: bool) -> bool:
@@ -60,9 +67,7 @@ def is_outermost(arch: Arch, module: Module, address: int, exact: bool) -> bool:
         return False
     code = reader.code
     name = _name(code, address)
-    if name and name.startswith("runtime."):  # Go's start runs through hundreds of functions.
-        return name in STARTS
-    if name in STARTS or any(address in part for part in reader.startup):
+    if name in STARTS or any(address in part for part in _startup(reader)):
         return True
     if exact:
         pc = (
@@ -76,6 +81,42 @@ def is_outermost(arch: Arch, module: Module, address: int, exact: bool) -> bool:
         _calls_thread_function(code, call) or (name is None and _is_musl_start(code, call))
         for call in _calls_ending_at(code, address)
     )
+
+
+def _startup(reader: FrameReader) -> list[range]:
+    if reader not in _startups:
+        _startups[reader] = _read_startup(reader)
+    return _startups[reader]
+
+
+def _read_startup(reader: FrameReader) -> list[range]:
+    """Return the instructions that run straight from the file's entry point, with no frame to return to."""
+    code, arch, elf = reader.code, reader.arch, reader.code.elf
+    address, text = elf.entry, elf.section(".text")
+    # A library has no entry point, but old linkers put the start of .text there.
+    if text and text.address == address and elf.type != ET_EXEC and not elf.segment(PT_INTERP):
+        return []
+    if arch.descriptor_section and elf.section(arch.descriptor_section):
+        address = code.decoder.number(address, arch.word_size)
+    symbol = code.symbol(address)
+    found = [range(symbol.start, symbol.end)] if symbol and address else []
+    run: list[range] = []
+    for _ in range(_STRAIGHT_STARTUP if address else 0):
+        steps, start = code.decoder.decode(address), address & ~arch.mode_bits
+        step = steps[0] if steps else None
+        if step is None or step.flow not in (GO, CALL):
+            # After a call that does not return, the next function may have been run into.
+            return found + [*run, range(start, start + 1)] * (not reader.reaches_return(address))
+        run.append(range(start, step.next & ~arch.mode_bits if step.flow == CALL else start + 1))
+        if step.flow == CALL:
+            found, run = found + run, []
+            # Where a name tells the rest, the callees need not be read.
+            is_named = _name(code, address) in STARTS and code.symbol(address) != symbol
+            if is_named or not code.callees.may_return(step):
+                break
+        if code.in_plt(address := step.next):
+            return found + run
+    return found
 
 
 def is_start_thread(arch: Arch, module: Module, address: int) -> bool:

@@ -7,6 +7,7 @@ called them. That of swapcontext goes on describing the old stack after sp has t
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from pyunwind.arch.steps import CALL, GO, LOAD
 from pyunwind.rule import CFA, Place
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _FEWEST_IN_CONTEXT = 4
 """A frame has at most two registers above its CFA: PowerPC's link and condition registers."""
+_swapcontexts: WeakKeyDictionary[Module, range] = WeakKeyDictionary()
 
 
 def has_c_library(module: Module) -> bool:
@@ -45,9 +47,11 @@ def may_resume(arch: Arch, rows: Rows) -> bool:
 
 def swapcontext(module: Module) -> range:
     """Return the function's offsets."""
-    start = module.offset_of("swapcontext")
-    function = None if start is None else module.function(start)
-    return range(function.start, function.end) if function else range(0)
+    if module not in _swapcontexts:
+        start = module.offset_of("swapcontext")
+        function = None if start is None else module.function(start)
+        _swapcontexts[module] = range(function.start, function.end) if function else range(0)
+    return _swapcontexts[module]
 
 
 def _resumes(arch: Arch, rule: Rule | Row) -> bool:

@@ -28,8 +28,6 @@ SKIMMED_BETWEEN_RELEASES = 8192
 LONG_FUNCTION = 16384
 LONGEST_PROLOGUE = 32
 MAX_QUIET_INSTRUCTIONS = 200
-MAX_STARTUP_INSTRUCTIONS = 100
-ET_EXEC, PT_INTERP = 2, 3
 
 
 class FrameReader:
@@ -44,7 +42,7 @@ class FrameReader:
         self._functions: dict[tuple[int, int], FunctionFrames] = {}
         self._kept_instructions = self._skimmed_lately = 0
         self._rule_of = cache(lambda *registers: SymbolicCaller(dict(registers)).rule(code.arch))
-        self._prologues = Prologues(code, cache(lambda callee: self._returns.from_pc(callee) is not None))
+        self._prologues = Prologues(code, cache(self.reaches_return))
 
     @cached_property
     def _skim_readers(self) -> list[tuple[Paths, SkimReader]]:
@@ -213,30 +211,5 @@ class FrameReader:
                     waiting.append(step.next)
         return False
 
-    @cached_property
-    def startup(self) -> list[range]:
-        """The instructions that run straight from the file's entry point, with no frame to return to."""
-        elf, code = self.code.elf, self.code
-        address, text = elf.entry, elf.section(".text")
-        # A library has no entry point, but old linkers put the start of .text there.
-        if text and text.address == address and elf.type != ET_EXEC and not elf.segment(PT_INTERP):
-            return []
-        if self.arch.descriptor_section and elf.section(self.arch.descriptor_section):
-            address = code.decoder.number(address, self.arch.word_size)
-        symbol = code.symbol(address)
-        found = [range(symbol.start, symbol.end)] if symbol and address else []
-        run: list[range] = []
-        for _ in range(MAX_STARTUP_INSTRUCTIONS if address else 0):
-            steps, start = code.decoder.decode(address), address & ~self.arch.mode_bits
-            step = steps[0] if steps else None
-            if step is None or step.flow not in (GO, CALL):
-                # After a call that does not return, the next function may have been run into.
-                return found + [*run, range(start, start + 1)] * (self._returns.from_pc(address) is None)
-            run.append(range(start, step.next & ~self.arch.mode_bits if step.flow == CALL else start + 1))
-            if step.flow == CALL:
-                found, run = found + run, []
-                if not code.callees.may_return(step):
-                    break
-            if code.in_plt(address := step.next):
-                return found + run
-        return found
+    def reaches_return(self, address: int) -> bool:
+        return self._returns.from_pc(address) is not None
