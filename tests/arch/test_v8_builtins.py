@@ -8,7 +8,8 @@ from pyunwind.arch.x86.abi import RAX, RBP, RSP
 from pyunwind.backends.base import FrameState
 from pyunwind.backends.python import apply
 from pyunwind.binary.finding.finder import FileFinder
-from pyunwind.walk.inference.tableless import rule_without_table
+from pyunwind.rule import Place
+from pyunwind.walk.inference.tableless import rule_without_table, skimmed_rules
 from support.perfwriter import PerfWriter
 from support.tools import run
 
@@ -53,6 +54,18 @@ before_a_tail_call:
     jmp Builtins_Resume
 finish LdarWideHandler, 256
 
+begin LoadIC
+    push %rbp
+    mov %rsp, %rbp
+    mov (%rbp), %rbp
+    mov 8(%rsp), %rax
+moving_the_return_address:
+    mov %rax, 16(%rsp)
+dropping_the_frame:
+    add $16, %rsp
+    jmp Builtins_LdarWideHandler
+finish LoadIC, 256
+
 begin Resume
     call Builtins_RecordWriteIgnoreFP
     pop %rax
@@ -86,6 +99,8 @@ STATES = {
     "in_the_body": ([STALE, *RECORD], {RBP: SP + 8}),
     "in_the_epilogue": (RECORD, {RBP: SP}),
     "before_a_tail_call": ([STALE, *RECORD], {RBP: SP + 8}),
+    "moving_the_return_address": ([*RECORD, STALE], {RAX: CALLER}),
+    "dropping_the_frame": ([*RECORD, CALLER], {RAX: CALLER}),
     "pushing_arguments": ([STALE], {RAX: CALLER}),
     "making_room": ([STALE, 0, CALLER], {8: SP + 16}),
 }
@@ -120,6 +135,14 @@ def test_a_sample_neither_skips_a_caller_nor_makes_one_up(label, built):
 
 def test_the_caller_of_the_write_barrier_need_have_no_frame(built):
     assert caller_at(built, "after_the_barrier", exact=False) == (CALLER, CALLERS_FRAME)
+
+
+def test_only_the_last_step_before_a_tail_call_is_told_by_looking_ahead(built):
+    path, symbols = built
+    addresses = [symbols[label][0] for label in ("moving_the_return_address", "dropping_the_frame")]
+    early, last = skimmed_rules(ARCH, FileFinder().image(str(path), path.read_bytes()), addresses, True)
+    assert early is None
+    assert last.cfa == Place(RSP, 24)
 
 
 def test_a_stripped_file_takes_its_builtins_names_from_the_map(built, tmp_path):

@@ -3,7 +3,7 @@
 import pytest
 
 from pyunwind.arch import named
-from pyunwind.arch.x86.abi import RBP, RSP
+from pyunwind.arch.x86.abi import RBP, RBX, RSP
 from pyunwind.binary.finding.finder import FileFinder
 from pyunwind.rule import CFA, Place
 from pyunwind.walk.inference.tableless import rule_without_table
@@ -18,16 +18,21 @@ BUILTIN = "push %rbp; mov %rsp, %rbp; .byte 0x48, 0x8b, 0xe5; pop %rbp; ret; .fi
 """V8's assembler has its own encoding of `mov rsp, rbp`."""
 
 
-def rule_at_here(source, directory, *, exact, stripped=True):
+def assembled(source, directory, *, stripped):
+    """Return a module with this code, and the address of each label."""
     path = directory / "program"
     text = f".globl _start\n_start: hlt\n.p2align 4, 0xcc\n{source}\n.text\n.p2align 4, 0xcc\ncallee: ret\n"
     run("x86_64-linux-gnu-gcc", "-static", "-nostdlib", "-x", "assembler", "-o", path, "-", input=text)
     rows = map(str.split, run("x86_64-linux-gnu-nm", path).stdout.splitlines())
-    (address,) = (int(row[0], 16) for row in rows if row[2] == "here")
+    labels = {row[2]: int(row[0], 16) for row in rows}
     if stripped:
         run("x86_64-linux-gnu-strip", path)
-    module = FileFinder().image(str(path), path.read_bytes())
-    rule = rule_without_table(ARCH, module, address, exact)
+    return FileFinder().image(str(path), path.read_bytes()), labels
+
+
+def rule_at_here(source, directory, *, exact, stripped=True):
+    module, labels = assembled(source, directory, stripped=stripped)
+    rule = rule_without_table(ARCH, module, labels["here"], exact)
     assert rule.return_address == Place(CFA, -8, load=True)
     return rule
 
@@ -51,6 +56,20 @@ def test_stray_bytes_that_call_a_return_address_do_not_end_a_function(tmp_path):
         here: add $8, %rsp; ret
         .byte 0xb8, 0, 0, 0, 0xe8; .long here - . - 4"""
     assert rule_at_here(source, tmp_path, exact=False).cfa == Place(RSP, 16)
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+def test_addresses_share_a_search_only_past_the_last_change_of_what_it_needs(backwards, tmp_path):
+    """rbx comes to hold sp halfway through a straight run, and the epilogue takes sp from it."""
+    source = """
+        early: nop; lea 8(%rsp), %rbx
+        late: nop
+        here: dec %rdi; jne here
+        mov %rbx, %rsp; add $16, %rsp; ret"""
+    module, labels = assembled(source, tmp_path, stripped=True)
+    expected = {"early": Place(RSP, 32), "late": Place(RBX, 24), "here": Place(RBX, 24)}
+    asked = list(expected)[:: -1 if backwards else 1]
+    assert {name: rule_without_table(ARCH, module, labels[name], True).cfa for name in asked} == expected
 
 
 def test_a_label_in_assembly_is_no_entry_of_a_function(tmp_path):

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from pyunwind.walk.replay.rulebook import Rulebook
 
 
+_PLAIN_KINDS = frozenset({ON_SP, ON_REGISTER})
 _Saves = list[tuple[int, int]]
 """The frame registers that a rule changes, each with its slot."""
 _Known = tuple[int, tuple[Any, ...], _Saves]
@@ -78,7 +79,7 @@ class SingleReplay:
                 continue
             if stop != UNDECIDED:
                 break
-            if kind == ON_SP or kind == ON_REGISTER:
+            if kind in _PLAIN_KINDS:
                 top += sp if kind == ON_SP else registers.get(followed[base], LOST) - start
                 return_at += top
                 if not sp <= return_at <= last_word:
