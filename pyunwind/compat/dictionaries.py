@@ -72,9 +72,8 @@ def _symbol_keys(symbol: Symbol, name: str | None) -> Dictionary:
 
 def copy_callchain(templates: list[Dictionary]) -> list[Dictionary]:
     """Scripts change and keep the entries that they are given, so no two samples may share one."""
-    entries = []
-    for template in templates:
-        entries.append(entry := template.copy())
+    entries = list(map(dict.copy, templates))
+    for entry in entries:
         if "sym" in entry:
             entry["sym"] = entry["sym"].copy()
     return entries

@@ -40,7 +40,7 @@ def read_ahead(passes: Passes, prepare: Callable[[Batch, Stacks], T], use: Calla
             else:
                 incoming.close()
                 passes.progress = None
-                batches = (prepare(batch, stacks) for batch, stacks in passes.unwound(scale=0.5))
+                batches = (prepare(batch, stacks) for batch, stacks in passes.unwound(scale=0.25))
                 with outgoing:
                     _send(outgoing, ((passes.data.position, prepared) for prepared in batches))
 
