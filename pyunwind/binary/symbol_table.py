@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Callable
 from itertools import repeat
 from typing import TYPE_CHECKING
@@ -44,6 +45,8 @@ class SymbolTable(Functions):
         self._bounds = np.flatnonzero(np.append(differs_from_previous(starts), True))
         self.starts = starts[self._bounds[:-1]]
         self.ends = np.maximum.reduceat(ends, self._bounds[:-1]) if len(ends) else ends
+        self._searched = self.starts.data
+        """For one offset, `bisect` takes a third of NumPy's time."""
         reach = np.maximum.accumulate(self.ends)
         self._outermost = np.maximum.accumulate(np.where(self.ends == reach, np.arange(len(reach)), 0))
 
@@ -61,7 +64,7 @@ class SymbolTable(Functions):
         return found
 
     def find_one(self, offset: int) -> int:
-        index = int(self.starts.searchsorted(np.uint64(offset), "right")) - 1
+        index = bisect_right(self._searched, offset) - 1
         if index >= 0 and offset >= self.ends.item(index):
             index = self._outermost.item(index)
         return index if index >= 0 and offset < self.ends.item(index) else -1

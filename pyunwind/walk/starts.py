@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 
 from pyunwind.arch.steps import CALL, COMPUTED, GO, LOAD, MOVE
 from pyunwind.binary.elf.file import PT_INTERP
+from pyunwind.walk.inference.system_calls import system_call_codes
 from pyunwind.walk.inference.tableless import reader_of
 
 if TYPE_CHECKING:
@@ -174,7 +175,7 @@ def is_after_clone(arch: Arch, module: Module, pc: int) -> bool:
 def _has_system_call(arch: Arch, elf: Elf, end: int, size: int) -> bool:
     """Whether there is one among the `size` bytes before `end`."""
     nearby = bytes(elf.read((end & ~arch.mode_bits) - size, size))
-    return any(bytes.fromhex(instruction) in nearby for instruction in arch.system_calls)
+    return any(map(nearby.__contains__, system_call_codes(arch)))
 
 
 def _calls_ending_at(code: Code, last_byte: int) -> list[Step]:

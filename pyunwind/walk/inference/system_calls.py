@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -32,15 +33,19 @@ class AfterTrampoline(NamedTuple):
         return self.in_sigreturn if is_pending else self.otherwise
 
 
+@cache
+def system_call_codes(arch: Arch) -> list[bytes]:
+    return list(map(bytes.fromhex, arch.system_calls))
+
+
 def follows_system_call(arch: Arch, elf: Elf, pc: int) -> bool:
-    codes = map(bytes.fromhex, arch.system_calls)
-    return any(elf.read(pc - len(code), len(code)) == code for code in codes)
+    return any(elf.read(pc - len(code), len(code)) == code for code in system_call_codes(arch))
 
 
 def follow_system_calls(arch: Arch, elf: Elf, offsets: Ints) -> Flags:
     """Like `follows_system_call`, for many offsets in the file."""
     data, found = np.frombuffer(elf.data, np.uint8), np.zeros(len(offsets), np.bool_)
-    for code in map(bytes.fromhex, arch.system_calls):
+    for code in system_call_codes(arch):
         before = data.take(offsets[:, None] + np.arange(-len(code), 0), mode="clip")
         found |= (before == list(code)).all(axis=1)
     return found

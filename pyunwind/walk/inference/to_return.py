@@ -31,9 +31,8 @@ class Path(NamedTuple):
 
 
 def _is_quiet(step: Step, sp: int) -> bool:
-    return step.flow == GO and not any(
-        kind == STORE or register == sp for kind, register, _, _ in step.effects
-    )
+    effects = step.effects
+    return step.flow == GO and not (effects and any(one[0] == STORE or one[1] == sp for one in effects))
 
 
 class ReturnFinder:
@@ -42,7 +41,7 @@ class ReturnFinder:
         self.arch = code.arch
         self.preserved = code.decoder.preserved
         self._ahead: dict[int, tuple[SymbolicCaller | None, int]] = {}
-        """By address: what the search from the next branch found, if it holds here, and how far that is."""
+        """By address: what the search from the end of its run found, if it holds here, and how far that is."""
 
     def _steps(self, address: int) -> Steps:
         return self.code.steps(address)
@@ -53,37 +52,38 @@ class ReturnFinder:
     def from_pc(self, pc: int) -> SymbolicCaller | None:
         """Find the caller of a frame that was interrupted at `pc`."""
         steps = self._first_steps(pc)
-        if steps == self._steps(pc) and (caller := self._as_at_next_branch(pc, steps)):
-            return caller
-        start = self._interrupted(pc)
-        if not any(step.effects for step in steps) or len(steps) == 1:
+        if steps != self._steps(pc):
+            return self._search_from(pc, steps)
+        caller, length = self._at_end_of_run(pc, steps)
+        return caller or (self._search_from(pc, steps) if length else None)
+
+    def _search_from(self, pc: int, steps: Steps) -> SymbolicCaller | None:
+        start = Path(pc, State.initial(self.arch.sp, self.arch.perf_registers.values()), ())
+        if len(steps) == 1 or not any(step.effects for step in steps):
             return self._search(start, steps)
         # Whether a conditional instruction will run is unknown, and an earlier one may have run with it.
         callers = [self._search(start._replace(state=start.state.copy()), (s,)) for s in steps]
         return SymbolicCaller.agreed(self.arch, callers)
 
-    def _interrupted(self, pc: int) -> Path:
-        return Path(pc, State.initial(self.arch.sp, self.arch.perf_registers.values()), ())
-
-    def _as_at_next_branch(self, address: int, steps: Steps) -> SymbolicCaller | None:
-        """In an unrolled loop, hundreds of instructions leave the frame alone, and can share one search."""
+    def _at_end_of_run(self, address: int, steps: Steps) -> tuple[SymbolicCaller | None, int]:
+        """In unrolled code, hundreds of instructions leave the frame alone, and can share one search."""
         run: list[tuple[int, Step]] = []
-        while address not in self._ahead and len(steps) == 1 and _is_quiet(steps[0], self.arch.sp):
+        sp, ahead = self.arch.sp, self._ahead
+        while address not in ahead and len(steps) == 1 and _is_quiet(steps[0], sp):
             if len(run) == MAX_INSTRUCTIONS:
-                return None
+                return None, len(run)
             run.append((address, steps[0]))
             steps = self._steps(address := steps[0].next)
-        if address not in self._ahead:
-            is_branch = len(steps) == 2 and not any(step.effects or step.flow != GO for step in steps)
-            self._ahead[address] = self._search(self._interrupted(address), steps) if is_branch else None, 0
-        caller, length = self._ahead[address]
-        needed = {term[0] for term in caller.registers.values()} if caller else set()
+        if address not in ahead:
+            ahead[address] = self._search_from(address, steps), 0
+        caller, length = ahead[address]
+        needed = {term[0] for term in caller.registers.values()} if caller and run else set()
         for address, step in reversed(run):
             length += 1
-            if length > MAX_INSTRUCTIONS or any(effect[1] in needed for effect in step.effects):
+            if length > MAX_INSTRUCTIONS or (step.effects and any(one[1] in needed for one in step.effects)):
                 caller = None
-            self._ahead[address] = caller, length
-        return caller
+            ahead[address] = caller, length
+        return caller, length
 
     def from_call(self, call: Step) -> SymbolicCaller | None:
         """Find the caller of a frame that waits for `call` to return."""
