@@ -72,6 +72,12 @@ def test_addresses_share_a_search_only_past_the_last_change_of_what_it_needs(bac
     assert {name: rule_without_table(ARCH, module, labels[name], True).cfa for name in asked} == expected
 
 
+def test_a_helper_that_cannot_but_return_is_not_outvoted_by_the_labels_after_its_calls(tmp_path):
+    calls = "\n".join(f"{{disp32}} je {n}f; call callee; {n}:" for n in range(1, 6))
+    source = f"sub $24, %rsp\n{calls}\nhere: add $24, %rsp; ret"
+    assert rule_at_here(source, tmp_path, exact=False).cfa == Place(RSP, 32)
+
+
 def test_a_label_in_assembly_is_no_entry_of_a_function(tmp_path):
     """On the way to the return rbx is lost, so the reader looks for a fuller answer from the symbol."""
     source = """

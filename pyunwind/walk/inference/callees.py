@@ -66,8 +66,8 @@ class Callees:
         calls, plain, functions = sites.sequels(call.callee - start)
         if is_called:  # Stray bytes can look like a call of this place.
             return bool(returns) and 2 * plain > calls
-        if returns:
-            return is_plain or 2 * plain > calls or calls < FEWEST_TO_OUTVOTE
+        if returns:  # Assembly has helpers that cannot but return, and whose every call comes before a label.
+            return is_plain or 2 * plain > calls or calls < FEWEST_TO_OUTVOTE or self.is_plain(call.callee)
         return plain > calls * (NEARLY_ALL if functions else 0.5)
 
     def _sites_around(self, address: int) -> tuple[int, CallSites | None]:

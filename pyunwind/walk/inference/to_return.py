@@ -41,7 +41,7 @@ class ReturnFinder:
         self.arch = code.arch
         self.preserved = code.decoder.preserved
         self._ahead: dict[int, tuple[SymbolicCaller | None, int]] = {}
-        """By address: what the search from the end of its run found, if it holds here, and how far that is."""
+        """By address: what was found from the end of its run, if that holds here, and the distance."""
 
     def _steps(self, address: int) -> Steps:
         return self.code.steps(address)
