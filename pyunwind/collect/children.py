@@ -24,7 +24,7 @@ from pyunwind.collect.rights import refusal
 from pyunwind.errors import Error
 
 PR_SET_PDEATHSIG = 1
-BUFFER_BYTES = 1 << 20
+BUFFER_BYTES = 4 << 20
 KILLED_BY, CANNOT_RUN = 128, 126
 """Exit statuses, as a shell has them."""
 

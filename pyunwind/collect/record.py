@@ -20,10 +20,9 @@ from pyunwind.collect.result import Result, check_output
 from pyunwind.collect.saving import Saver
 from pyunwind.collect.stack_pages import StackPages
 from pyunwind.collect.tap import Tap
+from pyunwind.collect.unwinding import Unwinding
 from pyunwind.collect.watching import Watcher
-from pyunwind.engine.passes import Passes
 from pyunwind.errors import FormatError
-from pyunwind.recording import Recording, passes_of
 from pyunwind.rule import Stop
 
 GRACE_SECONDS = 1
@@ -46,7 +45,7 @@ def record(
     say: Callable[[str], None],
     **options: Any,
 ) -> Outcome:
-    """Record with the perf `program`, while the command `words` runs. `options` are those of `Recording`.
+    """Record with the perf `program`, while the command `words` runs. `options` are those of `Unwinding`.
 
     This takes over the process's signals, and is for the command line alone.
     """
@@ -79,21 +78,16 @@ def record(
             watcher.catch_up()
             return held.path(wanted)
 
-        def opened(source: Any) -> Passes:
-            passes = passes_of(resources.enter_context(Recording(source, inline=False, **options)))
-            passes.data.files.held = held_path
-            return passes
-
-        passes = None
+        unwinding = None
         with suppress(FormatError):
-            passes = opened(tap)
+            unwinding = resources.enter_context(closing(Unwinding(tap, held_path, **options)))
         watcher.catch_up()
-        if not passes or (tap.has_ended and not watcher.perf_is_ready):
+        if not unwinding or (tap.has_ended and not watcher.perf_is_ready):
             perf.stop()
             raise KeyboardInterrupt(received[0]) if received else perf.failure()
-        result = Result(path, passes, saver, saved, command.pid if command else None)
+        result = Result(path, unwinding, saver, saved, command.pid if command else None)
         resources.callback(result.close)
-        for batch, stacks in passes.unwound(at_once=StackPages().bring_in):
+        for batch, stacks in unwinding.live(at_once=StackPages().bring_in):
             watcher.catch_up()
             result.add(batch, stacks, list(runtimes.pids))
         watcher.catch_up()
@@ -105,9 +99,7 @@ def record(
         runtimes.save_all()
         saver.finish()
         if result.postponed.count and runtimes.has_names:
-            again = opened(result.postponed.source())
-            again.data.files.use_saved(saved)
-            result.revise(again)
+            result.revise(unwinding.again(result.postponed.source(), saved))
             saver.finish()
         if perf.has_failed() and not received:
             raise perf.failure()

@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.binary.module import Kind
-from pyunwind.collect.postponed import Postponed, merged
-from pyunwind.columnar.arrays import WordArray, row_bounds
+from pyunwind.collect.postponed import Postponed, Unsettled, merged
+from pyunwind.columnar.arrays import WordArray
 from pyunwind.errors import Error, RecordingWarning
 from pyunwind.outputs.files import open_output
 from pyunwind.perfdata.constants import Misc, Record
@@ -22,8 +21,8 @@ from pyunwind.rule import STOPS, Stop
 
 if TYPE_CHECKING:
     from pyunwind.collect.saving import Saver
+    from pyunwind.collect.unwinding import Unwinding
     from pyunwind.columnar.arrays import Flags
-    from pyunwind.engine.passes import Passes
     from pyunwind.perfdata.batch import Batch
     from pyunwind.walk.stacks import Stacks
 
@@ -44,35 +43,19 @@ def _is_perf_folder(path: str) -> bool:
     return os.path.isfile(os.path.join(path, "data"))
 
 
-class _Reached:
-    """Hands a pass's modules to the saver as stacks reach them."""
-
-    def __init__(self, passes: Passes, saver: Saver) -> None:
-        self._sites, self._saver = passes.names.sites, saver
-        self._is_generated = np.zeros(0, np.bool_)
-
-    def update(self) -> None:
-        fresh = self._sites.modules[len(self._is_generated) :]
-        if fresh:
-            self._is_generated = np.append(self._is_generated, [module.kind is Kind.JIT for module in fresh])
-        for module in fresh:
-            self._saver.add(module)
-
-    def in_generated_code(self, stacks: Stacks) -> Flags:
-        """Tell which stacks have a frame there."""
-        so_far = row_bounds(self._is_generated.take(self._sites.module.take(stacks.sites)).astype(np.int64))
-        return np.diff(so_far.take(stacks.bounds)) > 0
-
-
 class Result:
     """A valid recording from its start on. `command` is the pid of a process that has yet to call exec."""
 
-    def __init__(self, path: str, passes: Passes, saver: Saver, saved: str, command: int | None) -> None:
-        self._path, self._passes, self._saver, self._command = os.path.realpath(path), passes, saver, command
-        self._converter = Converter(passes.header, saved)
-        self._writer = Writer(passes.header, self._converter.legend)
-        self._reached = _Reached(passes, saver)
-        self.postponed = Postponed(passes.header, os.path.dirname(self._path))
+    def __init__(
+        self, path: str, unwinding: Unwinding, saver: Saver, saved: str, command: int | None
+    ) -> None:
+        self._path, self._saver, self._command = os.path.realpath(path), saver, command
+        self._header, self._sites = unwinding.header, unwinding.sites
+        self._converter = Converter(self._header, saved)
+        self._writer = Writer(self._header, self._converter.legend)
+        self._modules_saved = 0
+        self._unsettled = Unsettled(self._sites)
+        self.postponed = Postponed(self._header, os.path.dirname(self._path))
         self._stops, self._postponed_stops = np.zeros((2, len(STOPS)), np.int64)
         self._times: list[int] = []
         if os.path.exists(self._path) and os.path.getsize(self._path):
@@ -92,29 +75,25 @@ class Result:
     def add(self, batch: Batch, stacks: Stacks, runtime_pids: list[int]) -> None:
         kept = self._drop_prelude(batch)
         data, places = self._converter.convert(batch, stacks)
-        self._reached.update()
-        # In a stripped node, even V8's own builtins can be left only with the map.
-        is_stuck = (stacks.stop == STOPS.index(Stop.NO_UNWIND_INFO)) & np.isin(batch.pid, runtime_pids)
-        generated = (self._reached.in_generated_code(stacks) | is_stuck) & kept & (batch.stack_size > 0)
-        self.postponed.add(batch, generated, self._writer.data_end + places)
+        self._save_modules()
+        unsettled = self._unsettled.among(batch, stacks, runtime_pids) & kept
+        self.postponed.add(batch, unsettled, stacks.sp, self._writer.data_end + places)
         self._stops += np.bincount(stacks.stop[kept], minlength=len(STOPS))
         if not self.postponed.is_full:
-            self._postponed_stops += np.bincount(stacks.stop[generated], minlength=len(STOPS))
+            self._postponed_stops += np.bincount(stacks.stop[unsettled], minlength=len(STOPS))
         if len(times := batch.time[kept & (batch.time > 0)]):
             self._times = [min([*self._times, int(times.min())]), max([*self._times, int(times.max())])]
             self._writer.set_sample_times(*self._times)
-        self._writer.set_build_ids(self._saver.build_ids())
         self._writer.append(self._file, data)
 
-    def revise(self, again: Passes) -> None:
+    def revise(self, again: Iterable[tuple[Batch, Stacks]]) -> None:
         """Replace the postponed samples with what a pass over them gives."""
-        reached = _Reached(again, self._saver)
 
         def unwound() -> Iterator[tuple[Batch, Stacks]]:
-            for batch, stacks in again.unwound():
-                reached.update()
+            for batch, stacks in again:
+                self._save_modules()
+                self._stops += np.bincount(stacks.stop, minlength=len(STOPS))
                 yield batch, stacks
-            self._writer.set_build_ids(self._saver.build_ids())
 
         span = range(self._first_record, self._writer.data_end)
         revision: IO[bytes]
@@ -123,7 +102,7 @@ class Result:
             self._writer.file_mode(revision),
         ):
             revision.writelines(merged(self._file, span, unwound(), self._converter))
-        self._stops += again.stop_counts - self._postponed_stops
+        self._stops -= self._postponed_stops
         if self.postponed.is_full:
             text = "there was no room to keep all samples until the runtime's map was written; record less"
             warnings.warn(text, RecordingWarning, stacklevel=2)
@@ -132,6 +111,14 @@ class Result:
         self.postponed.close()
         self._file.close()
 
+    def _save_modules(self) -> None:
+        """Save those that stacks have newly reached."""
+        if fresh := self._sites.modules[self._modules_saved :]:
+            self._modules_saved += len(fresh)
+            for module in fresh:
+                self._saver.add(module)
+            self._writer.set_build_ids(self._saver.build_ids())
+
     def _drop_prelude(self, batch: Batch) -> Flags:
         """Until its exec, the command is a copy of us. Drop those records, and tell which samples stay."""
         records = batch.records
@@ -139,7 +126,7 @@ class Result:
         dropped = records.kind == Record.BPF_METADATA
         kept = np.ones(len(batch), np.bool_)
         if self._command is not None:
-            order = self._passes.header.byte_order
+            order = self._header.byte_order
             misc = WordArray(batch.data, "u2", order)[records.at + MISC_AT]
             is_own = WordArray(batch.data, "i4", order)[records.at + PID_AT] == self._command
             execs = records.time[is_own & (records.kind == Record.COMM) & (misc & Misc.COMM_EXEC != 0)]

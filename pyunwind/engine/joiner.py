@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, NamedTuple, TypeGuard
 import numpy as np
 
 from pyunwind.columnar.arrays import row_bounds, runs
-from pyunwind.perfdata.batch import Batch
+from pyunwind.perfdata.trimming import trimmed
 from pyunwind.rule import STOPS, Method, Stop
 from pyunwind.walk.joining import Testimony, Witnesses
 from pyunwind.walk.stacks import Chains
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Buffer
+    from pyunwind.perfdata.batch import Batch
     from pyunwind.walk.stacks import Stacks
 
 WITNESS_BYTES = 96 << 20
@@ -59,7 +60,7 @@ def joined(unwound: Iterable[tuple[Batch, Stacks]], max_depth: int) -> Iterator[
 
     for batch, stacks in unwound:
         is_copied = not _is_mapped_file(batch.data)
-        batch = _copied(batch) if is_copied else batch
+        batch = trimmed(batch) if is_copied else batch
         testimony = Testimony.of(stacks, batch.tid, batch.data, batch.stack_at, batch.stack_size)
         size = max(int(testimony.weights.sum()) + len(batch.data) * is_copied, _LEAST_BATCH_BYTES)
         waiting.append((batch, stacks, _Part(testimony, size)))
@@ -90,17 +91,3 @@ def _is_mapped_file(data: Buffer) -> TypeGuard[mmap.mmap]:
     """A file's records stay where they are, but a stream's buffer is refilled."""
     with memoryview(data) as view:
         return view.readonly and isinstance(data, mmap.mmap)
-
-
-def _copied(batch: Batch) -> Batch:
-    """Return a batch that outlives the next."""
-    starts, sizes = batch.records.at, batch.records.size
-    with memoryview(batch.data) as data:
-        spans = zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
-        copy = b"".join([data[start:end] for start, end in spans])
-    bounds = row_bounds(sizes)[:-1]
-    by_position = starts.argsort()
-    rows = by_position.take(starts.searchsorted(batch.record_at, sorter=by_position))
-    shift = bounds.take(rows) - batch.record_at
-    moved = {name: column + shift for name, column in vars(batch).items() if name.endswith("_at")}
-    return Batch(**vars(batch) | moved | {"data": copy, "records": batch.records._replace(at=bounds)})

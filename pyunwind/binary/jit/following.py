@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from pyunwind.binary.finding.files import map_file, open_regular
+from pyunwind.binary.jit.listing import V8_BUILTIN, V8_HANDLER
 from pyunwind.binary.jit.perf_map import PerfMap
 from pyunwind.errors import FormatError
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 OVERLAP_BYTES = 256
 """So much of a followed map is read again, to notice that it has been written anew."""
+_NO_BUILTIN = f"(?!{V8_BUILTIN}|{V8_HANDLER})"
 
 
 class FollowedMap:
@@ -34,7 +36,8 @@ class FollowedMap:
             if self._seen != (status.st_size, status.st_mtime_ns) and status.st_size <= self._most_bytes:
                 self._seen = status.st_size, status.st_mtime_ns
                 self._read_on()
-        return self._listing
+        # V8's builtins are taken from its map once, so it must have got past them.
+        return self._listing if self._listing and self._listing.has(_NO_BUILTIN) else None
 
     def _read_on(self) -> None:
         with open(open_regular(self._file), "rb") as file:
