@@ -29,6 +29,8 @@ GRACE_SECONDS = 1
 """How long a command may outlast the recording before it gets SIGTERM, as it would from perf."""
 EXIT_SECONDS = 10
 """How long we then wait for what it writes at exit, before finishing the file without."""
+PRIORITY = 10
+"""Among the dozens of threads of a parallel compiler, an equal share of the CPUs is too little to keep up."""
 
 
 class Outcome(NamedTuple):
@@ -57,6 +59,8 @@ def record(
         if command:
             resources.callback(_end, command)
             flags = flags if has_target(flags) else [*flags, GivenFlag("pid", str(command.pid))]
+        with suppress(PermissionError):
+            os.nice(-PRIORITY)  # For the threads and the perf that start from here on.
         perf = resources.enter_context(closing(Perf(program, flags)))
         received = _stop_on_signals(perf, command)
         os.environ.pop("DEBUGINFOD_URLS", None)  # Samples cannot wait for a download.
