@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import shutil
 import stat
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
 
 CLOCK_SLACK = 0.05
 """In seconds: the times of files and of processes advance only with the kernel's tick."""
-BUSY_NANOSECONDS = 100_000_000
-"""For so long after a map has grown, more lines are to be expected."""
 
 
 class _Runtime:
@@ -44,8 +43,9 @@ class _Runtime:
         self._only_grew = True
 
     @property
-    def is_busy(self) -> bool:
-        return bool(self._lengths) and self._last_look - self._lengths[-2] < BUSY_NANOSECONDS
+    def quiet_seconds(self) -> float:
+        """For how long the map had not grown when it was last looked at."""
+        return (self._last_look - self._lengths[-2]) / 1e9 if self._lengths else math.inf
 
     def look(self) -> None:
         """A length is known for a time only if it was the same before and after that."""
@@ -140,12 +140,12 @@ class Runtimes:
             self._later(partial(self._save, self._running.pop(pid)))
         self._busy = list(self._running.values())
 
-    def look_at_busy(self) -> bool:
-        """Do so only for those that have lately grown, and tell whether there are any."""
-        self._busy = [runtime for runtime in self._busy if runtime.is_busy]
+    def look_at_busy(self, seconds: float) -> float:
+        """Do so only for those that have grown within so many seconds. Return the shortest such time."""
+        self._busy = [runtime for runtime in self._busy if runtime.quiet_seconds < seconds]
         for runtime in self._busy:
             runtime.look()
-        return bool(self._busy)
+        return min((runtime.quiet_seconds for runtime in self._busy), default=math.inf)
 
     def save_all(self) -> None:
         while self._running:

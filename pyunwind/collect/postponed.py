@@ -6,6 +6,8 @@ at exit. Until then they wait, compressed, in a file that has no name and so can
 
 from __future__ import annotations
 
+import mmap
+import os
 import struct
 import sys
 import tempfile
@@ -31,7 +33,7 @@ from pyunwind.rule import STOPS, Stop
 from pyunwind.walk.runtimes import hotspot
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Flags, Ints
+    from pyunwind.columnar.arrays import Buffer, Flags, Ints
     from pyunwind.perfdata.header import Header
     from pyunwind.perfdata.inject import Converter
     from pyunwind.walk.sites import Sites
@@ -41,7 +43,6 @@ MOST_BYTES = 4 << 30
 PIECE_BYTES = 1 << 20
 MOST_PROCESSES = 16
 """Whose mappings are read for one batch."""
-_SIZE = struct.Struct("=H")
 _END_OF_ROUND = struct.pack("=IHH", Record.FINISHED_ROUND, 0, RECORD_HEADER_SIZE)
 _LOST_COUNT_AT = RECORD_HEADER_SIZE + 8
 """PERF_RECORD_LOST is `u64 id, lost`."""
@@ -97,15 +98,17 @@ class Postponed:
             return
         records, rows = batch.records, chosen.nonzero()[0]
         is_kept = np.isin(records.kind, _OF_PROCESSES) | np.isin(records.at, batch.record_at.take(rows))
+        if not is_kept.any():
+            return
         changed = {"records": records.take(is_kept), "stack_size": self._stack_sizes(batch, rows, sps)}
         copy = trimmed(Batch(**vars(batch) | changed), spare=8)
         records, words = copy.records, WordArray(copy.data, "i8", sys.byteorder)
-        words[_ends(copy).take(rows) - 8] = places.take(rows)
+        words[_ends(copy.data, copy.record_at.take(rows)) - 8] = places.take(rows)
         # A loss casts doubt on mappings again, but its samples have been counted.
         words[records.at[records.kind == Record.LOST] + _LOST_COUNT_AT] = 0
         self.count += len(rows)
         try:
-            self._stream.write(memoryview(copy.data)[: records.size.sum()])
+            self._stream.write(copy.data)
             self._stream.write(_END_OF_ROUND)
         except OSError:
             self.is_full = True
@@ -135,34 +138,31 @@ class Postponed:
             self._stream.close()
 
 
-def _ends(batch: Batch) -> Ints:
-    return batch.record_at + WordArray(batch.data, "u2", sys.byteorder)[batch.record_at + RECORD_SIZE_AT]
+def _ends(data: Buffer, records_at: Ints) -> Ints:
+    return records_at + WordArray(data, "u2", sys.byteorder)[records_at + RECORD_SIZE_AT]
 
 
 def merged(
     result: IO[bytes], span: range, again: Iterable[tuple[Batch, Stacks]], converter: Converter
-) -> Iterator[bytes]:
+) -> Iterator[bytes | bytearray]:
     """Yield the records in a `span` of the result, with the samples that were unwound `again` replaced."""
+    old, done = mmap.mmap(result.fileno(), 0, access=mmap.ACCESS_READ), span.start
 
-    def copy(end: int) -> Iterator[bytes]:
-        while result.tell() < end:
-            yield result.read(min(end - result.tell(), PIECE_BYTES))
+    def copy(start: int, end: int) -> Iterator[bytes]:
+        for at in range(start, end, PIECE_BYTES):
+            yield os.pread(result.fileno(), min(end - at, PIECE_BYTES), at)
 
-    result.seek(span.start)
     for batch, stacks in again:
         records = batch.records
-        places = WordArray(batch.data, "i8", sys.byteorder)[_ends(batch) - 8]
+        places = WordArray(batch.data, "i8", sys.byteorder)[_ends(batch.data, batch.record_at) - 8]
         batch.records = records._replace(size=records.size - 8 * (records.kind == Record.SAMPLE))
         data, starts = converter.convert(batch, stacks)
-        parts: list[bytes | bytearray] = []
-        for place, start in sorted(zip(places.tolist(), starts.tolist(), strict=True)):
-            if place >= result.tell():
-                if place - result.tell() > PIECE_BYTES:
-                    yield b"".join(parts)
-                    parts.clear()
-                    yield from copy(place)
-                parts += copy(place)
-                result.seek(place + _SIZE.unpack_from(result.read(RECORD_HEADER_SIZE), RECORD_SIZE_AT)[0])
-                parts.append(data[start : start + _SIZE.unpack_from(data, start + RECORD_SIZE_AT)[0]])
-        yield b"".join(parts)
-    yield from copy(span.stop)
+        columns = np.array([places, _ends(old, places), starts, _ends(data, starts)])
+        old.madvise(mmap.MADV_DONTNEED)
+        for place, place_end, start, end in zip(*columns[:, places.argsort()].tolist(), strict=True):
+            if place > done:
+                yield from copy(done, place)
+            if place >= done:
+                yield data[start:end]
+                done = place_end
+    yield from copy(done, span.stop)

@@ -19,6 +19,8 @@ TICK_SECONDS = 0.02
 """How often perf is asked for its news, and the runtimes' maps are measured."""
 GLANCE_SECONDS = 0.001
 """How often a map is measured while it grows. A reused address has no name between two measurements."""
+BACKING_OFF = 0.5
+"""Once it has stopped, each pause is this share of the time since, until it is as long as a tick."""
 PATIENCE = 25
 """The command starts once we have dealt with what ran before, so that its own files need not queue.
 
@@ -74,8 +76,8 @@ class Watcher:
                     self._tick()
                     next_tick = time.monotonic() + TICK_SECONDS
                 if time.monotonic() >= next_look:
-                    is_busy = self._runtimes.look_at_busy()
-                    next_look = time.monotonic() + GLANCE_SECONDS if is_busy else next_tick
+                    pause = BACKING_OFF * self._runtimes.look_at_busy(TICK_SECONDS / BACKING_OFF)
+                    next_look = min(time.monotonic() + max(pause, GLANCE_SECONDS), next_tick)
                 with suppress(Empty):
                     item = self._news.get(timeout=max(next_look - time.monotonic(), 0))
                     item.set() if isinstance(item, threading.Event) else self._act(*item)

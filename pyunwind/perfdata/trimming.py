@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -38,7 +36,7 @@ def trimmed(batch: Batch, spare: int = 0) -> Batch:
     second = sizes - first
     sizes[rows] += spare
     bounds = row_bounds(sizes)
-    data, places = _new_memory(bounds.item(-1)), bounds[:-1]
+    data, places = np.empty(bounds.item(-1), np.uint8).data, bounds[:-1]
     pieces = np.hstack([[records.at, places, first], [records.at + first + gap, places + first, second]])
     with memoryview(batch.data) as source:
         # One `join` would keep other threads from running, and so `record` from reading, for too long.
@@ -54,11 +52,3 @@ def trimmed(batch: Batch, spare: int = 0) -> Batch:
     moved = {name: column + shift for name, column in vars(batch).items() if name.endswith("_at")}
     records = records._replace(at=places, size=sizes)
     return Batch(**vars(batch) | moved | {"data": data, "records": records, "stack_size": valid})
-
-
-def _new_memory(size: int) -> mmap.mmap:
-    """Faulting it in by 4 KiB would take several times as long as filling it."""
-    memory = mmap.mmap(-1, max(size, mmap.PAGESIZE), mmap.MAP_PRIVATE)
-    with suppress(AttributeError, OSError):
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    return memory

@@ -149,7 +149,7 @@ class Witnesses:
         lowest = np.maximum(np.maximum(sps, tops - _SAVED_BYTES), starts.max(axis=0))
         sizes = (starts - lowest + every.dump_size.take(both)).min(axis=0).clip(0)
         rows = np.vstack([both, lowest + every.dump_shift.take(both), sizes]).T.tolist()
-        data = self._data
-        agree = [data[one][a : a + size] == data[other][b : b + size] for one, other, a, b, size in rows]
+        data = self._data  # Memory views are compared item by item, bytes at once.
+        agree = [bytes(data[i][a : a + size]) == bytes(data[j][b : b + size]) for i, j, a, b, size in rows]
         same[~same] = np.array(agree, np.bool_).take(inverse)
         return same
