@@ -89,6 +89,8 @@ def record(
         if not unwinding or (tap.has_ended and not watcher.perf_is_ready):
             perf.stop()
             raise KeyboardInterrupt(received[0]) if received else perf.failure()
+        with suppress(OSError):  # Or this thread would interrupt perf for each small piece that it writes.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         result = Result(path, unwinding, saver, saved, command.pid if command else None)
         resources.callback(result.close)
         for batch, stacks in unwinding.live(at_once=StackPages().bring_in):
