@@ -9,14 +9,13 @@ are then unwound with shorter dumps. Shares are of the stacks that are complete 
 import argparse
 import mmap
 import struct
-import subprocess
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from run import run_once
-from workloads import PROGRAMS, SAMPLE
+from workloads import PROGRAMS, SAMPLE, record
 
 import pyunwind
 
@@ -32,23 +31,11 @@ COMMANDS = {
 }
 
 
-def record(path, command, seconds, frequency):
+def record_repeated(path, command, seconds, frequency):
     """Start the command again until it has had that much CPU time: field 16 of stat is the children's."""
     loop = 'while "$@" && [ $(cut -d " " -f 16 /proc/$$/stat) -lt $(($0 * $(getconf CLK_TCK))) ]; do :; done'
-    perf = [
-        "perf",
-        "record",
-        "-q",
-        "-e",
-        "cpu-clock",
-        f"-F{frequency}",
-        "-m32M",
-        f"--call-graph=dwarf,{SIZES[0]}",
-    ]
-    repeated = ["sh", "-c", loop, str(seconds), *command]
-    subprocess.run(
-        [*perf, "-o", path, "--", *repeated], check=True, cwd=path.parent, stdout=subprocess.DEVNULL
-    )
+    repeated = ["env", "-C", path.parent, "sh", "-c", loop, str(seconds), *command]
+    record(path, repeated, "-m32M", f"--call-graph=dwarf,{SIZES[0]}", frequency=frequency)
 
 
 def cut(path, size):
@@ -102,7 +89,8 @@ def main():
     print("|---|---|---|---|---|---|---|---|")
     for name in arguments.names:
         with tempfile.TemporaryDirectory() as folder:
-            record(path := Path(folder, "perf.data"), COMMANDS[name], arguments.seconds, arguments.frequency)
+            path = Path(folder, "perf.data")
+            record_repeated(path, COMMANDS[name], arguments.seconds, arguments.frequency)
             truth = stacks_apart(path)
             for size in SIZES[1:]:
                 cut(path, size)

@@ -255,7 +255,7 @@ def test_a_map_that_is_written_only_at_exit():
     stacks = under("spin", samples())
     assert len(stacks) > 20
     assert {(*names[:2], stop) for names, stop in stacks} == {
-        ("JS:*generated late.js:1:1", "main", "complete")
+        ("JS:*generated app.js:1:1", "main", "complete")
     }
 
 
