@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from pyunwind.binary.finding.finder import FileFinder
-from pyunwind.binary.jit.process import JitModule
 from pyunwind.engine.pipeline import Pipeline
 from pyunwind.perfdata.reader import PerfData
 from pyunwind.walk.walker import depth_limit
@@ -15,6 +14,13 @@ if TYPE_CHECKING:
     from pyunwind.binary.finding.wanted import Wanted
     from pyunwind.perfdata.batch import Batch
     from pyunwind.walk.stacks import Stacks
+
+
+class _Files(FileFinder):
+    def use_saved(self, recording_id: str) -> None:
+        """Generated code gets new modules, so that nothing is remembered of its unfinished lists."""
+        super().use_saved(recording_id)
+        self._generated.clear()
 
 
 class Unwinding:
@@ -30,7 +36,7 @@ class Unwinding:
         join_stacks: bool = False,
     ) -> None:
         """Raises FormatError if perf has written no header."""
-        self._files = FileFinder(buildid_dir=buildid_dir)
+        self._files = _Files(buildid_dir=buildid_dir)
         self._files.held = held
         self._live = PerfData(source, self._files)
         self.header = self._live.header
@@ -50,9 +56,6 @@ class Unwinding:
     def again(self, source: Any, saved: str) -> Iterator[tuple[Batch, Stacks]]:
         """Unwind with the runtimes' lists as they were `saved`."""
         self._files.use_saved(saved)
-        for module in self._files.modules:
-            if isinstance(module, JitModule):
-                module.close()
         return self._pipeline.unwound(PerfData(source, self._files).batches())
 
     def close(self) -> None:
