@@ -120,7 +120,7 @@ class Postponed:
         for pid, own in sorted(groups(batch.pid.take(rows)), key=lambda one: -len(one[1]))[:MOST_PROCESSES]:
             with suppress(Error):
                 known[pid] = distinct(np.array([line.start for line in read_maps(pid)[1] if line.inode[2]]))
-            if len(starts := known.get(pid, ())):
+            if pid in known and len(starts := known[pid]):
                 self._file_starts[pid], own = starts, rows.take(own)
                 room = starts.take(starts.searchsorted(sps.take(own)), mode="clip") - sps.take(own)
                 sizes[own] = np.where(room > 0, np.minimum(room, sizes.take(own)), sizes.take(own))

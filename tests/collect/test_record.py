@@ -108,6 +108,13 @@ def test_the_command_keeps_its_streams_signals_and_status():
     assert (done.stdout, done.stderr, done.returncode) == (expected.stdout, "complaint\n", 7)
 
 
+def test_record_gets_ahead_of_the_command_where_it_may_and_the_command_stays_as_it_was():
+    own, raised = os.nice(0), int(run("nice", "-n", "-10", "nice").stdout)
+    script = "cut -d' ' -f19 /proc/$$/stat /proc/$PPID/stat; cut -d' ' -f41 /proc/$$/stat"
+    found = cli("record", "--", "sh", "-c", script).stdout.split()
+    assert list(map(int, found)) == [own, raised, os.sched_getscheduler(0)]
+
+
 def test_a_rootless_container_has_the_rights_of_any_user(build):
     """Its capabilities count for nothing, so it gets neither the kernel's frames nor a large ring."""
     if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:  # Debian's level: only root may.
