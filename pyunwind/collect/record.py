@@ -59,8 +59,7 @@ def record(
         if command:
             resources.callback(_end, command)
             flags = flags if has_target(flags) else [*flags, GivenFlag("pid", str(command.pid))]
-        with suppress(PermissionError):
-            os.nice(-PRIORITY)  # For the threads and the perf that start from here on.
+        is_ahead = _raise_priority()
         perf = resources.enter_context(closing(Perf(program, flags)))
         received = _stop_on_signals(perf, command)
         os.environ.pop("DEBUGINFOD_URLS", None)  # Samples cannot wait for a download.
@@ -89,8 +88,9 @@ def record(
         if not unwinding or (tap.has_ended and not watcher.perf_is_ready):
             perf.stop()
             raise KeyboardInterrupt(received[0]) if received else perf.failure()
-        with suppress(OSError):  # Or this thread would interrupt perf for each small piece that it writes.
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        if is_ahead:  # This thread would interrupt perf for each small piece that it writes.
+            with suppress(OSError):
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         result = Result(path, unwinding, saver, saved, command.pid if command else None)
         resources.callback(result.close)
         for batch, stacks in unwinding.live(at_once=StackPages().bring_in):
@@ -112,6 +112,15 @@ def record(
         for line in perf.messages():
             say(f"perf: {line}")
         return Outcome(result.stops, command.wait() if command else 0)
+
+
+def _raise_priority() -> bool:
+    """It holds for the threads and the perf that start from here on. Tell whether we may."""
+    try:
+        os.nice(-PRIORITY)
+    except OSError:
+        return False
+    return True
 
 
 def _stop_on_signals(perf: Perf, command: Command | None) -> list[int]:
