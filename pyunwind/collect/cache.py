@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from glob import escape, glob
 from typing import TYPE_CHECKING
 
 from pyunwind.arch import for_machine
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 BUILD_ID_DIGITS = 40
 """perf cuts longer ones short."""
+PIECE_BYTES = 1 << 18
 
 
 def listed_name(path: str, elf: Elf, machine: str) -> str:
@@ -36,6 +38,12 @@ def entry_of(path: str, build_id: str) -> str:
 def link_of(build_id: str) -> str:
     """Return the place of the symbolic link to that folder."""
     return f".build-id/{build_id[:2]}/{build_id[2:BUILD_ID_DIGITS]}"
+
+
+def _holds(path: str, data: Buffer) -> bool:
+    with open(path, "rb") as file:
+        pieces = (bytes(data[at : at + PIECE_BYTES]) for at in range(0, len(data), PIECE_BYTES))
+        return all(piece == file.read(PIECE_BYTES) for piece in pieces) and not file.read(1)
 
 
 class Cache:
@@ -78,6 +86,17 @@ class Cache:
             os.symlink(f"../../{entry_of(path, build_id)}", scratch)
             os.replace(scratch, link)
         with open_output(os.path.join(link, name), mode=0o600) as file:
+            file.write(data)
+
+    def save(self, name: str, data: Buffer) -> None:
+        """Store a file with this recording. It shares the latest one's copy if that is the same."""
+        path = self.saved_path(name)
+        with suppress(OSError):
+            copies = glob(os.path.join(escape(os.path.dirname(self._saved)), "*", name))
+            if copies and _holds(latest := max(copies, key=os.path.getmtime), data):
+                os.link(latest, path)
+                return
+        with open_output(path, mode=0o600) as file:
             file.write(data)
 
     def saved_path(self, name: str) -> str:

@@ -18,12 +18,10 @@ from pyunwind.binary.module import Kind, Module
 from pyunwind.collect.cache import Cache, listed_name
 from pyunwind.collect.mapped import VDSO, HeldFiles
 from pyunwind.errors import Error, RecordingWarning
-from pyunwind.outputs.files import open_output
 
 if TYPE_CHECKING:
     from pyunwind.binary.elf.file import Elf
     from pyunwind.binary.finding.wanted import Wanted
-    from pyunwind.columnar.arrays import Buffer
 
 
 class Saver:
@@ -48,7 +46,7 @@ class Saver:
                 return
             if not module.wanted.build_id and self._held.path(module.wanted):
                 self._files.append(module)
-                self.later(partial(self._write, module.wanted.saved_name, elf.data))
+                self.later(partial(self._cache.save, module.wanted.saved_name, elf.data))
             if elf.build_id:
                 kind = "vdso" if module.path == VDSO else "elf"
                 self.later(partial(self._cache.add, name, elf.build_id, kind, elf.data))
@@ -105,13 +103,9 @@ class Saver:
         if build_id:
             self._cache.add(KERNEL, build_id, "kallsyms", text)
         else:
-            self._write("kallsyms", text)
+            self._cache.save("kallsyms", text)
 
     def _keep_twin(self, wanted: Wanted, kind: str, elf: Elf) -> None:
         """The cache has room for one file per build id, and builds that differ only in names share theirs."""
         if not self._cache.has_names_of(elf, kind):
-            self._write(wanted.saved_name, elf.data)
-
-    def _write(self, name: str, data: Buffer) -> None:
-        with open_output(self._cache.saved_path(name), mode=0o600) as file:
-            file.write(data)
+            self._cache.save(wanted.saved_name, elf.data)

@@ -173,6 +173,20 @@ def test_each_build_at_one_path_keeps_its_names(build, flags):
     assert_whole("second")
 
 
+def test_recordings_share_the_copy_of_a_file_with_no_build_id_until_it_changes(build):
+    build("app", "first", "-Wl,--build-id=none")
+    build("other", "later", "-Wl,--build-id=none")
+    cli("record", "-o", "one.data", "./app")
+    cli("record", "-o", "two.data", "./app")
+    shutil.copyfile("other", "app")
+    cli("record", "-o", "three.data", "./app")
+    os.unlink("app")
+    copies = [copy for copy in Path("cache/[pyunwind]").glob("*/*") if b"\0deep\0" in copy.read_bytes()]
+    assert sorted(copy.stat().st_nlink for copy in copies) == [1, 2, 2]
+    for leaf, path in [("first", "one.data"), ("first", "two.data"), ("later", "three.data")]:
+        assert_whole(leaf, path)
+
+
 def test_builds_with_one_id_and_other_names_keep_theirs(build):
     """GNU ld gives such builds one id if they have no DWARF."""
     for name in ("early", "later"):
