@@ -136,10 +136,11 @@ def test_what_record_saved_goes_into_the_pack():
         "-o",
         "app",
     )
-    os.unlink(cli("record", "./app").stdout)
+    for _ in range(2):  # The second recording has a link to the first one's copy of the program.
+        os.unlink(cli("record", "./app").stdout)
     os.unlink("app")
     before = script("perf.data")
-    assert "generated late.js" in before
+    assert "generated app.js" in before
     cli("pack", "-o", "x.tar")
     shutil.rmtree("cache")
     assert script("x.tar") == before
