@@ -7,8 +7,11 @@ import pytest
 from pyunwind.arch import architectures, named
 from pyunwind.rule import Place, Rule
 from pyunwind.walk.inference import tableless
-from pyunwind.walk.inference.to_return import MAX_INSTRUCTIONS
+from pyunwind.walk.inference.to_return import LONGEST_RUN, MAX_INSTRUCTIONS
 from support.code import CODE_AT, bare_module, elf_with_code
+
+NOP, STORE = b"\x90", b"\x48\x89\x07"
+"""The second is mov [rdi], rax."""
 
 
 @pytest.mark.parametrize("arch", architectures(), ids=str)
@@ -23,10 +26,10 @@ def test_random_bytes(arch):
         assert all(rule is None or rule.return_address is not None for rule in rules)
 
 
-@pytest.mark.parametrize(
-    ("padding", "is_found"), [(MAX_INSTRUCTIONS - 10, True), (MAX_INSTRUCTIONS + 10, False)]
-)
-def test_the_search_for_a_return_is_bounded(padding, is_found):
-    arch = named("x86_64")
-    module = bare_module(data=elf_with_code(arch=arch, code=b"\x90" * padding + b"\xc3"))
-    assert (tableless.rule_without_table(arch, module, CODE_AT, True) is not None) == is_found
+@pytest.mark.parametrize(("padding", "most"), [(NOP, LONGEST_RUN), (STORE, MAX_INSTRUCTIONS)])
+def test_the_search_for_a_return_is_bounded(padding, most):
+    arch, count = named("x86_64"), 2 * most + 20
+    module = bare_module(data=elf_with_code(arch=arch, code=padding * count + b"\xc3"))
+    for distance, is_found in [(count, False), (most + 10, False), (most - 10, True)]:
+        address = CODE_AT + (count - distance) * len(padding)
+        assert (tableless.rule_without_table(arch, module, address, True) is not None) == is_found

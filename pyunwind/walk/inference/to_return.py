@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from pyunwind.walk.inference.code import Code
 
 MAX_INSTRUCTIONS = 4000
-"""How many are read for one address."""
+"""How many are read in one search."""
+LONGEST_RUN = 30_000
+"""Of instructions that share a search. x265 unrolls loops to over 10,000."""
 
 Calls = tuple[tuple[Term, int | None], ...]
 """For each call on a path, sp and the callee."""
@@ -70,8 +72,9 @@ class ReturnFinder:
         run: list[tuple[int, Step]] = []
         sp, ahead = self.arch.sp, self._ahead
         while address not in ahead and len(steps) == 1 and _is_quiet(steps[0], sp):
-            if len(run) == MAX_INSTRUCTIONS:
-                return None, len(run)
+            if len(run) == 2 * LONGEST_RUN:
+                ahead.update((at, (None, LONGEST_RUN)) for at, _ in run[:LONGEST_RUN])
+                return None, LONGEST_RUN
             run.append((address, steps[0]))
             steps = self._steps(address := steps[0].next)
         if address not in ahead:
@@ -80,7 +83,7 @@ class ReturnFinder:
         needed = {term[0] for term in caller.registers.values()} if caller and run else set()
         for address, step in reversed(run):
             length += 1
-            if length > MAX_INSTRUCTIONS or (step.effects and any(one[1] in needed for one in step.effects)):
+            if length > LONGEST_RUN or (step.effects and any(one[1] in needed for one in step.effects)):
                 caller = None
             ahead[address] = caller, length
         return caller, length
