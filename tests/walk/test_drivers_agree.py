@@ -1,6 +1,7 @@
 """Replay, in a batch or on one sample, must say what the walk with all registers says, on any stack."""
 
 import random
+from functools import partial
 
 import pytest
 
@@ -56,6 +57,21 @@ def test_damaged_stacks_give_the_same_frames_and_reasons(arch, max_depth):
     assert one_by_one(replaying) == expected
 
     assert walk_together(replaying, batch) == expected
+
+
+@pytest.mark.parametrize("arch", architectures(), ids=str)
+def test_a_dump_may_end_at_any_word_of_a_realigned_frame(arch):
+    folder = SAMPLES / arch.name
+    sample, space = read_samples(folder)[0], pyunwind.AddressSpace(arch.name, symfs=folder)
+    space.map(*code_segment(folder), "/chain")
+    sizes = range(arch.word_size, min(len(sample.stack), 2048), arch.word_size)
+    batch = snapshots(
+        arch, sample.mask, [(sample.registers, sample.stack[:n]) for n in sizes], space._mappings
+    )
+    walker = partial(Walker, arch, Sites(), backend="python", max_depth=1000)
+    expected = walk_together(walker(replay=False), batch)
+    assert {stop for _, stop in expected} - {Stop.COMPLETE} == {Stop.DUMP_EXHAUSTED}
+    assert walk_together(walker(replay=True), batch) == expected
 
 
 @pytest.mark.parametrize("arch", architectures(), ids=str)

@@ -216,6 +216,8 @@ class _Frames:
         self._least_rise = least_rise
         self._shift = walk.shift.take(state[SAMPLE])
         self._sound = np.ones(len(pc), np.bool_)
+        self._missed = np.zeros(len(pc), np.int64)
+        """The position past the dump that was to be loaded, if nothing had failed before."""
 
     def register(self, number: int) -> Ints:
         if number == self.arch.sp:
@@ -225,6 +227,7 @@ class _Frames:
 
     def load(self, address: Any, size: int) -> Ints:
         position = self._position(address)
+        self._missed = np.where(self._sound & (position > self._state[LAST_WORD]), position, self._missed)
         return self._read(_or_lost(position, position >= self._state[SP]))
 
     def signed(self, value: Any) -> Any:
@@ -238,7 +241,7 @@ class _Frames:
         arch, sp, saved = self.arch, self._state[SP], dict(rule.saved)
         registers = self._state[REGISTERS:].copy()
         try:
-            cfa = evaluate(rule.cfa, self)
+            cfa, missed = evaluate(rule.cfa, self), self._missed
             top = self._position(evaluate(saved.get(arch.sp) or Place(CFA, -arch.cfa_bias), self, cfa))
             return_at = self._value_at(rule.return_address, cfa, popped=LOST)
             # A caller whose own return address is in a register could repeat without end.
@@ -253,7 +256,8 @@ class _Frames:
                     registers[row] = self._register_at(number) if rule.keeps_others else LOST
         except StackEnds:
             return sp, np.full(len(sp), LOST), registers
-        return *self._walk.checked(top, return_at, sound, sp, self._least_rise), registers
+        top, return_at = self._walk.checked(top, return_at, sound, sp, self._least_rise)
+        return top, np.where(missed > 0, missed, return_at), registers
 
     def _value_at(self, value: Value | None, cfa: Any, popped: Any) -> Any:
         if value and value.load:
