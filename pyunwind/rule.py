@@ -45,6 +45,8 @@ class Stop(Label):
     """perf lost records, and the address held different files at different times."""
     JITDUMP_UNREAD = "jitdump not read"
     """The code is generated, and the jitdump that its runtime announced was not found, or is damaged."""
+    RED_ZONE = "saved below sp"
+    """The function keeps its caller's sp below its own, where the dump does not reach."""
 
 
 class Method(Label):

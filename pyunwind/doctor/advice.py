@@ -45,6 +45,8 @@ _FOR_REASON = {
     "the true one. Record while no such probe is attached.",
     Stop.HANDLER_INSTALL: "The exception unwinder was overwriting its own return address with a handler's. "
     "No way of recording avoids that; count this time to the throws.",
+    Stop.RED_ZONE: "This function keeps its caller's sp below its own, as OpenSSL's SHA-2 for AVX2 does. "
+    "perf copies only from sp up, so no dump is large enough.",
     Stop.UNSUPPORTED_ARCHITECTURE: "pyunwind cannot unwind this architecture or ABI. Where the kernel "
     "can, record with --call-graph fp: those chains are read for any architecture.",
     Stop.VECTOR_LENGTH_UNKNOWN: "These frames hold scalable vectors, whose length was not recorded. Give it "
@@ -197,14 +199,10 @@ def for_file(stop: Stop, file: File, attempts: list[Attempt], commonest_function
     if commonest_function.startswith(V8_BUILTIN):
         return "No build has tables for V8's builtins, and some cannot be left while they move their frames."
     if stop is Stop.NO_UNWIND_INFO:
-        return (
-            "No unwind table covers this code. If it is yours, rebuild it with -funwind-tables "
-            "-fasynchronous-unwind-tables (assembly needs .cfi directives). Else the debug file of the "
-            f"binary {_wanted(file)} may have one."
-        )
+        return f"No unwind table covers this code. {_supply_table(file)}"
     return (
-        "Its unwind table leads to no believable caller here. It may be damaged or wrong, or read memory "
-        "that perf does not copy: below sp, or on another stack."
+        "Its unwind table leads to no believable caller here. It may be damaged or wrong, or lead to "
+        "another stack, which perf does not copy."
     )
 
 
@@ -246,7 +244,15 @@ def _for_absent(stop: Stop, file: File, attempts: list[Attempt]) -> str:
 
 
 def for_tableless(file: File) -> str | None:
-    return None if _is_kernels(file) else for_file(Stop.NO_UNWIND_INFO, file, [])
+    cause = "This code has no unwind table, or one that leads to no caller."
+    return None if _is_kernels(file) else f"{cause} {_supply_table(file)}"
+
+
+def _supply_table(file: File) -> str:
+    return (
+        "If it is yours, rebuild it with -funwind-tables -fasynchronous-unwind-tables (assembly needs .cfi "
+        f"directives). Else the debug file of the binary {_wanted(file)} may have one."
+    )
 
 
 def for_unnamed(file: File, attempts: list[Attempt]) -> str | None:

@@ -19,7 +19,7 @@ def account_text(account: dict[str, Any]) -> str:
     lost = f", and {account['lost']} lost while recording" * bool(account["lost"])
     lines = [f"{account['recording']}: {account['samples']} samples{machine}{lost}", ""]
     lines += [f"{stop['share']:7.1%} {stop['stacks']:9}  {stop['reason']}" for stop in account["stops"]]
-    lines += _section(account["without_tables"], "no unwind information, so unwound from the instructions")
+    lines += _section(account["without_tables"], "unwound from the instructions")
     for stop in account["stops"]:
         if stop["advice"] or stop["files"]:
             lines += ["", f"{stop['reason']}:", *(f"  {advice}" for advice in stop["advice"])]

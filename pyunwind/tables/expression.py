@@ -111,6 +111,14 @@ def is_straight(value: Value) -> bool:
     return True
 
 
+def loads_below(value: Value, register: int) -> bool:
+    """Whether `value` begins by loading a word from below where `register` points."""
+    match value:
+        case Expression([(first, base, offset), (second, _, _), *_]):
+            return (first, base, second) == (BREGX, register, DEREF) and offset < 0
+    return False
+
+
 def locate(value: Value, machine: Machine, cfa: Any = None) -> Any:
     """Compute `value` up to its final load."""
     if isinstance(value, Place):

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from pyunwind.backends.base import Backend, Caller, FrameState, RegisterUnknown
 from pyunwind.backends.python import apply
 from pyunwind.rule import TABLE_METHODS, Rule, StackEnds, Stop
+from pyunwind.tables.expression import loads_below
 from pyunwind.walk.arrival import Arrival
 from pyunwind.walk.endings import BLAMING_TABLES, Endings
 from pyunwind.walk.inference import tableless
@@ -185,6 +186,8 @@ class Stepper:
                         raise
             if isinstance(end, RegisterUnknown) and _lacks_vector_length(way, frame):
                 raise StackEnds(Stop.VECTOR_LENGTH_UNKNOWN) from None
+            if exact and _lacks_red_zone(way, frame):
+                raise StackEnds(Stop.RED_ZONE) from None
             raise
 
     def _without_table(self, rule: Rule | None, visit: Visit, mappings: Mappings) -> tuple[int, Visit]:
@@ -221,6 +224,13 @@ class Stepper:
             caller.registers.setdefault(vector.register, frame.registers[vector.register])
         state = frame.with_registers(caller.registers)
         return Visit(pc, *found, arrival, state, switches or visit.switched_stacks)
+
+
+def _lacks_red_zone(rule: Rule, frame: FrameState) -> bool:
+    sp = frame.arch.sp
+    return (
+        loads_below(rule.cfa, sp) and not frame.with_registers({sp: frame.registers[sp] - 1}).is_in_memory()
+    )
 
 
 def _lacks_vector_length(rule: Rule, frame: FrameState) -> bool:

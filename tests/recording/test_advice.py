@@ -174,6 +174,22 @@ def test_a_handler_on_the_usual_stack(replay, tmp_path):
     assert stops(record(program, "signal"), replay=replay) == {Stop.COMPLETE}
 
 
+@pytest.mark.parametrize("replay", [True, False])
+def test_a_sound_table_is_not_blamed_for_the_red_zone(replay, tmp_path):
+    # The CFA is [rsp - 8] + 8: DW_CFA_def_cfa_expression of breg7 -8, deref, plus_uconst 8.
+    (source := tmp_path / "aligned.s").write_text("""
+        .globl main; .type leaf, @function
+        main: .cfi_startproc; call leaf; xor %eax, %eax; ret; .cfi_endproc
+        leaf: .cfi_startproc; mov %rsp, %rax; .cfi_def_cfa_register rax; and $-256, %rsp; sub $256, %rsp
+            mov %rax, -8(%rsp); mov $300000000, %ecx; .cfi_escape 0x0f, 5, 0x77, 0x78, 0x06, 0x23, 8
+        1:  dec %ecx; jne 1b
+            mov -8(%rsp), %rsp; .cfi_def_cfa rsp, 8; ret; .cfi_endproc; .size leaf, . - leaf
+        .section .note.GNU-stack, "", @progbits\n""")
+    path = record(build(tmp_path, source=source))
+    assert stops(path, replay=replay) == {Stop.RED_ZONE}
+    assert not re.search("rebuild|damaged", told(path, Stop.RED_ZONE))
+
+
 def test_frame_pointers_across_the_switches_of_go(tmp_path):
     program = tmp_path / "program"
     run("go", "build", "-o", program, PROGRAMS / "switches.go", env=os.environ | {"CGO_ENABLED": "0"})
