@@ -145,6 +145,11 @@ class Mappings:
             return module, (address - mapping.start + mapping.offset) & ADDRESS_MASK
         return (self.jit, address) if mapping else None
 
+    def is_unlisted(self, address: int) -> bool:
+        """Whether an address is in executable memory that neither a file nor a runtime accounts for."""
+        mapping = self.find(address)
+        return mapping is not None and mapping.module is None and not listed(self, address)
+
 
 def is_anonymous(path: str) -> bool:
     """Tell whether the kernel's name for a mapping stands for memory, not for a file."""

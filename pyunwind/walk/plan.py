@@ -103,8 +103,10 @@ class Planner:
         if module.path == PROBE_PAGE:
             return Plan(0, Stop.RETURN_PROBE)
         if is_generated(module):
-            from pyunwind.walk.runtimes.jit import jit_rule
+            from pyunwind.walk.runtimes.jit import jit_rule, may_be_caller
 
+            if arrival == Arrival.GUESSED and not may_be_caller(arch, module, offset):
+                return None
             return Plan(back, jit_rule(arch, module, offset, exact) or Stop.NO_UNWIND_INFO)
         if elf is None:
             return Plan(back, module.problem)

@@ -12,7 +12,10 @@ from pyunwind.backends.python import apply
 from pyunwind.binary.jit.jitdump import JitDump
 from pyunwind.binary.jit.perf_map import PerfMap
 from pyunwind.binary.mappings import Mapping, Mappings
+from pyunwind.binary.module import Module
 from pyunwind.rule import Method, Rule
+from pyunwind.walk.arrival import Arrival
+from pyunwind.walk.plan import Planner
 from pyunwind.walk.runtimes.jit import jit_rule, stand_ins
 from support.jitdump import JitDumpWriter
 
@@ -108,3 +111,17 @@ def test_one_plan_serves_all_addresses_past_a_functions_opening(name, exact):
     frame = frame_of([0, STALE, 0, CALLER, 0, 0, 0, CALLERS_CALLER], frame_at=6)
     for pc, stand_in in zip(pcs.tolist(), planned, strict=True):
         assert rule_at(layer, pc, frame, exact, stand_in) == rule_at(layer, pc, frame, exact)
+
+
+@pytest.mark.parametrize(("on_top", "is_caller"), [(START + 0x20, True), (0x4447, False)])
+def test_an_object_in_an_executable_heap_is_no_return_address(on_top, is_caller):
+    frame = FrameState(ARCH, {RSP: SP + 8, RBP: 0}, struct.pack("<Q", on_top), SP + 8)
+    rule = rule_at(layer_of(mapped("f")), START + 0x40, frame, exact=True)
+    assert (rule and apply(rule, frame)[0]) == (on_top if is_caller else None)
+
+
+def test_a_guessed_caller_in_a_file_that_is_not_elf_follows_a_call():
+    code = bytes.fromhex("90" * 16 + "e800010000" + "90" * 16 + "c3")  # The call ends at 21.
+    module = type("Core", (Module,), {"raw": code})("/lisp.core")
+    plans = [Planner(ARCH).plan(module, offset, Arrival.GUESSED) for offset in (21, 30)]
+    assert [plan is not None for plan in plans] == [True, False]

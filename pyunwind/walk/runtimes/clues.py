@@ -136,6 +136,12 @@ class Clues:
         is_on_top: Flags = self.stack_word(0) == self.frame_pointer
         return is_on_top & self.is_code(self.stack_word(1))
 
+    def is_unlisted(self, words: Ints) -> Flags:
+        """Whether a word of each frame points into anonymous memory where no function is listed."""
+        spaces = [self._spaces[index] for index in self._space.tolist()]
+        pairs = zip(spaces, words.view(np.uint64).tolist(), strict=True)
+        return np.array([one.is_unlisted(word - 1) for one, word in pairs], np.bool_)
+
     def is_code(self, words: Ints, frames: Ints | None = None) -> Flags:
         """Whether a word of each frame, or of `frames`, points into executable memory. It may be signed."""
         space, pc = (self._space, self.pc) if frames is None else (self._space[frames], self.pc[frames])

@@ -36,7 +36,12 @@ def in_caller(clues: Clues) -> Ints:
 def in_leaf(clues: Clues) -> Ints:
     """Judge frames that were sampled or interrupted."""
     is_early = clues.pc - clues.start <= LATEST_PUSH
-    return _leaf(clues, in_caller(clues), may_have_pushed=is_early)
+    phases = _leaf(clues, in_caller(clues), may_have_pushed=is_early)
+    if clues.arch.pushes_return_address:
+        # Where the heap is executable, as SBCL's is, any object on top would pass for a return address.
+        entered = clues.take(rows := (phases == ENTERED).nonzero()[0])
+        phases[rows[entered.is_unlisted(entered.stack_word(0))]] = UNDECIDED
+    return phases
 
 
 def in_framed_leaf(clues: Clues) -> Ints:

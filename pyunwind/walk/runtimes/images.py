@@ -113,6 +113,13 @@ def rule_by_table(arch: Arch, module: Module, offset: int, exact: bool) -> Rule 
         return None
 
 
+def follows_call(arch: Arch, module: Module, offset: int) -> bool:
+    """Whether `offset` can be a return address."""
+    if not (found := _image_at(arch, module, offset - 1)) or not (reader := found[0].reader):
+        return True
+    return reader.code.call_before(found[1] + 1) is not None
+
+
 def rule_by_instructions(arch: Arch, module: Module, offset: int, exact: bool) -> Rule | None:
     """The same, by reading the function."""
     if not (found := _image_at(arch, module, offset - (not exact))) or not (reader := found[0].reader):

@@ -40,6 +40,15 @@ def stand_ins(arch: Arch, module: Module, offsets: Ints, exact: bool) -> Ints:
     return np.where(is_alike, starts + OPENING, offsets)
 
 
+def may_be_caller(arch: Arch, module: Module, offset: int) -> bool:
+    """A file that is not ELF does not tell its code from its data. A runtime's list does."""
+    if module.raw is None:
+        return True
+    from pyunwind.walk.runtimes import images
+
+    return images.follows_call(arch, module, offset)
+
+
 def jit_rule(arch: Arch, module: Module, offset: int, exact: bool) -> Rule | Chooser | None:
     """Return the way out of a pc, if `exact`, or else of a return address."""
     if isinstance(module, Layer):
