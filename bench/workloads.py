@@ -24,6 +24,8 @@ SYSROOTS = {"aarch64": ROOT / "docs" / "demo" / "sysroot"} | {
 }
 SECONDS = 10
 FREQUENCY = 10_000
+REPEATED = 400_000
+"""Samples. Short stacks then have about as many frames as CPython's, so that start-up weighs the same."""
 EXIT, SAMPLE, FINISHED_ROUND = 4, 9, 68
 
 
@@ -148,7 +150,8 @@ def scale_up(source, target, samples):
     own = [record for kind, record in records if kind == SAMPLE]
     times = [struct.unpack_from(order + "Q", record, time_at)[0] for record in own]
     duration = max(times) - min(times) + 1
-    with target.open("wb") as out:
+    # In pieces as large as perf's: the page cache keeps a file in the pieces that it was written in.
+    with target.open("wb", buffering=4 << 20) as out:
         out.write(data[:start])
         out.writelines(record for kind, record in records if kind not in (SAMPLE, FINISHED_ROUND, EXIT))
         for copy in range(samples // len(own)):
@@ -205,7 +208,7 @@ MAKERS = {
     "chromium": lambda path: record(path, _browser(path.parent)),
     "recorded": _already_unwound,
     "build": lambda path: record(path, _parallel_build(path.parent)),
-    "aarch64": lambda path: scale_up(ROOT / "docs" / "demo" / "perf.data", path, 400_000),
+    "aarch64": lambda path: scale_up(ROOT / "docs" / "demo" / "perf.data", path, REPEATED),
     **{f"chain-{arch}": partial(_chain, arch) for arch in MACHINES},
     "small": lambda path: record(path, _interpreter(0.3), frequency=1000),
     "zstd": lambda path: record(path, _interpreter(), "-z"),
@@ -217,7 +220,7 @@ MAKERS = {
 def add_case(folder):
     """Make a workload of a small recording with its root file system, by repeating it. Return its name."""
     name = f"case-{folder.name}"
-    MAKERS[name], SYSROOTS[name] = partial(scale_up, folder / "perf.data", samples=100_000), folder / "root"
+    MAKERS[name], SYSROOTS[name] = partial(scale_up, folder / "perf.data", samples=REPEATED), folder / "root"
     return name
 
 
