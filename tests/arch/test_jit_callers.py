@@ -125,3 +125,13 @@ def test_a_guessed_caller_in_a_file_that_is_not_elf_follows_a_call():
     module = type("Core", (Module,), {"raw": code})("/lisp.core")
     plans = [Planner(ARCH).plan(module, offset, Arrival.GUESSED) for offset in (21, 30)]
     assert [plan is not None for plan in plans] == [True, False]
+
+
+@pytest.mark.parametrize(("version", "expected"), [("1.8", None), ("1.9", CALLER), ("1.12.5", CALLER)])
+def test_julias_frame_pointer_is_trusted_in_the_versions_that_keep_it(version, expected):
+    layer, frame = layer_of(mapped("julia_leaf_33")), frame_of([1, STALE, 0, CALLER], frame_at=2)
+    library = Mapping(0x9000, 0xA000, 0, Module(f"/opt/julia/lib/julia/libjulia-internal.so.{version}"))
+    space = Mappings(layer).after([Mapping(0x4000, 0x8000, 0, None), library])
+    for exact in (True, False):
+        rule = jit_rule(ARCH, layer, START + 0x40, exact).rule_for(START + 0x40, frame, space)
+        assert (rule and apply(rule, frame)[0]) == expected

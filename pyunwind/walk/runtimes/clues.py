@@ -13,7 +13,7 @@ from pyunwind.columnar.arrays import Numbering, groups, runs, unsigned
 from pyunwind.rule import StackEnds
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     from pyunwind.arch import Arch
     from pyunwind.backends.base import FrameState
@@ -135,6 +135,11 @@ class Clues:
         """Whether the stack looks as it does just after the frame pointer is pushed."""
         is_on_top: Flags = self.stack_word(0) == self.frame_pointer
         return is_on_top & self.is_code(self.stack_word(1))
+
+    def of_mappings(self, holds: Callable[[Page], bool]) -> Flags:
+        """Return for each frame whether something holds of its process's mappings."""
+        used, places = np.unique(self._space, return_inverse=True)
+        return np.array([holds(self._spaces[index].root) for index in used.tolist()], np.bool_).take(places)
 
     def is_unlisted(self, words: Ints) -> Flags:
         """Whether a word of each frame points into anonymous memory where no function is listed."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from pyunwind.binary.jit.layer import Layer
 from pyunwind.binary.module import Kind, Module, Symbol
-from pyunwind.walk.runtimes import frame_pointer, hotspot, v8
+from pyunwind.walk.runtimes import frame_pointer, hotspot, julia, v8
 from pyunwind.walk.runtimes.choosing import Chooser, Judge, Question
 from pyunwind.walk.runtimes.phases import ENTERED, PADDED, PUSHED, phases_of
 
@@ -95,6 +95,8 @@ def _convention(arch: Arch, module: Module, symbol: Symbol, offset: int, exact: 
         return v8.judge(arch, name, offset, exact)
     if name.startswith(PYTHON_PREFIX):
         return _in_trampoline(arch, symbol.end - symbol.start, offset)
+    if name.startswith(julia.PREFIXES):
+        return julia.in_caller if not exact else ENTERED if offset == 0 else julia.in_leaf
     # A stub's name does not tell its runtime, but the rest of its list does. Its own bytes tell more.
     listing = module.listing if isinstance(module, Layer) and not module.listing.has_code else None
     is_java = name == hotspot.INTERPRETER or hotspot.is_method(name)
