@@ -37,8 +37,8 @@ _FOR_REASON = {
     f"return address is below sp and not in the dump. {_IMPRECISE}",
     Stop.REGISTERS_SKIDDED: "These precise samples have registers from some instructions later, as AMD's "
     f"always do, and no caller could be confirmed. {_IMPRECISE}",
-    Stop.STACK_SWITCH: "The program was changing to another stack or context here, and perf copies only "
-    "the stack in use.",
+    Stop.STACK_SWITCH: "The program changes to another stack or context here, and perf copies only the "
+    "stack in use.",
     Stop.SIGNAL_STACK: "A signal handler ran on an alternate stack, and perf copies only that one. If the "
     "handler is yours, install it without SA_ONSTACK to see the rest.",
     Stop.RETURN_PROBE: "A return probe (uretprobe) replaced the return address, and only the kernel knew "

@@ -24,6 +24,8 @@ SWITCHES = frozenset(
     | {"runtime.gogo", "gogo", "runtime.nanotime1", "runtime.walltime"}
 )
 """Functions that load another stack into sp. perf copies only the one in use."""
+OCAML_FIBERS = "caml_runstack"
+"""From version 5, OCaml runs on stacks of its own, and any function changes to the system's to call C."""
 
 
 def lacks_jitdump(attempts: list[Attempt]) -> bool:
@@ -38,16 +40,16 @@ class Endings:
     def __init__(self, arch: Arch, sites: Sites) -> None:
         self._arch = arch
         self._sites = sites
-        self._reasons: dict[tuple[int, bool], Stop | None] = {}
+        self._reasons: dict[tuple[Stop, int, bool], Stop | None] = {}
         self._clones: dict[int, bool] = {}
 
     def final_stop(self, stop: Stop, site: int, *, is_leaf: bool) -> Stop:
         """Return why a stack really ends at `site`, where a step failed with `stop`."""
         if stop not in BLAMING_TABLES:
             return stop
-        if (site, is_leaf) not in self._reasons:
-            self._reasons[site, is_leaf] = self._reason(*self._sites[site], is_leaf)
-        return self._reasons[site, is_leaf] or stop
+        if (key := (stop, site, is_leaf)) not in self._reasons:
+            self._reasons[key] = self._reason(stop, *self._sites[site], is_leaf)
+        return self._reasons[key] or stop
 
     def is_after_clone(self, site: int) -> bool:
         if site not in self._clones:
@@ -56,12 +58,14 @@ class Endings:
             self._clones[site] = address is not None and starts.is_after_clone(self._arch, module, address)
         return self._clones[site]
 
-    def _reason(self, module: Module, offset: int, is_leaf: bool) -> Stop | None:
+    def _reason(self, stop: Stop, module: Module, offset: int, is_leaf: bool) -> Stop | None:
         if module.kind is Kind.JIT and lacks_jitdump(module.attempts):
             return Stop.JITDUMP_UNREAD
         if (address := self._address(module, offset)) is None:
             return None
         if (symbol := module.symbol(offset)) and symbol.name.removesuffix(".abi0") in SWITCHES:
+            return Stop.STACK_SWITCH
+        if stop is Stop.BAD_UNWIND_INFO and module.offset_of(OCAML_FIBERS) is not None:
             return Stop.STACK_SWITCH
         is_outermost = starts.is_outermost(self._arch, module, address, is_leaf)
         return Stop.COMPLETE if is_outermost or starts.is_start_thread(self._arch, module, address) else None

@@ -190,6 +190,21 @@ def test_a_sound_table_is_not_blamed_for_the_red_zone(replay, tmp_path):
     assert not re.search("rebuild|damaged", told(path, Stop.RED_ZONE))
 
 
+@pytest.mark.parametrize(
+    ("other", "stop"), [("caml_runstack", Stop.STACK_SWITCH), ("f", Stop.BAD_UNWIND_INFO)]
+)
+def test_ocaml_5_calls_c_on_another_stack(other, stop, tmp_path):
+    (source := tmp_path / "calls.s").write_text(f"""
+        .globl main; .type leaf, @function; .type {other}, @function; .lcomm room, 4096
+        main: .cfi_startproc; push %rbx; .cfi_def_cfa_offset 16; mov %rsp, %rbx; .cfi_def_cfa_register rbx
+            lea room+4096(%rip), %rsp; call leaf; mov %rbx, %rsp; pop %rbx; xor %eax, %eax; ret; .cfi_endproc
+        leaf: .cfi_startproc; mov $300000000, %ecx
+        1:  dec %ecx; jne 1b; ret; .cfi_endproc; .size leaf, . - leaf
+        {other}: ret; .size {other}, 1
+        .section .note.GNU-stack, "", @progbits\n""")
+    assert stops(record(build(tmp_path, source=source))) == {stop}
+
+
 def test_frame_pointers_across_the_switches_of_go(tmp_path):
     program = tmp_path / "program"
     run("go", "build", "-o", program, PROGRAMS / "switches.go", env=os.environ | {"CGO_ENABLED": "0"})
