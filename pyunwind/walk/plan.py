@@ -150,7 +150,8 @@ class Planner:
             return Plan(back, tableless.rule_without_table(arch, module, found, exact) or stop)
         if self._is_installing(module, entry, found):
             return Plan(back, Stop.HANDLER_INSTALL)
-        if exact and switches.is_switching(arch, module, offset, address, entry, rule):
+        is_resuming = exact and switches.is_resuming(arch, module, rule)
+        if is_resuming or switches.has_swapped(arch, module, offset, found, entry):
             return Plan(back, Stop.STACK_SWITCH)
         if arrival == Arrival.LEVEL and is_frameless(arch, rule):
             return Plan(back, Stop.BAD_UNWIND_INFO)  # Two in a row would share one slot, and could loop.
@@ -175,7 +176,7 @@ class Planner:
             return decided, rows
         left, addresses = elf.code_addresses((offsets - arrival.step_back(arch, offsets)).view(np.uint64))
         places = addresses.view(np.int64).clip(-1)
-        if exact and switches.has_c_library(module) and (function := switches.swapcontext(module)):
+        if function := switches.swapper(module):
             is_outside = (offsets.take(left) < function.start) | (offsets.take(left) >= function.stop)
             left, places = left[is_outside], places[is_outside]
         if exact and arch.has_false_cfi:  # A sample in a system call may not be where its pc is.

@@ -1,7 +1,8 @@
-"""The moments at which the C library has left one context for another, and its tables show false callers.
+"""The moments at which a library has left one context for another, and its tables show false callers.
 
 The tables of longjmp and setcontext then name the function that they are about to resume, which never
-called them. That of swapcontext goes on describing the old stack after sp has the new one.
+called them. That of swapcontext goes on describing the old stack after sp has the new one. Python's
+greenlet first moves sp, and then copies the other context's frames over those that lie there.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-from pyunwind.arch.steps import CALL, GO, LOAD
+from pyunwind.arch.steps import ADD, CALL, GO, LOAD
 from pyunwind.rule import CFA, Place
 from pyunwind.walk.handlers import reachable
 from pyunwind.walk.inference.tableless import reader_of
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 _FEWEST_IN_CONTEXT = 4
 """A frame has at most two registers above its CFA: PowerPC's link and condition registers."""
-_swapcontexts: WeakKeyDictionary[Module, range] = WeakKeyDictionary()
+_swappers: WeakKeyDictionary[Module, range] = WeakKeyDictionary()
 
 
 def has_c_library(module: Module) -> bool:
@@ -32,26 +33,29 @@ def has_c_library(module: Module) -> bool:
     return name.startswith(("libc.so", "libc-")) or bool(elf and not elf.section(".dynamic"))
 
 
-def is_switching(arch: Arch, module: Module, offset: int, address: int, entry: Entry, rule: Rule) -> bool:
-    """Whether a thread that is sampled here has no callers that can be trusted."""
-    if not has_c_library(module):
-        return False
-    return _resumes(arch, rule) or (
-        offset in swapcontext(module) and address in _swapped(arch, module, entry)
-    )
+def is_resuming(arch: Arch, module: Module, rule: Rule) -> bool:
+    """Whether a thread that is sampled under this rule has no callers that can be trusted."""
+    return has_c_library(module) and _resumes(arch, rule)
+
+
+def has_swapped(arch: Arch, module: Module, offset: int, address: int, entry: Entry) -> bool:
+    """The same of a frame at a pc or a return address, which is given both ways."""
+    return offset in swapper(module) and address in _swapped(arch, module, entry)
 
 
 def may_resume(arch: Arch, rows: Rows) -> bool:
     return any(_resumes(arch, row) for row in rows.rows)
 
 
-def swapcontext(module: Module) -> range:
-    """Return the function's offsets."""
-    if module not in _swapcontexts:
-        start = module.offset_of("swapcontext")
+def swapper(module: Module) -> range:
+    """Return the offsets of the module's function that moves sp to another context, if it has one."""
+    if module not in _swappers:
+        is_greenlet = "greenlet." in module.path.rpartition("/")[2]
+        name = "slp_switch" if is_greenlet else "swapcontext" if has_c_library(module) else None
+        start = module.offset_of(name) if name else None
         function = None if start is None else module.function(start)
-        _swapcontexts[module] = range(function.start, function.end) if function else range(0)
-    return _swapcontexts[module]
+        _swappers[module] = range(function.start, function.end) if function else range(0)
+    return _swappers[module]
 
 
 def _resumes(arch: Arch, rule: Rule | Row) -> bool:
@@ -64,10 +68,11 @@ def _resumes(arch: Arch, rule: Rule | Row) -> bool:
 
 
 def _swapped(arch: Arch, module: Module, entry: Entry) -> set[int]:
-    """Return the function's instructions that follow its load of sp."""
+    """Return the function's instructions that follow its move of sp."""
     reader = reader_of(arch, module)
     if reader is None or (start := (code := reader.code).with_mode(entry.start)) is None:
         return set()
     steps = (step for at in reachable(code, entry, [start], (GO, CALL)) for step in code.decoder.decode(at))
-    loaded = [step.next for step in steps if any(effect[:2] == (LOAD, arch.sp) for effect in step.effects)]
-    return reachable(code, entry, loaded, (GO,))
+    moves = (LOAD, arch.sp), (ADD, arch.sp)
+    moved = [step.next for step in steps if any(effect[:2] in moves for effect in step.effects)]
+    return reachable(code, entry, moved, (GO, CALL))

@@ -1,6 +1,7 @@
 """Stacks that reach the start of a process, thread or fiber are complete, with or without names."""
 
 import shutil
+import sys
 from collections import Counter
 from itertools import pairwise
 from pathlib import Path
@@ -113,3 +114,26 @@ def test_entering_an_exception_handler_makes_up_no_caller(flags, tmp_path):
     assert 0 < stops[Stop.HANDLER_INSTALL] < len(samples) / 5
     assert stops[Stop.NO_UNWIND_INFO] + stops[Stop.BAD_UNWIND_INFO] < len(samples) / 200
     assert [(names(s), s.stop) for s in read(path, replay=False)] == [(names(s), s.stop) for s in samples]
+
+
+GREENLETS = """
+import time, greenlet
+def dive(depth): return any(map(dive, [depth - 1])) if depth else main.switch()
+def forever():
+    while True: dive(3)
+main, other = greenlet.getcurrent(), greenlet.greenlet(forever)
+while time.process_time() < 0.5: other.switch()
+"""
+
+
+def test_a_greenlet_has_no_callers_while_its_frames_are_copied_in(tmp_path):
+    flags = ("-e", "cpu-clock:u", "-F", 5000)
+    (env := tmp_path / "env").symlink_to(shutil.which("env"))
+    chains = [
+        (names(one), one.stop) for one in read(record(env, sys.executable, "-c", GREENLETS, flags=flags))
+    ]
+    restoring = {(chain[-1], stop) for chain, stop in chains if "slp_restore_state_trampoline" in chain}
+    assert restoring == {("slp_switch", Stop.STACK_SWITCH)}
+    assert {chain[-1] != "slp_switch" for chain, _ in chains if "slp_save_state_trampoline" in chain} == {
+        True
+    }
