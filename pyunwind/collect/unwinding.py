@@ -16,13 +16,6 @@ if TYPE_CHECKING:
     from pyunwind.walk.stacks import Stacks
 
 
-class _Files(FileFinder):
-    def use_saved(self, recording_id: str) -> None:
-        """Generated code gets new modules, so that nothing is remembered of its unfinished lists."""
-        super().use_saved(recording_id)
-        self._generated.clear()
-
-
 class Unwinding:
     """Two passes that share what they learn of files: one over perf's output, one over postponed samples."""
 
@@ -36,7 +29,7 @@ class Unwinding:
         join_stacks: bool = False,
     ) -> None:
         """Raises FormatError if perf has written no header."""
-        self._files = _Files(buildid_dir=buildid_dir)
+        self._files = FileFinder(buildid_dir=buildid_dir)
         self._files.held = held
         self._live = PerfData(source, self._files)
         self.header = self._live.header

@@ -80,6 +80,7 @@ class FileFinder:
         """Say under which name the files that have no build id were saved with the recording."""
         if recording_id.isalnum():
             self._search.candidates.saved_id = recording_id
+            self._generated.clear()  # Nothing is to be remembered of a runtime's unfinished list.
 
     def module(
         self,
