@@ -88,12 +88,13 @@ class Evidence:
             return False
         return -rough_error(last) <= self.ended - wall <= MOST_CLOSING_SECONDS + rough_error(last)
 
-    def wall_time(self, timestamp: int) -> float | None:
-        """Return a time of day that a timestamp is no later than, and as close to as can be told."""
-        bounds = [self._by_ending(timestamp)]
-        if self.clock.to_wall is not None or not self.is_elsewhere():
-            bounds.append(self.clock.latest(timestamp))
-        return min((bound for bound in bounds if bound is not None), default=None)
+    def may_precede(self, moment: float, timestamp: int) -> bool:
+        """Whether a time of day lies before all that is known to be no earlier than a timestamp."""
+        if (ending := self._by_ending(timestamp)) is not None and moment >= ending:
+            return False  # Reading perf's own clock can take the kernel 10 ms.
+        has_clock = self.clock.to_wall is not None or not self.is_elsewhere()
+        latest = self.clock.latest(timestamp) if has_clock else None
+        return ending is not None if latest is None else moment < latest
 
     def _by_ending(self, timestamp: int) -> float | None:
         """The file was written after its last sample, so that bounds every timestamp, on any clock."""

@@ -113,12 +113,11 @@ class ListingFiles:
 
     def _predates_process(self, location: Location) -> bool:
         """Nobody removes these files, and pids come round again."""
-        written = os.stat(location.resolve()).st_mtime
+        written = os.stat(location.resolve()).st_mtime + CLOCK_SLACK
         if self._started:
-            started = self._evidence.wall_time(self._started)
-        else:
-            started = live.started(self._pid) if self._evidence.is_here() and self._own_root() else None
-        return started is not None and written < started - CLOCK_SLACK
+            return self._evidence.may_precede(written, self._started)
+        started = live.started(self._pid) if self._evidence.is_here() and self._own_root() else None
+        return started is not None and written < started
 
     def _read_jitdump(self, source: _Source) -> JitDump:
         from pyunwind.binary.jit.jitdump import JitDump
