@@ -57,10 +57,10 @@ def stacks(path, **options):
         return [(sample.stop, hash(tuple(frame.address for frame in sample.frames))) for sample in recording]
 
 
-def stacks_apart(path, **options):
+def apart(function, *arguments, **options):
     """In a process of its own, or its memory would count as that of every command started later."""
     with ProcessPoolExecutor(1) as pool:
-        return pool.submit(stacks, path, **options).result()
+        return pool.submit(function, *arguments, **options).result()
 
 
 def judge(truth, found):
@@ -91,10 +91,10 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "perf.data")
             record_repeated(path, COMMANDS[name], arguments.seconds, arguments.frequency)
-            truth = stacks_apart(path)
+            truth = apart(stacks, path)
             for size in SIZES[1:]:
-                cut(path, size)
-                complete, whole, wrong = judge(truth, stacks_apart(path, join_stacks=True))
+                apart(cut, path, size)
+                complete, whole, wrong = judge(truth, apart(stacks, path, join_stacks=True))
                 shares = f"{complete:.1%} | {whole:.1%} | {wrong}"
                 costs = f"{cost(path)} | {cost(path, '--join-stacks')}"
                 print(f"| {name} | {len(truth)} | {size >> 10} KiB | {shares} | {costs} |", flush=True)

@@ -222,7 +222,7 @@ def faster(name, ours, timing, peer, theirs, target):
         f"{timing.seconds:.2f} s",
         peer,
         f"{bound}{theirs.seconds:.2f} s",
-        f"{bound}{ratio:.{2 if ratio < 5 else 0}f}x faster",
+        f"{bound}{ratio:.{2 if ratio < 10 else 0}f}x faster",
     )
     row(name, ours, *cells, f"{target}x", "met" if ratio >= target else "MISSED")
 
