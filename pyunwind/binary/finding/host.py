@@ -89,7 +89,7 @@ class Evidence:
         return -rough_error(last) <= self.ended - wall <= MOST_CLOSING_SECONDS + rough_error(last)
 
     def may_precede(self, moment: float, timestamp: int) -> bool:
-        """Whether a time of day lies before all that is known to be no earlier than a timestamp."""
+        """Whether a time of day is earlier than the latest that a timestamp can be, if that can be told."""
         if (ending := self._by_ending(timestamp)) is not None and moment >= ending:
             return False  # Reading perf's own clock can take the kernel 10 ms.
         has_clock = self.clock.to_wall is not None or not self.is_elsewhere()

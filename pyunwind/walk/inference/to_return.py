@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 MAX_INSTRUCTIONS = 4000
 """How many are read in one search."""
 LONGEST_RUN = 30_000
-"""Of instructions that share a search. x265 unrolls loops to over 10,000."""
+"""Of instructions that share a search. x265 unrolls loops to more than one search may read."""
 
 Calls = tuple[tuple[Term, int | None], ...]
 """For each call on a path, sp and the callee."""
