@@ -48,13 +48,14 @@ def may_resume(arch: Arch, rows: Rows) -> bool:
 
 
 def swapper(module: Module) -> range:
-    """Return the offsets of the module's function that moves sp to another context, if it has one."""
+    """Return the offsets at which a function may move sp to another context: in a stripped greenlet, all."""
     if module not in _swappers:
         is_greenlet = "greenlet." in module.path.rpartition("/")[2]
         name = "slp_switch" if is_greenlet else "swapcontext" if has_c_library(module) else None
         start = module.offset_of(name) if name else None
         function = None if start is None else module.function(start)
-        _swappers[module] = range(function.start, function.end) if function else range(0)
+        unnamed = range(len(module.elf.data) if is_greenlet and module.elf else 0)
+        _swappers[module] = range(function.start, function.end) if function else unnamed
     return _swappers[module]
 
 

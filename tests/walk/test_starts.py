@@ -3,6 +3,7 @@
 import shutil
 import sys
 from collections import Counter
+from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 
@@ -137,3 +138,14 @@ def test_a_greenlet_has_no_callers_while_its_frames_are_copied_in(tmp_path):
     assert {chain[-1] != "slp_switch" for chain, _ in chains if "slp_save_state_trampoline" in chain} == {
         True
     }
+
+
+def test_a_stripped_greenlet_gives_no_false_stack(tmp_path):
+    package = shutil.copytree(Path(find_spec("greenlet").origin).parent, tmp_path / "greenlet")
+    run("strip", "--remove-section=.note.gnu.build-id", *package.glob("_greenlet*.so"))
+    (env := tmp_path / "env").symlink_to(shutil.which("env"))
+    command = f"PYTHONPATH={tmp_path}", sys.executable, "-c", GREENLETS
+    samples = read(record(env, *command, graph="dwarf,32768", flags=("-e", "cpu-clock:u", "-F", 5000)))
+    ending_there = {sample.stop for sample in samples if "_greenlet" in (sample.frames[-1].module or "")}
+    assert ending_there - {Stop.DUMP_EXHAUSTED, Stop.NO_UNWIND_INFO} == {Stop.STACK_SWITCH}
+    assert sum(sample.stop is Stop.BAD_UNWIND_INFO for sample in samples) < len(samples) / 500
