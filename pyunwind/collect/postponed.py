@@ -75,7 +75,7 @@ def _may_change(module: Module) -> bool:
     Times can then only rule some of them out. But a jitdump is buffered, and the JVM's map is a snapshot.
     """
     if isinstance(module, Layer) and isinstance(module.listing, PerfMap):
-        return module.listing.has(f"{hotspot.INTERPRETER}$")
+        return hotspot.wrote(module.listing)
     return module.kind is Kind.JIT
 
 

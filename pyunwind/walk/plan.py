@@ -95,6 +95,7 @@ class Planner:
         self._tables: dict[Module, Tables] = {}
         self._row_finders: dict[tuple[Module, int, object], RowFinder | None] = {}
         self._installing: dict[tuple[Module, int], frozenset[int]] = {}
+        self._swapped: dict[tuple[Module, int], set[int]] = {}
 
     def plan(self, module: Module, offset: int, arrival: Arrival) -> Plan | None:
         """Return None if no caller can be at `offset`."""
@@ -151,7 +152,7 @@ class Planner:
         if self._is_installing(module, entry, found):
             return Plan(back, Stop.HANDLER_INSTALL)
         is_resuming = exact and switches.is_resuming(arch, module, rule)
-        if is_resuming or switches.has_swapped(arch, module, offset, found, entry):
+        if is_resuming or (offset in switches.swapper(module) and self._has_swapped(module, entry, found)):
             return Plan(back, Stop.STACK_SWITCH)
         if arrival == Arrival.LEVEL and is_frameless(arch, rule):
             return Plan(back, Stop.BAD_UNWIND_INFO)  # Two in a row would share one slot, and could loop.
@@ -235,3 +236,8 @@ class Planner:
         if (module, entry.start) not in self._installing:
             self._installing[module, entry.start] = handlers.installing(self.arch, module, entry)
         return found in self._installing[module, entry.start]
+
+    def _has_swapped(self, module: Module, entry: Entry, found: int) -> bool:
+        if (module, entry.start) not in self._swapped:
+            self._swapped[module, entry.start] = switches.swapped(self.arch, module, entry)
+        return found in self._swapped[module, entry.start]

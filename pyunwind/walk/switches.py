@@ -38,11 +38,6 @@ def is_resuming(arch: Arch, module: Module, rule: Rule) -> bool:
     return has_c_library(module) and _resumes(arch, rule)
 
 
-def has_swapped(arch: Arch, module: Module, offset: int, address: int, entry: Entry) -> bool:
-    """The same of a frame at a pc or a return address, which is given both ways."""
-    return offset in swapper(module) and address in _swapped(arch, module, entry)
-
-
 def may_resume(arch: Arch, rows: Rows) -> bool:
     return any(_resumes(arch, row) for row in rows.rows)
 
@@ -68,8 +63,8 @@ def _resumes(arch: Arch, rule: Rule | Row) -> bool:
     return len(slots) >= _FEWEST_IN_CONTEXT and min(slots) >= 0
 
 
-def _swapped(arch: Arch, module: Module, entry: Entry) -> set[int]:
-    """Return the function's instructions that follow its move of sp."""
+def swapped(arch: Arch, module: Module, entry: Entry) -> set[int]:
+    """Return a `swapper`'s pcs and return addresses that follow its move of sp."""
     reader = reader_of(arch, module)
     if reader is None or (start := (code := reader.code).with_mode(entry.start)) is None:
         return set()

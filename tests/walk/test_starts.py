@@ -127,12 +127,14 @@ while time.process_time() < 0.5: other.switch()
 """
 
 
+def switching_greenlets(folder, *variables, graph="dwarf"):
+    (env := folder / "env").symlink_to(shutil.which("env"))
+    command = *variables, sys.executable, "-c", GREENLETS
+    return read(record(env, *command, graph=graph, flags=("-e", "cpu-clock:u", "-F", 5000)))
+
+
 def test_a_greenlet_has_no_callers_while_its_frames_are_copied_in(tmp_path):
-    flags = ("-e", "cpu-clock:u", "-F", 5000)
-    (env := tmp_path / "env").symlink_to(shutil.which("env"))
-    chains = [
-        (names(one), one.stop) for one in read(record(env, sys.executable, "-c", GREENLETS, flags=flags))
-    ]
+    chains = [(names(sample), sample.stop) for sample in switching_greenlets(tmp_path)]
     restoring = {(chain[-1], stop) for chain, stop in chains if "slp_restore_state_trampoline" in chain}
     assert restoring == {("slp_switch", Stop.STACK_SWITCH)}
     assert {chain[-1] != "slp_switch" for chain, _ in chains if "slp_save_state_trampoline" in chain} == {
@@ -143,9 +145,7 @@ def test_a_greenlet_has_no_callers_while_its_frames_are_copied_in(tmp_path):
 def test_a_stripped_greenlet_gives_no_false_stack(tmp_path):
     package = shutil.copytree(Path(find_spec("greenlet").origin).parent, tmp_path / "greenlet")
     run("strip", "--remove-section=.note.gnu.build-id", *package.glob("_greenlet*.so"))
-    (env := tmp_path / "env").symlink_to(shutil.which("env"))
-    command = f"PYTHONPATH={tmp_path}", sys.executable, "-c", GREENLETS
-    samples = read(record(env, *command, graph="dwarf,32768", flags=("-e", "cpu-clock:u", "-F", 5000)))
+    samples = switching_greenlets(tmp_path, f"PYTHONPATH={tmp_path}", graph="dwarf,32768")
     ending_there = {sample.stop for sample in samples if "_greenlet" in (sample.frames[-1].module or "")}
     assert ending_there - {Stop.DUMP_EXHAUSTED, Stop.NO_UNWIND_INFO} == {Stop.STACK_SWITCH}
     assert sum(sample.stop is Stop.BAD_UNWIND_INFO for sample in samples) < len(samples) / 500

@@ -165,9 +165,8 @@ class Lockstep:
         is_leaf = not self.levels
         frame_at = state[REGISTERS + self.followed.index(self.arch.jit_frame_pointer or 0)]
         can_tell = frame_at.take(chosen) <= state[LAST_WORD].take(chosen)
-        if (
-            not is_leaf
-        ):  # A frame that a signal interrupted is judged by all registers, which the stepper has.
+        # A frame that a signal interrupted is judged by all its registers, which only the stepper has.
+        if not is_leaf:
             can_tell &= self._rulebook.columns().least_rise.take(rule_of(node.take(chosen))) > 0
         if len(chosen := chosen[can_tell]):
             sample = state[SAMPLE].take(chosen)

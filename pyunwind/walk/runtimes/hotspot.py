@@ -20,6 +20,7 @@ from pyunwind.walk.runtimes.phases import BODY, ENTERED, PADDED, PUSHED, UNDECID
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
+    from pyunwind.binary.jit.listing import Listing
     from pyunwind.columnar.arrays import Flags, Ints
     from pyunwind.walk.runtimes.clues import Clues
 
@@ -37,6 +38,10 @@ FIXED_FRAME_WORDS = 9
 """An interpreted frame has at least so many (interpreter_frame_initial_sp_offset in frame_x86.hpp)."""
 SENDER_SP, FURTHEST_SENDER = -1, 1 << 16
 """The word at which such a frame, or that of the stub that calls Java, points a little up the stack."""
+
+
+def wrote(listing: Listing) -> bool:
+    return listing.has(f"{INTERPRETER}$")
 
 
 def is_method(name: str) -> bool:

@@ -100,7 +100,7 @@ def _convention(arch: Arch, module: Module, symbol: Symbol, offset: int, exact: 
     # A stub's name does not tell its runtime, but the rest of its list does. Its own bytes tell more.
     listing = module.listing if isinstance(module, Layer) and not module.listing.has_code else None
     is_java = name == hotspot.INTERPRETER or hotspot.is_method(name)
-    if is_java or (listing and listing.has(f"{hotspot.INTERPRETER}$")):
+    if is_java or (listing and hotspot.wrote(listing)):
         return ENTERED if exact and offset == 0 else hotspot.judge(arch, name, exact)
     if listing and listing.has(WASMTIME_STUB):
         return ENTERED if exact and offset == 0 else frame_pointer.kept(exact)
