@@ -67,6 +67,11 @@ class Visit(NamedTuple):
     switched_stacks: bool = False
     """Whether a signal frame has led off an alternate stack, which can happen only once."""
 
+    @property
+    def is_on_other_stack(self) -> bool:
+        """Whether a signal frame has led to one that is not in memory."""
+        return self.switched_stacks and not self.frame.is_in_memory()
+
 
 class Stepper:
     """Keeps each address's plan, but no rule: the backend reads the table at every step."""
@@ -151,7 +156,7 @@ class Stepper:
         try:
             return self._step(visit, mappings)
         except StackEnds as end:
-            if visit.switched_stacks and not visit.frame.is_in_memory() and end.stop in _FOR_WANT_OF_MEMORY:
+            if visit.is_on_other_stack and end.stop in _FOR_WANT_OF_MEMORY:
                 raise StackEnds(Stop.SIGNAL_STACK) from None
             raise
 
@@ -176,7 +181,8 @@ class Stepper:
             return how, self._checked(way, caller or self._apply(way, frame), visit, mappings)
         except StackEnds as end:
             # Hand-written assembly often has a table that is true only at its first instruction.
-            if isinstance(end, RegisterUnknown) or (exact and end.stop is not Stop.DUMP_EXHAUSTED):
+            may_be_false = exact and end.stop is not Stop.DUMP_EXHAUSTED and not visit.is_on_other_stack
+            if isinstance(end, RegisterUnknown) or may_be_false:
                 place = frame.arch, self._sites[site][0], address + back
                 rule = tableless.signal_trampoline(*place) or self._read_code(*place, exact)
                 try:
