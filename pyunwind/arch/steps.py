@@ -165,6 +165,10 @@ class Decoder(ABC):
         """Return an instruction's length."""
         return 4
 
+    def past_idle(self, address: int) -> int:
+        """Pass over instructions that have no effects and lead straight on, if that is quickly done."""
+        return address
+
     def last_before(self, address: int) -> range:
         """Return the bytes of the instruction before `address`. Reading from further back falls into step."""
         at = address - RESYNCHRONIZATION

@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
 from pyunwind.binary.jit.process import is_generated
-from pyunwind.binary.module import Kind, Module
+from pyunwind.binary.module import Module
 from pyunwind.errors import FormatError
 from pyunwind.rule import TABLE_METHODS, Method, Rule, StackEnds, Stop
-from pyunwind.tables.cfi import CfiEntry, CfiTable, Interpreters
-from pyunwind.tables.cfi_batch import CfiFunctions
-from pyunwind.tables.rows import Decoded, RowFinder
+from pyunwind.tables.cfi import CfiEntry, Interpreters
 from pyunwind.tables.search import Tables
 from pyunwind.walk import handlers, starts, switches
 from pyunwind.walk.arrival import Arrival
 from pyunwind.walk.inference import tableless
-from pyunwind.walk.inference.system_calls import AfterTrampoline, follow_system_calls
+from pyunwind.walk.inference.system_calls import AfterTrampoline
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
     from pyunwind.binary.elf.file import Elf
-    from pyunwind.columnar.arrays import Ints
-    from pyunwind.tables.cfi_program import Rows
     from pyunwind.tables.entry import Entry
     from pyunwind.walk.runtimes.choosing import Chooser
 
@@ -80,12 +72,6 @@ def refusal(rule: Rule, return_address: int | None = None) -> Stop:
     return Stop.COMPLETE if return_address == 0 and not rule.signal else Stop.BAD_UNWIND_INFO
 
 
-def _needs_plans(arch: Arch, doubts: Callable[[Rows], bool] | None, may_switch: bool, rows: Rows) -> bool:
-    if may_switch and switches.may_resume(arch, rows):
-        return True
-    return handlers.may_install(arch, rows) or bool(doubts and doubts(rows))
-
-
 class Planner:
     """Plans the frames of one architecture."""
 
@@ -93,7 +79,6 @@ class Planner:
         self.arch = arch
         self._interpreters: Interpreters = {}
         self._tables: dict[Module, Tables] = {}
-        self._row_finders: dict[tuple[Module, int, object], RowFinder | None] = {}
         self._installing: dict[tuple[Module, int], frozenset[int]] = {}
         self._swapped: dict[tuple[Module, int], set[int]] = {}
 
@@ -125,7 +110,7 @@ class Planner:
         rule = entry = None
         stop = Stop.NO_UNWIND_INFO
         try:
-            if entry := self._tables_of(module, elf).find(address):
+            if entry := self.tables(module, elf).find(address):
                 rule = entry.rule(address)
         except FormatError:
             stop = Stop.BAD_UNWIND_INFO
@@ -166,66 +151,7 @@ class Planner:
                 return Plan(back, true)
         return Plan(back, rule, entry, address)
 
-    def deciding_rows(self, module: Module, offsets: Ints, arrival: Arrival) -> tuple[Ints, list[Hashable]]:
-        """Return the indices where `plan` goes by a row alone (signal frames aside), and those rows.
-
-        Where no table has one, a skimmed rule stands for the row.
-        """
-        arch, exact, elf = self.arch, arrival == Arrival.EXACT, module.elf
-        decided, rows = offsets[:0], list[Hashable]()
-        if elf is None or elf.arch is not arch or is_generated(module):
-            return decided, rows
-        left, addresses = elf.code_addresses((offsets - arrival.step_back(arch, offsets)).view(np.uint64))
-        places = addresses.view(np.int64).clip(-1)
-        if function := switches.swapper(module):
-            is_outside = (offsets.take(left) < function.start) | (offsets.take(left) >= function.stop)
-            left, places = left[is_outside], places[is_outside]
-        if exact and arch.has_false_cfi:  # A sample in a system call may not be where its pc is.
-            is_plain = ~follow_system_calls(arch, elf, offsets.take(left))
-            left, places = left[is_plain], places[is_plain]
-        index = 0
-        while len(left) and (finder := self._row_finder(module, elf, index, exact)):
-            covered, found, outside = finder.rows(places, margin=not exact)
-            if arrival != Arrival.GUESSED:
-                decided, rows = np.concatenate([decided, left.take(covered)]), rows + found
-            left, places, index = left.take(outside), places.take(outside), index + 1
-        if len(left) and self._tables_of(module, elf).opened(index) is None:
-            skimmed, rules = self._skimmed(module, elf, offsets.take(left), places, arrival)
-            decided, rows = np.concatenate([decided, left.take(skimmed)]), [*rows, *rules]
-        return decided, rows
-
-    def _skimmed(
-        self, module: Module, elf: Elf, offsets: Ints, places: Ints, arrival: Arrival
-    ) -> tuple[Ints, list[Rule]]:
-        """Return the indices where `plan` goes by a skimmed rule, and those rules."""
-        arch, exact = self.arch, arrival == Arrival.EXACT
-        asked = (~follow_system_calls(arch, elf, offsets)).nonzero()[0]
-        found = (places + arrival.step_back(arch, offsets)).take(asked)
-        rules = tableless.skimmed_rules(arch, module, found.tolist(), exact)
-        return asked[[rule is not None for rule in rules]], list(filter(None, rules))
-
-    def stand_ins(self, module: Module, offsets: Ints, arrival: Arrival) -> Ints:
-        """Return for each offset one that has the same plan, so that few plans are needed."""
-        if module.kind is not Kind.JIT:
-            return offsets
-        from pyunwind.walk.runtimes.jit import stand_ins
-
-        return stand_ins(self.arch, module, offsets, arrival == Arrival.EXACT)
-
-    def _row_finder(self, module: Module, elf: Elf, index: int, exact: bool) -> RowFinder | None:
-        key = (module, index, doubts := tableless.doubts(self.arch, module, exact))
-        if key not in self._row_finders:
-            table, finder = self._tables_of(module, elf).opened(index), None
-            if isinstance(table, CfiTable):
-                if len(table.starts) and not table.starts[-1] >> 62:
-                    needs_plans = partial(_needs_plans, self.arch, doubts, switches.has_c_library(module))
-                    finder = RowFinder(CfiFunctions(table), needs_plans)
-            elif isinstance(table, Decoded) and len(table.starts):
-                finder = RowFinder(table, None)
-            self._row_finders[key] = finder
-        return self._row_finders[key]
-
-    def _tables_of(self, module: Module, elf: Elf) -> Tables:
+    def tables(self, module: Module, elf: Elf) -> Tables:
         if module not in self._tables:
             self._tables[module] = Tables(module, elf, self.arch, self._interpreters)
         return self._tables[module]

@@ -9,7 +9,7 @@ import pytest
 
 from pyunwind.arch import decoder_for, named
 from pyunwind.arch.skimming import IS_LOST
-from pyunwind.arch.steps import GO, writes
+from pyunwind.arch.steps import GO, go, writes
 from pyunwind.arch.x86.abi import RBP, RSP
 from support.tools import run
 
@@ -90,6 +90,45 @@ def test_no_instruction_that_changes_the_frame_is_quiet(prefix):
             is_one_byte = opcode % 2 == 0 or 0x90 <= opcode < 0xA0 or 0xB0 <= opcode < 0xB8
             assert is_one_byte or not (writes(step, RSP) or writes(step, RBP)), code.hex()
     assert quiet > 2000
+
+
+VECTORS = """
+    movddup -2(%rax,%r9,2), %xmm1
+    psrad $16, %xmm1
+    pabsd %xmm1, %xmm2
+    palignr $4, 0x100(%rsp), %xmm9
+    psubd 0x8062a(%rip), %xmm0
+    movq (%rdi), %mm0
+    vfmadd231pd 0x20(%rsi), %ymm1, %ymm12
+    vpermq $1, %ymm12, %ymm5
+    vmovups %ymm0, (%rsp)
+    vpternlogd $0x96, 0x40(%rip), %zmm4, %zmm5
+    prefetcht0 0x200(%rdi)
+"""
+
+
+@pytest.mark.parametrize(
+    "last", ["vpmovmskb %ymm0, %ebp", "pextrq $1, %xmm0, %rbx", "push %rax", "je .", "ud2"]
+)
+def test_a_run_of_vector_instructions_is_passed_up_to_one_that_matters(tmp_path, last):
+    run("x86_64-linux-gnu-as", "-o", tmp_path / "vectors.o", input=f"{VECTORS}{last}\n")
+    *idle, final = listed(tmp_path / "vectors.o")
+    code = b"".join(idle)
+    for count in range(len(idle) - 1):
+        assert decoder_of(code + final + code).past_idle(len(b"".join(idle[:count]))) == len(code)
+
+
+@pytest.mark.parametrize(
+    "lead", ["0f", "660f", "f3480f", "660f38", "660f3a", "c5f9", "c4e27d", "c4e379", "62f17d48"]
+)
+def test_what_is_passed_as_idle_has_the_decoders_length_and_no_effects(lead):
+    first, passed = bytes.fromhex("0f28c1"), 0  # movaps %xmm1, %xmm0
+    for opcode, modrm in product(range(256), (0x04, 0x25, 0x6C, 0xA5, 0xE5)):
+        decoder = decoder_of(first + bytes.fromhex(lead) + bytes([opcode, modrm]) + TRAP * 12)
+        if (end := decoder.past_idle(0)) != len(first):
+            assert decoder.decode(len(first)) == go(end), (opcode, modrm)
+            passed += 1
+    assert passed > 600
 
 
 def test_a_leg_ends_where_the_code_does():

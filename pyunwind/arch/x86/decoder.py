@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -41,6 +42,11 @@ AX, CX, DX, BX = range(4)
 ADDS_OR_SUBTRACTS = op.arithmetic(op.TO_RM, op.TO_REG, operations=(op.ADD, op.SUB))
 TRANSFERS = {op.MOV_TO_RM: store, op.MOV_TO_REG: load, op.LEA: move}
 REMEMBERED_INSTRUCTIONS = 50_000
+LONGEST_IDLE_RUN = 1 << 16
+STARTS_VECTOR = re.compile(
+    rb"[\xc4\xc5\x62]|[\x66\xf2\xf3]?[\x40-\x4f]?\x0f[\x10-\x17\x28\x29\x38\x3a\x51-\x7f\xd0-\xfe]"
+)
+"""VEX, EVEX or SSE. Code that has none is spared the making of the whole pattern."""
 
 
 class X86Decoder(Decoder):
@@ -75,6 +81,16 @@ class X86Decoder(Decoder):
 
         within = X86Decoder(self.arch, lambda position, size: code[position : position + size])
         return X86Skimmer(code, within.is_in_step) if self.word == 8 else None
+
+    def past_idle(self, address: int) -> int:
+        code = self.read(address, LONGEST_IDLE_RUN)
+        if self.word == 4 or not STARTS_VECTOR.match(code):
+            return address
+        from pyunwind.arch.x86.patterns import idle_run
+
+        match = idle_run().match(code)
+        assert match
+        return address + match.end()
 
     def returning(self) -> Steps:
         return return_to(SCRATCH, *self._pop(SCRATCH))

@@ -28,6 +28,8 @@ _ORDINARY = frozenset(range(0x400)).difference(
     {op.UNARY8, op.UNARY, op.INDIRECT, *op.MOV_ABSOLUTE},  # The opcode does not tell their length.
 )
 """The instructions that leave the stack alone and go on to the next."""
+_IDLE = (_ORDINARY & op.WITH_MODRM) - op.span(0, 0xFF) - op.WRITES_REG - op.WRITES_RM
+"""Those after an escape that have no effects. Nearly all are vector instructions."""
 _COMMON = op.arithmetic(op.TO_RM, op.TO_REG) | {op.TEST8, op.TEST, op.LEA, op.MOVSXD}
 _COMMON |= {op.MOV_TO_RM8, op.MOV_TO_RM, op.MOV_TO_REG}
 _COMMON_WITH_BYTE = {op.ARITHMETIC8, op.ARITHMETIC_IMM8, op.SHIFT_IMM8, op.MOV_RM8_IMM}
@@ -163,6 +165,17 @@ def run_of(keeping: tuple[int, ...], *others: str) -> str:
     constant = opcodes(*(number for number in op.MOV_REG_IMM if (number & 7) in free)) + "...."
     quick = rex() + either(common, with_byte), *others, common, with_byte, vector, constant
     return either(*quick, *_ordinary(keeping)) + _ANY_NUMBER
+
+
+@cache
+def idle_run() -> re.Pattern[bytes]:
+    """Match any number of idle instructions, in any encoding."""
+
+    def forms(numbers: frozenset[int]) -> str:
+        return either(*_vectors(numbers), f"{one_of(op.PREFIXES)}{{0,3}}{rex()}?{opcodes(*numbers)}")
+
+    plain, with_byte = forms(_IDLE - op.WITH_BYTE), forms(_IDLE & op.WITH_BYTE)
+    return compiled(either(plain + operands(), with_byte + operands() + ".") + _ANY_NUMBER)
 
 
 def compiled(pattern: str) -> re.Pattern[bytes]:

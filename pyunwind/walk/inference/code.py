@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from pyunwind.arch.steps import CALL, COMPUTED, GO, MOVE, Step, Steps, lose
+from pyunwind.arch.steps import CALL, COMPUTED, GO, MOVE, Step, Steps, go, lose
 from pyunwind.binary.elf.file import SHF_EXECINSTR
 from pyunwind.binary.elf.symbols import code_offsets
 from pyunwind.binary.module import Symbol
@@ -44,11 +44,13 @@ class Code:
         self.callees = Callees(self)
 
     def steps(self, address: int) -> Steps:
+        """Return the ways through an instruction, or the one way through a run of idle ones."""
         steps = self._steps.get(address)
         if steps is None:
             if len(self._steps) > MAX_CACHED_INSTRUCTIONS:
                 self._steps.clear()
-            steps = self.decoder.decode(address)
+            end = self.decoder.past_idle(address)
+            steps = self.decoder.decode(address) if end == address else go(end)
             is_plain = len(steps) == 1 and steps[0].flow != COMPUTED
             steps = self._steps[address] = steps if is_plain else self._refined(address, steps)
         return steps

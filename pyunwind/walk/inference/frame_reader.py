@@ -68,7 +68,7 @@ class FrameReader:
             # Code in one instruction set hardly ever leads to a return when it is read in the other.
             rules = {self._at_instruction(pc | mode) for mode in (0, self.arch.mode_bits)} - {None}
             return rules.pop() if len(rules) == 1 else None
-        return self._at_instruction(address)
+        return self._at_instruction(self.code.decoder.past_idle(address))
 
     def _at_instruction(self, address: int) -> Rule | None:
         rule = self._find(address, address, lambda way: way.from_pc(address), FunctionFrames.at_pc)

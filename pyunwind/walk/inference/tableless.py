@@ -53,6 +53,16 @@ def skimmed_rules(arch: Arch, module: Module, addresses: list[int], exact: bool)
     return reader.skimmed(addresses, exact) if reader else [None] * len(addresses)
 
 
+def firsts_of_runs(arch: Arch, module: Module, pcs: list[int]) -> list[int]:
+    """Return for each of some ascending pcs the first of them in the same run of idle instructions."""
+    reader, firsts, run = reader_of(arch, module), [], range(0)
+    for pc in pcs:
+        if reader and pc not in run:
+            run = range(pc, reader.code.decoder.past_idle(pc))
+        firsts.append(run.start if reader else pc)
+    return firsts
+
+
 def _signal_rule(arch: Arch, context: int) -> Rule:
     places = {
         register: Place(arch.sp, context + arch.word_size * index, load=True)

@@ -70,9 +70,10 @@ class V8Code(Code):
     def _has_epilogues_around(self) -> Callable[[int], bool]:
         assert self.arch.v8
         epilogue, read = bytes.fromhex(self.arch.v8.epilogue), self.elf.read
+        has_one = cache(lambda page: epilogue in bytes(read(page, PAGE + len(epilogue) - 1)))
         return cache(
             lambda page: all(
-                epilogue in bytes(read(start, LONGEST_STRETCH))
+                any(map(has_one, range(start, start + LONGEST_STRETCH, PAGE)))
                 for start in (page - LONGEST_STRETCH, page + PAGE)
             )
         )

@@ -14,6 +14,7 @@ from pyunwind.columnar.ranking import in_use
 from pyunwind.rule import CFA, STOPS, TABLE_METHODS, Place, Rule, Stop, Value
 from pyunwind.tables.expression import is_straight
 from pyunwind.walk.arrival import ARRIVALS, Arrival
+from pyunwind.walk.bulk import Bulk
 from pyunwind.walk.inference.system_calls import AfterTrampoline
 from pyunwind.walk.inference.tableless import saved_through_itself
 from pyunwind.walk.node import (
@@ -91,7 +92,7 @@ class Rulebook:
     """Makes nodes, and keeps the shape of each rule that they refer to."""
 
     def __init__(self, planner: Planner, backend: Backend, sites: Sites) -> None:
-        self._planner = planner
+        self._planner, self._bulk = planner, Bulk(planner)
         self._arch = planner.arch
         self._backend = backend
         self._sites = sites
@@ -114,14 +115,14 @@ class Rulebook:
         return with_site(fields, self._sites.add(module, max(offset - back_of(fields), 0)))
 
     def nodes(self, module: Module, offsets: Ints, arrival: Arrival) -> Ints:
-        """Make the nodes for many addresses, with one plan for all those that one row decides."""
+        """Make the nodes for many ascending addresses, with one plan for all those that one row decides."""
         fields, unsigned = np.zeros(len(offsets), np.int64), offsets.view(np.uint64)
-        decided, rows = self._planner.deciding_rows(module, offsets, arrival)
+        decided, rows, stand_ins = self._bulk.likeness(module, offsets, arrival)
         if rows:
             bits = self._row_fields(module, own := offsets.take(decided), rows, arrival)
             fields[decided] = with_back(bits, arrival.step_back(self._arch, own)) * (bits != 0)
         if len(others := (fields == 0).nonzero()[0]):
-            alike = self._planner.stand_ins(module, offsets.take(others), arrival).view(np.uint64).tolist()
+            alike = stand_ins.take(others).view(np.uint64).tolist()
             planned = {at: self._fields(module, at, arrival) for at in dict.fromkeys(alike)}
             fields[others] = list(map(planned.__getitem__, alike))
         nodes, kept = np.full(len(offsets), NOWHERE), (fields != _NO_CALLER).nonzero()[0]
