@@ -12,6 +12,7 @@ from pyunwind import arch as architectures
 from pyunwind import backends
 from pyunwind.columnar.ranking import rank_columns
 from pyunwind.engine.chains import ChainReader, LinkRegisters
+from pyunwind.engine.execs import in_exec
 from pyunwind.engine.trial import Trial
 from pyunwind.errors import RecordingWarning
 from pyunwind.perfdata.constants import Abi, Misc
@@ -126,7 +127,7 @@ class Pipeline:
                 continue
             snapshots = _snapshots(batch, samples, arch, mask)
             if snapshots.layout.can_walk:
-                if len(stale := _in_exec(batch, samples, snapshots)):
+                if len(stale := in_exec(batch, samples, snapshots)):
                     samples = np.delete(samples, stale)
                     if not len(samples):
                         continue
@@ -234,16 +235,6 @@ def _snapshots(batch: Batch, samples: Ints, arch: Arch, mask: int) -> Snapshots:
     registers_at, stack_at, stack_size, space = (column.take(samples) for column in columns)
     layout = register_layout(arch, mask)
     return Snapshots(arch, layout, batch.data, registers_at, stack_at, stack_size, space, batch.spaces)
-
-
-def _in_exec(batch: Batch, samples: Ints, snapshots: Snapshots) -> list[int]:
-    """Return the snapshots whose code and stack are both gone: exec has yet to replace the registers."""
-    bare = ((snapshots.stack_size == 0) & (batch.cpumode.take(samples) == Misc.KERNEL)).nonzero()[0]
-    if not len(bare):
-        return []
-    columns = (bare, snapshots.space.take(bare), snapshots.pcs().take(bare).view(np.uint64))
-    rows = zip(*(column.tolist() for column in columns), strict=True)
-    return [index for index, space, pc in rows if not batch.spaces[space].find(pc)]
 
 
 def _restore(stored: StoredStacks, batch: Batch, stacks: Stacks, full_length: Ints) -> None:

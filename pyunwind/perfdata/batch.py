@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pyunwind.binary.mappings import Mappings
     from pyunwind.columnar.arrays import Buffer, Ints
+    from pyunwind.perfdata.processes import Process
     from pyunwind.perfdata.records import Records
 
 
@@ -58,6 +59,10 @@ class Batch(SimpleNamespace):
     """-1 if the thread's creation was not recorded."""
     stack_end: Ints
     """The end of the process's `[stack]` mapping, or 0."""
+    former: Ints
+    """Indices into `formers`."""
+    formers: list[Process | None]
+    """What the processes were before their latest exec."""
     records: Records
     """The samples' records and all others of the same stretch of time. There may be only others."""
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pyunwind.binary.finding.remapped import Texts
 from pyunwind.binary.jit.process import JitModule
-from pyunwind.binary.mappings import Mapping, Mappings, distinct_pages
+from pyunwind.binary.mappings import NO_CODE, Mapping, Mappings, distinct_pages
 
 if TYPE_CHECKING:
     from pyunwind.binary.finding.finder import FileFinder
@@ -22,6 +22,7 @@ class Process:
     """Its mappings are worked out only when they are asked for, which in most workers is never."""
 
     __slots__ = (
+        "former",
         "inherited",
         "mappings",
         "pending",
@@ -43,6 +44,11 @@ class Process:
         self.texts = Texts()
         self.threads = 0
         self.without_leader = False
+        self.former: Process | None = None
+        """What it was before its latest exec."""
+
+    def mapping_at(self, address: int) -> Mapping | None:
+        return (self.mappings or self.inherited or Mappings(NO_CODE)).after(self.pending).find(address)
 
 
 class Thread:
@@ -91,13 +97,13 @@ class Processes:
         pages = distinct_pages(map(self.mappings, known))
         return list({item for page in pages if not page.level for item in page.entries})
 
-    def observe(self, pid: int, tid: int) -> tuple[str, Mappings, int, int]:
-        """Return a sampled thread's comm, mappings, parent pid and end of stack."""
+    def observe(self, pid: int, tid: int) -> tuple[str, Mappings, int, int, Process | None]:
+        """Return a sampled thread's comm, mappings, parent pid, end of stack, and process before exec."""
         thread, process = self._threads.get(tid), self.process(pid)
         comm = thread.comm if thread else None
         if comm is None:
             comm = f":{tid}" if tid else "swapper"
-        return comm, self.mappings(pid), thread.ppid if thread else -1, process.stack_end
+        return comm, self.mappings(pid), thread.ppid if thread else -1, process.stack_end, process.former
 
     def map(self, pid: int, change: Mapping) -> None:
         """Put code, or `NO_CODE`, in a range of memory."""
@@ -127,7 +133,8 @@ class Processes:
     def rename(self, pid: int, tid: int, comm: str, *, is_exec: bool, time: int = 0) -> None:
         thread = self._threads.get(tid)
         if is_exec:
-            self._processes[pid] = Process(started=time)
+            former, process = self.process(pid), Process(started=time)
+            self._processes[pid], process.former, former.former = process, former, None
         if is_exec or not thread or thread.exited or thread.pid != pid:
             self._start(pid, tid, comm, thread.ppid if thread and thread.pid == pid else -1)
         else:

@@ -108,17 +108,19 @@ class Sideband:
         seen = _in_order([*kinds, doubts, observed], self._state)
         turn = np.empty_like(by_thread)
         turn[by_thread] = rows.argsort(kind="stable").argsort().take(is_first.cumsum() - 1)
-        comms, spaces = Numbering(), Numbering()
+        comms, spaces, formers = Numbering(), Numbering(), Numbering()
         columns = {
             "comm": [comms[thread[0]] for thread in seen],
             "space": [spaces[thread[1]] for thread in seen],
             "ppid": [thread[2] for thread in seen],
             "stack_end": [thread[3] for thread in seen],
+            "former": [formers[thread[4]] for thread in seen],
         }
         return {
             **{name: np.array(column, np.int64).take(turn) for name, column in columns.items()},
             "comms": list(comms),
             "spaces": list(spaces),
+            "formers": list(formers),
             "kernel_space": kernel_space,
             "kernel_spaces": kernel_spaces,
         }

@@ -245,6 +245,24 @@ def test_a_process_in_exec_has_no_user_stack(tmp_path):
     assert not re.search("rebuild|lost", told(path, Stop.NO_UNWIND_INFO))
 
 
+def test_a_process_in_exec_is_not_in_the_new_program_that_has_its_old_address(tmp_path):
+    old, call_end = bytearray(capped.binary()), cfiwriter.START + 10
+    old[call_end - 2 : call_end] = bytes.fromhex("0f05")  # syscall
+    (tmp_path / "old").write_bytes(old)
+    (tmp_path / "new").write_bytes(capped.binary())
+    perf = capped.writer()
+    capped.map_binary(perf, "/old", time=1)
+    perf.fork(pid=2, parent=1, time=2)
+    perf.comm(pid=2, name="new", is_exec=True, time=3)
+    capped.map_binary(perf, "/new", pid=2, time=4)
+    # The second has faulted on a page of its stack, which therefore could not be copied.
+    for pc in (capped.BASE + call_end, capped.BASE + call_end + 1):
+        perf.sample(pid=2, ip=KERNEL_CODE, in_kernel=True, registers=[0x7000, pc], time=5)
+    in_exec, faulting = read(perf.write(tmp_path / "made.data"), symfs=tmp_path)
+    assert (len(in_exec.frames), in_exec.stop) == (1, Stop.NO_USER_REGISTERS)
+    assert (faulting.frames[1].module, faulting.stop) == ("/new", Stop.DUMP_EXHAUSTED)
+
+
 def test_unmapped_code_after_lost_records(tmp_path):
     def recorded(*, loses):
         perf = capped.writer()
