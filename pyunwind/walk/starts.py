@@ -30,6 +30,8 @@ STARTS = frozenset(
     | {"runtime.goexit", "runtime.rt0_go", "runtime.mstart", "runtime.mcall"}
 )
 """Functions above which there is nothing of the program's."""
+GO_START = "_rt0_"
+"""Go's entry points have the names of the CPU and the system after this."""
 LAUNCHERS = frozenset(
     {"clone", "__clone", "clone3", "__clone3", "__GI___clone", "__GI___clone3"}
     | {"makecontext", "__makecontext", "make_fcontext"}
@@ -68,7 +70,11 @@ def is_outermost(arch: Arch, module: Module, address: int, exact: bool) -> bool:
         return False
     code = reader.code
     name = _name(code, address)
-    if name in STARTS or any(address in part for part in _startup(reader)):
+    if (
+        name in STARTS
+        or (name or "").startswith(GO_START)
+        or any(address in part for part in _startup(reader))
+    ):
         return True
     if exact:
         pc = (

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.backends.base import Backend, Caller, FrameState, RegisterUnknown
 from pyunwind.backends.python import apply
-from pyunwind.rule import TABLE_METHODS, Rule, StackEnds, Stop
+from pyunwind.rule import TABLE_METHODS, Method, Rule, StackEnds, Stop
 from pyunwind.tables.expression import loads_below
 from pyunwind.walk.arrival import Arrival
 from pyunwind.walk.endings import BLAMING_TABLES, Endings
@@ -184,7 +184,10 @@ class Stepper:
             may_be_false = exact and end.stop is not Stop.DUMP_EXHAUSTED and not visit.is_on_other_stack
             if isinstance(end, RegisterUnknown) or may_be_false:
                 place = frame.arch, self._sites[site][0], address + back
-                rule = tableless.signal_trampoline(*place) or self._read_code(*place, exact)
+                rule = tableless.signal_trampoline(*place)
+                # Go's assembler has worked its table out from the instructions.
+                if rule is None and way.method is not Method.GO_TABLE:
+                    rule = self._read_code(*place, exact)
                 try:
                     return self._without_table(rule, visit, mappings)
                 except StackEnds as second_end:

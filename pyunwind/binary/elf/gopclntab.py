@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -151,25 +152,28 @@ class GoFunctions:
 
     def values(self, index: int, position: int) -> tuple[list[int], list[int]]:
         """Decode a function's value table: the address up to which each value holds, and the values."""
-        numbers = _varints(self._values[position : position + MAX_VALUE_TABLE_BYTES * bool(position)])
+        stream = iter(self._values[position : position + MAX_VALUE_TABLE_BYTES * bool(position)])
         value, address, last = -1, self.starts.item(index), self.ends.item(index)
         ends: list[int] = []
         values: list[int] = []
-        for change, length in zip(numbers, numbers, strict=False):
-            if (change == 0 and ends) or address >= last:
-                break
-            value += ~(change >> 1) if change & 1 else change >> 1
-            address += length * self._quantum
-            ends.append(address)
-            values.append(value)
+        with suppress(StopIteration):
+            while address < last:
+                if (change := next(stream)) > 127:
+                    change = _varint(change, stream)
+                if change == 0 and ends:
+                    break
+                length = next(stream)
+                value += ~(change >> 1) if change & 1 else change >> 1
+                address += (length if length < 128 else _varint(length, stream)) * self._quantum
+                ends.append(address)
+                values.append(value)
         return ends, values
 
 
-def _varints(data: memoryview) -> Iterator[int]:
-    value = shift = 0
-    for byte in data:
-        value |= ((byte & 127) << shift) & 0xFFFFFFFF
-        shift = min(shift + 7, 32)
-        if byte < 128:
-            yield value
-            value = shift = 0
+def _varint(byte: int, rest: Iterator[int]) -> int:
+    """Read on from the first byte of a number of 32 bits."""
+    value, shift = byte & 127, 0
+    while byte > 127:
+        byte, shift = next(rest), min(shift + 7, 32)
+        value |= (byte & 127) << shift
+    return value & 0xFFFFFFFF
