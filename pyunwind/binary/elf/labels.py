@@ -8,25 +8,24 @@ import numpy as np
 
 from pyunwind.arch import decoder_for
 from pyunwind.binary.elf.frame_index import frame_index
-from pyunwind.columnar.arrays import ADDRESS_MASK
+from pyunwind.binary.symbol_table import Namer, SymbolTable
+from pyunwind.columnar.arrays import ADDRESS_MASK, distinct
 
 if TYPE_CHECKING:
     from pyunwind.binary.elf.file import Elf
     from pyunwind.columnar.arrays import Ints, Unsigned
 
 MAX_INSTRUCTIONS = 100_000
-"""To read in one file. Labels that are left then name their first byte only."""
+"""To read after one label."""
 LONGEST_STEP = 18
 """The bytes of a Thumb IT block, which is decoded as one; no instruction is longer."""
 
 
-def infer_sizes(
-    elf: Elf, values: Unsigned, sizes: Unsigned, limits: Unsigned, order: Ints, *, is_stripped: bool
-) -> None:
+def infer_sizes(elf: Elf, values: Unsigned, sizes: Unsigned, limits: Unsigned, order: Ints) -> Ints:
     """Fill in the `sizes` that are 0: a label reaches to whatever starts next, unless a function covers it.
 
-    `order` sorts the values. In a stripped file, functions without a name may come first. There a label that
-    has no unwind entry reaches only as far as its own flow of control does.
+    `order` sorts the values. Return the labels that have no unwind entry. In a stripped file these are
+    doubtful, for functions without a name may come first: they reach only as far as their flow of control.
     """
     addresses = values & ~np.uint64(elf.arch.mode_bits if elf.arch else 0)
     bare, ordered = np.flatnonzero(sizes == 0), addresses.take(order)
@@ -38,11 +37,9 @@ def infer_sizes(
     entries = index.starts.view(np.uint64) if index else at[:0]
     ends = np.minimum(np.minimum(_next_above(ordered, at), _next_above(entries, at)), limits[bare])
     ends = np.maximum(ends, at)
-    if is_stripped:
-        doubtful = (ends > at) & (_next_above(entries, at - np.uint64(1)) != at)
-        if doubtful.any():
-            ends[doubtful] = _reached(elf, values[bare[doubtful]].tolist(), ends[doubtful].tolist())
     sizes[bare] = ends - at
+    doubtful: Ints = bare[(ends > at) & (_next_above(entries, at - np.uint64(1)) != at)]
+    return doubtful
 
 
 def _next_above(ordered: Unsigned, values: Unsigned) -> Unsigned:
@@ -50,21 +47,46 @@ def _next_above(ordered: Unsigned, values: Unsigned) -> Unsigned:
     return following
 
 
-def _reached(elf: Elf, labels: list[int], limits: list[int]) -> list[int]:
-    """Return where the code ends that follows each label without a gap. A call may not return."""
+class TableWithLabels(SymbolTable):
+    """Shortens a doubtful label when it is first hit. libGL has thousands, and few of them run."""
+
+    def __init__(
+        self, elf: Elf, labels: dict[int, int], starts: Unsigned, ends: Unsigned, namer: Namer, order: Ints
+    ) -> None:
+        """`labels` has the value of each by its start."""
+        super().__init__(starts, ends, namer, order)
+        self._elf, self._labels = elf, labels
+
+    def find(self, offsets: Unsigned) -> Ints:
+        found = super().find(offsets)
+        for index in distinct(found[found >= 0]).tolist():
+            self._settle(index)
+        return super().find(offsets)
+
+    def find_one(self, offset: int) -> int:
+        if (index := super().find_one(offset)) >= 0:
+            self._settle(index)
+        return super().find_one(offset)
+
+    def _settle(self, index: int) -> None:
+        start = self.starts.item(index)
+        if (label := self._labels.pop(start, None)) is not None:
+            self.ends[index] = start + _reach(self._elf, label, self.ends.item(index) - start)
+
+
+def _reach(elf: Elf, label: int, room: int) -> int:
+    """Return how many bytes of code follow a label without a gap. A call may not return."""
     from pyunwind.arch.steps import GO
 
     decoder = elf.arch and decoder_for(elf.arch, elf.read)
     mode_bits = elf.arch.mode_bits if elf.arch else 0
-    ends, budget = [], MAX_INSTRUCTIONS
-    for label, limit in zip(labels, limits, strict=True):
-        address, end, ahead = label, label + 1, {label}
-        while decoder and budget and ahead and min(ahead) - address <= LONGEST_STEP:
-            ahead.remove(address := min(ahead))
-            budget -= 1
-            end = address + decoder.size(address)
-            # A call of the next instruction is how position-independent code reads the pc.
-            onward = (s.next for s in decoder.decode(address) if s.flow == GO or s.callee == s.next)
-            ahead.update(target for target in onward if address < target < limit)
-        ends.append(min(max(end & ~mode_bits, (label & ~mode_bits) + 1), limit))
-    return ends
+    start, budget = label & ~mode_bits, MAX_INSTRUCTIONS
+    address, end, ahead = label, label + 1, {label}
+    while decoder and budget and ahead and min(ahead) - address <= LONGEST_STEP:
+        ahead.remove(address := min(ahead))
+        budget -= 1
+        end = address + decoder.size(address)
+        # A call of the next instruction is how position-independent code reads the pc.
+        onward = (s.next for s in decoder.decode(address) if s.flow == GO or s.callee == s.next)
+        ahead.update(target for target in onward if address < target < start + room)
+    return min(max((end & ~mode_bits) - start, 1), room)

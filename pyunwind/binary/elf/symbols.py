@@ -13,7 +13,7 @@ import numpy as np
 from pyunwind.binary.elf.demangle import demangle
 from pyunwind.binary.elf.dynamic import dynamic_tables
 from pyunwind.binary.elf.file import SHF_EXECINSTR, Elf, Section
-from pyunwind.binary.elf.labels import infer_sizes
+from pyunwind.binary.elf.labels import TableWithLabels, infer_sizes
 from pyunwind.binary.module import Function
 from pyunwind.binary.symbol_table import GLOBAL, LOCAL, SymbolTable
 from pyunwind.columnar.arrays import ADDRESS_MASK, unsigned, word_view
@@ -196,15 +196,18 @@ class ElfSymbols:
         else:
             self._starts = addresses + np.uint64(bias & ADDRESS_MASK)
             room = ~self._starts
+        make_table: Callable[..., SymbolTable] = SymbolTable
         if not sizes.all():
             # `strip` takes all local symbols, and `strip -x` too, though it leaves a .symtab.
             has_locals = any(
                 (source.entries["info"][rows] >> 4 == LOCAL).any() for source, rows in self._tables
             )
             is_stripped = not has_locals and (sizes.any() or not program.section(".symtab"))
-            is_stripped = bool(is_stripped) and bias is None
-            infer_sizes(program, self._values, sizes, limits, order, is_stripped=is_stripped)
-        self.table = SymbolTable(
+            doubtful = infer_sizes(program, self._values, sizes, limits, order)
+            if is_stripped and bias is None and len(doubtful := doubtful[room.take(doubtful) > 0]):
+                labels = zip(self._starts[doubtful].tolist(), self._values[doubtful].tolist(), strict=True)
+                make_table = partial(TableWithLabels, program, dict(labels))
+        self.table = make_table(
             self._starts, self._starts + np.minimum(sizes, room), partial(_names, self._tables), order
         )
 
