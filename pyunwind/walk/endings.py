@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING
 
 from pyunwind.binary.finding.search import USED
 from pyunwind.binary.module import Kind
+from pyunwind.columnar.arrays import groups
 from pyunwind.rule import Stop
 from pyunwind.walk import starts
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
     from pyunwind.binary.module import Attempt, Module
+    from pyunwind.columnar.arrays import Ints
     from pyunwind.walk.sites import Sites
 
 BLAMING_TABLES = (Stop.NO_UNWIND_INFO, Stop.BAD_UNWIND_INFO)
@@ -50,6 +52,14 @@ class Endings:
         if (key := (stop, site, is_leaf)) not in self._reasons:
             self._reasons[key] = self._reason(stop, *self._sites[site], is_leaf)
         return self._reasons[key] or stop
+
+    def stand_ins(self, sites: Ints) -> Ints:
+        """Return for each site one that has the same `final_stop`. Without a file, its module decides."""
+        alike = sites.copy()
+        for number, rows in groups(self._sites.module.take(sites)):
+            if not self._sites.modules[number].elf:
+                alike[rows] = sites[rows[0]]
+        return alike
 
     def is_after_clone(self, site: int) -> bool:
         if site not in self._clones:

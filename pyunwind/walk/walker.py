@@ -119,7 +119,8 @@ class Walker:
     def _find_true_stops(self, walk: Lockstep) -> None:
         for stop in BLAMING_TABLES:
             failed = (walk.stop == STOPS.index(stop)).nonzero()[0]
-            keys = 2 * site_of(walk.last_node.take(failed)) + (walk.depth.take(failed) == 1)
+            sites = self._stepper.endings.stand_ins(site_of(walk.last_node.take(failed)))
+            keys = 2 * sites + (walk.depth.take(failed) == 1)
             keys, inverse = np.unique(keys, return_inverse=True)
             final = (self._stepper.final_stop(stop, key // 2, is_leaf=key % 2 == 1) for key in keys.tolist())
             walk.stop[failed] = np.fromiter(map(STOPS.index, final), np.int64).take(inverse)

@@ -28,8 +28,11 @@ _NO_SYMBOL = Symbol("", 0, 0)
 
 def stand_ins(arch: Arch, module: Module, offsets: Ints, exact: bool) -> Ints:
     """Return for each offset one that has the same `jit_rule`, so that a function takes few of those."""
-    if not isinstance(module, Layer) or arch.jit_frame_pointer is None:
+    if arch.jit_frame_pointer is None:
         return offsets
+    if not isinstance(module, Layer):  # Code that nothing lists has no rule.
+        is_unlisted = module.symbol_numbers((offsets - (not exact)).view(np.uint64)) == 0
+        return np.where(is_unlisted, offsets[is_unlisted.argmax()], offsets)
     starts = module.tenants.find((offsets - (not exact)).view(np.uint64))
     is_alike = (starts >= 0) & (offsets > starts + OPENING)
     if module.listing.has_code:  # Code that follows no known convention is read, address by address.
