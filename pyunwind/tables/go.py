@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Ints
 
 _NO_SIZE = -1
+_SIGNAL_HANDLER = 1 << 8
+"""A flag of ours. Go calls its handler a top frame, but it has interrupted code on another stack."""
 
 
 @lru_cache(1024)
@@ -39,7 +41,8 @@ class GoEntry(Entry):
         self.start, self.end = int(functions.starts[index]), int(functions.ends[index])
         self._arch = arch
         function = functions.function(index)
-        self._flags = function.flags
+        is_handler = function.flags & TOP_FRAME and "sigtramp" in functions.name_at(function.name)
+        self._flags = _SIGNAL_HANDLER if is_handler else function.flags
         self._ends, self._sizes = functions.values(index, function.frame_sizes)
 
     def rows(self) -> FunctionRows:
@@ -48,6 +51,8 @@ class GoEntry(Entry):
         return [end - self.start for end in self._ends], [(self._flags, size) for size in sizes]
 
     def rule(self, address: int) -> Rule:
+        if self._flags & _SIGNAL_HANDLER:
+            raise StackEnds(Stop.SIGNAL_STACK)
         if self._flags & TOP_FRAME:
             return Rule(Place(self._arch.sp), None, method=self.method)
         if self._flags & WRITES_SP:  # It switches stacks, and its caller's is not in the dump.

@@ -10,7 +10,7 @@ import pytest
 from pyunwind.binary.elf.file import Elf
 from pyunwind.binary.elf.gopclntab import GoFunctions
 from pyunwind.errors import FormatError
-from pyunwind.rule import StackEnds
+from pyunwind.rule import StackEnds, Stop
 from pyunwind.tables.cfi import CfiTable
 from pyunwind.tables.go import GoTable
 from support.tools import run
@@ -46,13 +46,17 @@ def test_names_and_rules_equal_the_linker_s(program):
             assert table.find(address).rule(address)[:2] == dwarf.find(address).rule(address)[:2]
 
 
-def test_no_caller_is_given_for_a_switch_of_stacks(program):
+@pytest.mark.parametrize(
+    ("name", "stop"), [("runtime.systemstack", Stop.STACK_SWITCH), ("runtime.sigtramp", Stop.SIGNAL_STACK)]
+)
+def test_a_function_whose_caller_is_on_another_stack_is_no_root(program, name, stop):
     elf = Elf(program.read_bytes())
     functions = GoFunctions.of(elf)
     names = [functions.name(index) for index in range(len(functions.starts))]
-    start = int(functions.starts[names.index("runtime.systemstack")])
-    with pytest.raises(StackEnds):
+    start = int(functions.starts[names.index(name)])
+    with pytest.raises(StackEnds) as end:
         GoTable(elf.arch, functions).find(start).rule(start)
+    assert end.value.stop is stop
 
 
 def test_damage_raises_nothing_but_a_format_error(program):
