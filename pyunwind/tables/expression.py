@@ -119,6 +119,12 @@ def loads_below(value: Value, register: int) -> bool:
     return False
 
 
+def inputs(value: Value) -> set[int]:
+    """Return the registers that an expression reads."""
+    operations = () if isinstance(value, Place) else value.operations
+    return {operand for opcode, operand, _ in operations if opcode == BREGX}
+
+
 def locate(value: Value, machine: Machine, cfa: Any = None) -> Any:
     """Compute `value` up to its final load."""
     if isinstance(value, Place):

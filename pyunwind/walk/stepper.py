@@ -94,7 +94,7 @@ class Stepper:
         self._sites = sites
         self._max_depth = max_depth
         self._plans: dict[tuple[Module, int, Arrival], tuple[Plan, int] | None] = {}
-        self._read_code = cache(tableless.rule_without_table)
+        self.second_say = cache(self._read_instructions)
 
     def walk(
         self,
@@ -183,11 +183,7 @@ class Stepper:
             # Hand-written assembly often has a table that is true only at its first instruction.
             may_be_false = exact and end.stop is not Stop.DUMP_EXHAUSTED and not visit.is_on_other_stack
             if isinstance(end, RegisterUnknown) or may_be_false:
-                place = frame.arch, self._sites[site][0], address + back
-                rule = tableless.signal_trampoline(*place)
-                # Go's assembler has worked its table out from the instructions.
-                if rule is None and way.method is not Method.GO_TABLE:
-                    rule = self._read_code(*place, exact)
+                rule = self.second_say(way.method, site, back, exact)
                 try:
                     return self._without_table(rule, visit, mappings)
                 except StackEnds as second_end:
@@ -198,6 +194,16 @@ class Stepper:
             if exact and _lacks_red_zone(way, frame):
                 raise StackEnds(Stop.RED_ZONE) from None
             raise
+
+    def _read_instructions(self, method: Method, site: int, back: int, exact: bool) -> Rule | None:
+        """Return what they show where a table's rule has failed."""
+        module, offset = self._sites[site]
+        if (address := module.elf.code_address(offset) if module.elf else None) is None:
+            return None
+        place = self._planner.arch, module, address + back
+        rule = tableless.signal_trampoline(*place)
+        # Go's assembler has worked its table out from the instructions.
+        return rule if rule or method is Method.GO_TABLE else tableless.rule_without_table(*place, exact)
 
     def _without_table(self, rule: Rule | None, visit: Visit, mappings: Mappings) -> tuple[int, Visit]:
         if rule is None:

@@ -11,10 +11,9 @@ from pyunwind import backends
 from pyunwind.errors import Error
 from pyunwind.rule import STOPS
 from pyunwind.walk.endings import BLAMING_TABLES
-from pyunwind.walk.node import (
-    site_of,
-)
+from pyunwind.walk.node import site_of
 from pyunwind.walk.plan import Planner
+from pyunwind.walk.replay.lacking import Lacking
 from pyunwind.walk.replay.locator import Locator
 from pyunwind.walk.replay.lockstep import Lockstep
 from pyunwind.walk.replay.rulebook import WALK_AGAIN, Rulebook
@@ -81,7 +80,11 @@ class Walker:
     def walk_many(self, snapshots: Snapshots, *, keeps_sps: bool = False) -> Walked:
         walk = Lockstep(snapshots, self._rulebook, self._locator)
         if self._replay:
-            walk.run(self._max_depth, keeps_sps=keeps_sps)
+            lacking = Lacking(walk, self._rulebook, self._stepper)
+            walk.run(self._max_depth, lacking.replace_leaves, keeps_sps=keeps_sps)
+            lacking.explain_red_zone()
+            if not self._is_length_given:
+                lacking.explain_vector_length()
             walk.stop[self._new_threads(walk)] = WALK_AGAIN
         else:
             walk.stop[:] = WALK_AGAIN

@@ -190,6 +190,23 @@ def test_a_sound_table_is_not_blamed_for_the_red_zone(replay, tmp_path):
     assert not re.search("rebuild|damaged", told(path, Stop.RED_ZONE))
 
 
+@pytest.mark.parametrize("replay", [True, False])
+@pytest.mark.parametrize(("slot", "stop"), [(8, Stop.COMPLETE), (16, Stop.RED_ZONE)])
+def test_a_second_copy_of_sp_serves_for_the_red_zone(slot, stop, replay, tmp_path):
+    """The epilogue's slot has the caller's sp. In the second case, only once the loop has ended."""
+    (source := tmp_path / "aligned.s").write_text(f"""
+        .globl main; .type leaf, @function
+        main: .cfi_startproc; call leaf; xor %eax, %eax; ret; .cfi_endproc
+        leaf: .cfi_startproc; mov %rsp, %rax; .cfi_def_cfa_register rax; and $-256, %rsp; sub $256, %rsp
+            movq $0, 16(%rsp); mov %rax, 8(%rsp); mov %rax, -8(%rsp); mov $300000000, %ecx
+            .cfi_escape 0x0f, 5, 0x77, 0x78, 0x06, 0x23, 8
+        1:  dec %ecx; jne 1b
+            movq %rax, %xmm0; movq %xmm0, 16(%rsp); mov {slot}(%rsp), %rsp; .cfi_def_cfa rsp, 8; ret
+        .cfi_endproc; .size leaf, . - leaf
+        .section .note.GNU-stack, "", @progbits\n""")
+    assert stops(record(build(tmp_path, source=source)), replay=replay) == {stop}
+
+
 @pytest.mark.parametrize(
     ("other", "stop"), [("caml_runstack", Stop.STACK_SWITCH), ("f", Stop.BAD_UNWIND_INFO)]
 )
@@ -386,6 +403,7 @@ def test_giving_the_vector_length(tmp_path):
     perf.sample(ip=at["in_scalable"], registers=[at["in_outer"], 0x7000, at["in_scalable"]], stack=stack)
     path = perf.write(tmp_path / "made.data")
     assert "--vector-length BITS" in told(path, Stop.VECTOR_LENGTH_UNKNOWN, symfs="/")
+    assert [sample.stop for sample in read(path, symfs="/", replay=False)] == [Stop.VECTOR_LENGTH_UNKNOWN]
     [sample] = read(path, symfs="/", vector_length=256)
     assert (names(sample), sample.stop) == (["scalable", "outer", "_start"], Stop.COMPLETE)
     [sample] = read(path, symfs="/", vector_length=128)

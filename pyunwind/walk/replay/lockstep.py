@@ -14,14 +14,13 @@ from pyunwind.arch.bits import signed
 from pyunwind.backends.base import STACK_REACH
 from pyunwind.rule import CFA, STOPS, Place, Rule, StackEnds, Stop, Value
 from pyunwind.tables.expression import evaluate, locate
-from pyunwind.walk.node import (
-    NOWHERE,
-    rule_of,
-)
+from pyunwind.walk.node import NOWHERE, rule_of
 from pyunwind.walk.plan import LARGEST_SIGNAL_FRAME
 from pyunwind.walk.replay.rulebook import CHOSEN, COMPUTED, IN_LINK, LOST, ON_REGISTER, UNDECIDED, WALK_AGAIN
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from pyunwind.columnar.arrays import Flags, Ints
     from pyunwind.walk.replay.locator import Locator
     from pyunwind.walk.replay.rulebook import Rulebook, Shapes
@@ -57,7 +56,7 @@ class Lockstep:
         self.levels: list[Level] = []
         self.depth, self.stop, self.last_sp, self.last_node = np.zeros((4, len(self.sp)), np.int64)
 
-    def run(self, max_depth: int, *, keeps_sps: bool = False) -> None:
+    def run(self, max_depth: int, replace_leaves: Callable[[Ints], None], *, keeps_sps: bool = False) -> None:
         snapshots, arch = self.snapshots, self.arch
         state = np.full((REGISTERS + len(self.followed), len(self.sp)), LOST)
         state[SAMPLE] = np.arange(len(self.sp))
@@ -74,6 +73,7 @@ class Lockstep:
 
         pc = snapshots.pcs()
         node = self._locator.lookup(state[CONTEXT], pc)
+        replace_leaves(node)
         endings = []
         while len(node):
             rule = rule_of(node)
