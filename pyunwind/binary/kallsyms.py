@@ -108,11 +108,20 @@ class Listed(Functions):
 
     def __init__(self, kallsyms: Kallsyms, shift: int, owner: str | None) -> None:
         self._addresses, self._lines, self._fields = kallsyms.addresses, kallsyms.lines, kallsyms.fields
-        self._shift = shift
+        self._address_of, self._shift = kallsyms.address_of, shift
         self._owner = None if owner is None else owner.encode()
 
     def __len__(self) -> int:
         return len(self._lines)
+
+    def between(self, first: str, last: str) -> range:
+        """Return the recorded addresses from one of the kernel's symbols to another, if it has both."""
+        start, end = self._address_of(first), self._address_of(last)
+        return (
+            range(*((each + self._shift) & ADDRESS_MASK for each in (start, end)))
+            if start and end
+            else range(0)
+        )
 
     def zeros(self) -> Ints | SparseZeros:
         return SparseZeros() if self._owner else super().zeros()  # A module has few of the lines.

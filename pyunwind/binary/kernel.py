@@ -190,11 +190,20 @@ class Kernel(KernelModule):
     """The kernel itself. As in perf, only a given kallsyms is tried, or else only a given vmlinux."""
 
     def symbol_tables(self) -> Iterator[Functions]:
-        source = self._source
-        if source.named or (not source.vmlinux and self._listed):
-            yield from filter(None, [self._listed])
-        elif self._file_symbols:
-            yield self._file_symbols
+        yield from filter(None, [self._listed if self._goes_by_list else self._file_symbols])
+
+    @property
+    def _goes_by_list(self) -> bool:
+        return bool(self._source.named or (not self._source.vmlinux and self._listed))
+
+    @cached_property
+    def init_text(self) -> range:
+        """The code that it started with, which lies apart from the rest. Empty if that is not known."""
+        if self._goes_by_list:
+            return self._listed.between("_sinittext", "_einittext") if self._listed else range(0)
+        section = self._file.section(".init.text") if self._file else None
+        start = (section.address + self._bias) & ADDRESS_MASK if section else 0
+        return range(start, min(start + (section.size if section else 0), ADDRESS_MASK))
 
     @cached_property
     def _listed(self) -> Listed | None:

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 from pyunwind.binary.file_module import FileModule
 from pyunwind.binary.finding import host
 from pyunwind.binary.kallsyms import Kallsyms
-from pyunwind.binary.kernel import KERNEL
-from pyunwind.binary.module import Kind, Module
+from pyunwind.binary.kernel import KERNEL, KernelModule
+from pyunwind.binary.module import Module
 from pyunwind.collect.cache import Cache, listed_name
 from pyunwind.collect.mapped import VDSO, HeldFiles
 from pyunwind.errors import Error, RecordingWarning
@@ -37,7 +37,7 @@ class Saver:
 
     def add(self, module: Module) -> None:
         """Save a module that a stack has reached."""
-        if module.kind is Kind.KERNEL:
+        if isinstance(module, KernelModule):
             self._add_kernel(module)
         elif isinstance(module, FileModule) and (elf := module.elf):
             name = listed_name(module.path, elf, os.uname().machine)

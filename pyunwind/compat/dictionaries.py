@@ -20,7 +20,7 @@ from pyunwind.outputs.script.data_addresses import DataAddress, DataNames
 from pyunwind.outputs.script.registers import register_text
 from pyunwind.perfdata.constants import ReadFormat, SampleType
 from pyunwind.perfdata.fields import SampleFields
-from pyunwind.walk.sites import UNKNOWN
+from pyunwind.walk.sites import UNKNOWN, UNKNOWN_IN_KERNEL
 
 if TYPE_CHECKING:
     from pyunwind.binary.mappings import Mappings
@@ -61,7 +61,7 @@ def _entries(
             entry["sym"], entry["sym_off"] = symbol_keys(symbol, name), offset - symbol.start
         if file:
             entry["sym_srcline"] = f"{file.rpartition('/')[2]}:{line}"
-        if module is not UNKNOWN:
+        if module not in (UNKNOWN, UNKNOWN_IN_KERNEL):
             entry["dso"] = dso_names[module]
         yield entry
 

@@ -14,8 +14,8 @@ from pyunwind.binary.module import Attempt, Kind
 from pyunwind.perfdata.constants import LARGEST_DUMP
 from pyunwind.perfdata.stored import Legend
 from pyunwind.rule import STOPS, UNFINISHED, Method, Stop
-from pyunwind.walk.node import HOWS, NOWHERE
-from pyunwind.walk.sites import UNKNOWN
+from pyunwind.walk.node import HOWS
+from pyunwind.walk.sites import SOMEWHERE_IN_KERNEL, UNKNOWN, UNKNOWN_IN_KERNEL
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Flags, Ints
@@ -119,10 +119,11 @@ def examine(unwound: Iterable[tuple[Batch, Stacks]], names: Names, header: Heade
     names.update()
     sites = names.sites
     files = {module: File(module.path, module.build_id, module.kind) for module in sites.modules}
+    files[UNKNOWN_IN_KERNEL] = UNMAPPED  # No kallsyms would name it.
     for (stop, site), count in endings.items():
         (module, offset), symbol = sites[site], names.symbols[names.symbol[site]]
         place = f"offset {offset:#x}" if module.kind is Kind.USER else f"{offset:#x}"
-        function = symbol.name if symbol else place * (site != NOWHERE)
+        function = symbol.name if symbol else place * (site > SOMEWHERE_IN_KERNEL)
         found.endings[STOPS[stop], files[module], function] += count
     counted = frames.shape[1]
     frames[0] *= names.symbol[:counted] == 0

@@ -9,6 +9,7 @@ import numpy as np
 
 from pyunwind.binary.mappings import Mappings
 from pyunwind.columnar.arrays import differs_from_previous, row_bounds, runs
+from pyunwind.engine.kernel_chains import KernelChains
 from pyunwind.perfdata.constants import CONTEXT_KERNEL, CONTEXT_USER, Misc
 from pyunwind.rule import Method, Place, Rule
 from pyunwind.walk.arrival import Arrival
@@ -54,7 +55,8 @@ class ChainReader:
         self._sites = sites
         self._max_depth = max_depth
         self._caller = Arrival.EXACT if callers_are_calls else Arrival.RETURNED
-        self._locator = Locator(RecordedFrames(sites))
+        self._locator = Locator(frames := RecordedFrames(sites))
+        self._kernel = KernelChains(sites, frames)
         self._elsewhere = Mappings(UNKNOWN)
         self._planner = cache(Planner)
         self._returns_by_link = cache(self._is_unsaved)
@@ -75,19 +77,18 @@ class ChainReader:
         starts[leading[bare]] = len(batch.chain) + bare
         sample, context, starts, lengths = (each[lengths > 0] for each in (sample, context, starts, lengths))
 
-        in_user = context == CONTEXT_USER
+        in_user, in_kernel = context == CONTEXT_USER, context == CONTEXT_KERNEL
         spaces = [self._elsewhere, *batch.kernel_spaces, *(batch.spaces if in_user.any() else ())]
         space = np.where(
             in_user,
             1 + len(batch.kernel_spaces) + batch.space.take(sample),
-            (1 + batch.kernel_space.take(sample)) * (context == CONTEXT_KERNEL),
+            (1 + batch.kernel_space.take(sample)) * in_kernel,
         )
         exact = np.repeat(self._locator.enter(spaces).take(space), lengths)
-        # The kernel's chains mix return addresses with interrupted pcs, so only a process's are told apart.
-        contexts = exact + np.repeat(in_user * self._caller, lengths)
-        is_leaf = in_user & (differs_from_previous(sample) | differs_from_previous(in_user))
-        leaves = row_bounds(lengths)[:-1][is_leaf]
-        contexts[leaves] = exact.take(leaves)
+        is_first = differs_from_previous(sample) | differs_from_previous(context)
+        is_caller = np.ones(len(exact), np.bool_)
+        is_caller[row_bounds(lengths)[:-1][is_first]] = False
+        contexts = exact + is_caller * int(self._caller)
         hows = None
         if stored or links:
             hows = np.full(len(contexts), how_number(Method.RECORDED))
@@ -98,9 +99,14 @@ class ChainReader:
             hows[own] = stored.hows.take(runs(row_bounds(stored.depth)[:-1], depth))
         pcs = np.append(batch.chain, batch.ip).take(runs(starts, lengths))
         chains = Chains(totals, self._locator.lookup(contexts, pcs), pcs, hows)
+        if in_kernel.any():
+            is_caller &= self._caller is Arrival.RETURNED
+            self._kernel.correct(
+                chains.node, pcs, np.repeat(in_kernel, lengths), is_caller, batch.kernel_spaces[-1]
+            )
         if links and self._caller is Arrival.RETURNED:
-            leaf_of = np.full(len(batch), -1)
-            leaf_of[sample[is_leaf]] = leaves
+            leaf_of, is_leaf = np.full(len(batch), -1), is_first & in_user
+            leaf_of[sample[is_leaf]] = row_bounds(lengths)[:-1][is_leaf]
             chains = self._with_callers(chains, batch, links, leaf_of, exact)
         return Recorded(self._limited(chains), chains.lengths, has_user_frames)
 

@@ -10,23 +10,31 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.binary.module import UNKNOWN_NAME, Module
+from pyunwind.binary.module import UNKNOWN_NAME, Kind, Module
 from pyunwind.columnar.arrays import ADDRESS_MASK, Column, Numbering, pick
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Flags, Ints, Unsigned
 
+
+class _UnknownKernelCode(Module):
+    kind = Kind.KERNEL
+
+
 UNKNOWN = Module(UNKNOWN_NAME)
 """The module of the site NOWHERE."""
+UNKNOWN_IN_KERNEL = _UnknownKernelCode(UNKNOWN_NAME)
+SOMEWHERE_IN_KERNEL = 1
+"""The site of a kernel frame that no mapping holds. All higher sites have an offset."""
 
 
 class Sites:
     """Site i is `offset[i]` in `modules[module[i]]`."""
 
     def __init__(self) -> None:
-        self._modules = Numbering(UNKNOWN)
-        self._module, self._offset = Column(np.int64, [0]), Column(np.uint64, [0])
-        self._after_call = Column(np.bool_, [False])
+        self._modules = Numbering(UNKNOWN, UNKNOWN_IN_KERNEL)
+        self._module, self._offset = Column(np.int64, [0, 1]), Column(np.uint64, [0, 0])
+        self._after_call = Column(np.bool_, [False, False])
 
     def __len__(self) -> int:
         return len(self._offset)
@@ -46,13 +54,17 @@ class Sites:
     def offset(self) -> Unsigned:
         return self._offset.values
 
+    @property
+    def after_call(self) -> Flags:
+        return self._after_call.values
+
     def listed(self, sites: Ints) -> tuple[list[Module], list[int]]:
         """Return each site's module and offset."""
         return pick(self.modules, self.module.take(sites)), self.offset.take(sites).tolist()
 
     def instructions(self, sites: Ints) -> Unsigned:
         """Return the offset that names each site."""
-        offsets: Unsigned = self.offset.take(sites) - self._after_call.values.take(sites)
+        offsets: Unsigned = self.offset.take(sites) - self.after_call.take(sites)
         return offsets
 
     def add(self, module: Module, offset: int) -> int:

@@ -15,7 +15,8 @@ from pyunwind.columnar.portions import portions
 from pyunwind.engine.naming import Scopes
 from pyunwind.outputs.text import all_printable
 from pyunwind.rule import Method
-from pyunwind.walk.node import HOWS, NOWHERE
+from pyunwind.walk.node import HOWS
+from pyunwind.walk.sites import SOMEWHERE_IN_KERNEL
 
 if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Flags, Ints, Objects, Unsigned
@@ -111,7 +112,7 @@ class FrameFormat:
             self._places.extend(encoded(paths, b" (", b"" if has_offset else b")"))
             yield self._places.values.take(known.module.take(sites))
         if has_offset:
-            yield _only(sites != NOWHERE, _plus(known.offset.take(sites)))
+            yield _only(sites > SOMEWHERE_IN_KERNEL, _plus(known.offset.take(sites)))
             yield np.full(len(sites), b")", object)
         if hows is not None and "method" in self.fields:
             yield encoded((", ".join(filter(None, how)) for how in HOWS), b" [", b"]").take(hows)
@@ -128,4 +129,4 @@ class FrameFormat:
         places = np.where(file, self._files.values.take(file), modules.take(names.sites.module.take(sites)))
         offsets = texts(count, b"[", digits(names.sites.offset.take(sites), base=16), b"]")
         numbers = np.where(file, texts(count, b":", digits(line)), offsets)
-        return [_only(sites != NOWHERE, column) for column in (places, numbers)]
+        return [_only(sites > SOMEWHERE_IN_KERNEL, column) for column in (places, numbers)]
