@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pyunwind.binary.finding.host import Origin
 from pyunwind.doctor import advice
 from pyunwind.doctor.findings import File, Findings, dump_sizes
+from pyunwind.perfdata.stored import Legend
 from pyunwind.rule import NOT_FOUND, NOTEWORTHY_SHARE, Stop
 
 if TYPE_CHECKING:
@@ -26,8 +27,15 @@ def account(parts: list[Findings], data: PerfData) -> dict[str, Any]:
     needed = advice.dump_size_needed(found, request)
     absent = {file for stop, file, _ in found.endings if stop in NOT_FOUND}
     is_foreign = data.header.hostname not in ("", Origin.here().hostname)
+    legend = Legend.of(data.header)
     made = advice.Circumstances(
-        request, needed, bool(data.lost), bool(data.header.legend), is_foreign, data.header.by_simpleperf
+        request,
+        needed,
+        has_lost_records=bool(data.lost),
+        is_unwound=bool(legend),
+        is_foreign=is_foreign,
+        by_simpleperf=data.header.by_simpleperf,
+        by_record=bool(legend and legend.saved),
     )
     return {
         "recording": data.name,

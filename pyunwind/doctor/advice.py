@@ -94,6 +94,7 @@ class Circumstances(NamedTuple):
     """Its dumps are gone, as in what `record` and `inject` write."""
     is_foreign: bool = False
     by_simpleperf: bool = False
+    by_record: bool = False
 
 
 def dump_size_needed(found: Findings, request: int) -> DumpSize:
@@ -171,7 +172,7 @@ def _for_exhausted(found: Findings, made: Circumstances) -> list[str]:
         advice.append(
             f"In {found.short_dumps} of them the kernel copied less than perf asked for, because a stack "
             "page was not in memory. A larger dump would not help those."
-            + (" `pyunwind record` brings such pages in." if not made.is_unwound else "")
+            + (" `pyunwind record` brings such pages in." if not made.by_record else "")
         )
     return advice
 

@@ -395,6 +395,17 @@ AARCH64 = (
 LINK, SP, PC = (1 << number for number in (30, 31, 32))
 
 
+def test_a_short_dump_has_the_same_advice_once_it_is_injected(tmp_path):
+    program, at = aarch64_program(tmp_path, AARCH64)
+    perf = PerfWriter(events=[Attr(registers_mask=LINK | SP | PC, stack_request=64)], machine="aarch64")
+    perf.mmap(start=0x400000, size=0x1000, path=program)
+    perf.sample(ip=at["in_outer"], registers=[0, 0x7000, at["in_outer"]], stack=bytes(8))
+    path = perf.write(tmp_path / "made.data")
+    cli("inject", "-i", path, "--symfs", "/", "-o", tmp_path / "injected.data")
+    for each in (path, tmp_path / "injected.data"):
+        assert "`pyunwind record` brings such pages in" in told(each, Stop.DUMP_EXHAUSTED, symfs="/")
+
+
 def test_giving_the_vector_length(tmp_path):
     program, at = aarch64_program(tmp_path, AARCH64)
     perf = PerfWriter(events=[Attr(registers_mask=LINK | SP | PC, stack_request=64)], machine="aarch64")
