@@ -191,6 +191,8 @@ def for_file(stop: Stop, file: File, attempts: list[Attempt], commonest_function
         return None
     if file == UNMAPPED:
         return "No recorded mapping holds this code."
+    if file.is_lisp:
+        return "SBCL's code has no unwind tables, but keeps frame pointers: record with --call-graph fp."
     if file.kind is Kind.JIT:
         return _for_generated(attempts)
     if stop in NOT_FOUND:
@@ -261,6 +263,8 @@ def for_unnamed(file: File, attempts: list[Attempt]) -> str | None:
         return "Copy the recorded kernel's /proc/kallsyms, as root, and give it as --kallsyms."
     if file.kind is Kind.JIT:
         return _for_unnamed_generated(attempts)
+    if file.is_lisp:
+        return "Have SBCL list its functions: (require :sb-perf), then (sb-perf:write-perfmap)."
     if _is_kernels(file):
         return None
     return f"Supply the unstripped binary {_wanted(file)}, or its debug file, with --binaries or debuginfod."

@@ -15,6 +15,7 @@ from pyunwind.perfdata.constants import LARGEST_DUMP
 from pyunwind.perfdata.stored import Legend
 from pyunwind.rule import STOPS, UNFINISHED, Method, Stop
 from pyunwind.walk.node import HOWS
+from pyunwind.walk.runtimes import sbcl
 from pyunwind.walk.sites import SOMEWHERE_IN_KERNEL, UNKNOWN, UNKNOWN_IN_KERNEL
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class File(NamedTuple):
     path: str
     build_id: str
     kind: Kind
+    is_lisp: bool = False
 
 
 UNMAPPED = File(UNKNOWN.path, "", UNKNOWN.kind)
@@ -118,7 +120,10 @@ def examine(unwound: Iterable[tuple[Batch, Stacks]], names: Names, header: Heade
 
     names.update()
     sites = names.sites
-    files = {module: File(module.path, module.build_id, module.kind) for module in sites.modules}
+    files = {
+        module: File(module.path, module.build_id, module.kind, sbcl.is_lisp(module))
+        for module in sites.modules
+    }
     files[UNKNOWN_IN_KERNEL] = UNMAPPED  # No kallsyms would name it.
     for (stop, site), count in endings.items():
         (module, offset), symbol = sites[site], names.symbols[names.symbol[site]]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from pyunwind.binary.jit.process import is_generated
-from pyunwind.binary.module import Kind, Module
+from pyunwind.binary.module import Module
 from pyunwind.tables.cfi import CfiTable
 from pyunwind.tables.cfi_batch import CfiFunctions
 from pyunwind.tables.rows import Decoded, RowFinder
@@ -54,11 +54,11 @@ class Bulk:
         """`offsets` are in ascending order."""
         arch, exact, elf = self._arch, arrival == Arrival.EXACT, module.elf
         decided, rows = offsets[:0], list[Hashable]()
-        if module.kind is Kind.JIT:
+        if is_generated(module):
             from pyunwind.walk.runtimes.jit import stand_ins
 
             return Likeness(decided, rows, stand_ins(arch, module, offsets, exact))
-        if elf is None or elf.arch is not arch or is_generated(module):
+        if elf is None or elf.arch is not arch:
             return Likeness(decided, rows, offsets)
         left, addresses = elf.code_addresses((offsets - arrival.step_back(arch, offsets)).view(np.uint64))
         places = addresses.view(np.int64).clip(-1)

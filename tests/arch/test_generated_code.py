@@ -1,4 +1,4 @@
-"""Stacks through code that has no DWARF: that of CPython, V8, HotSpot, a small runtime, and Go."""
+"""Stacks through code that has no DWARF: that of CPython, V8, HotSpot, SBCL, a small runtime, and Go."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from pyunwind.backends.python import apply
 from pyunwind.rule import Method
 from pyunwind.walk.runtimes.jit import jit_rule
 from support.code import Generated
-from support.tools import run
+from support.tools import cli, run
 
 PROGRAMS = Path(__file__).parent / "programs"
 START, SP, CALLER, CALLERS_FRAME = 0x7000, 0x1000, 0x4444, 0x2000
@@ -147,6 +147,26 @@ def test_java(keeps_frame_pointer, tmp_path):
     else:
         assert chains.total() > 50
         assert all(names == (names[0], *callers[names[0]]) for names, is_complete in chains if is_complete)
+
+
+@pytest.mark.parametrize("is_saved", [False, True], ids=["generated", "in a core"])
+def test_sbcl_has_no_caller_from_an_earlier_call(is_saved, tmp_path):
+    callers = {
+        "LEAF": [("LEFT", "TOP"), ("RIGHT", "TOP")],
+        "LEFT": [("TOP",)],
+        "RIGHT": [("TOP",)],
+        "TOP": [()],
+    }
+    options = ["--non-interactive", "--load", PROGRAMS / "calls.lisp", "--eval"]
+    if is_saved:
+        run("sbcl", *options, '(save-lisp-and-die "calls.core")', cwd=tmp_path)
+        options = ["--core", "calls.core", "--non-interactive", "--eval"]
+    chains = recorded_chains(tmp_path, ["sbcl", *options, "(main)"], str, callers)
+    assert chains.total() > 50
+    for (leaf, *found), _ in chains:
+        assert tuple(found) in [true[: len(found)] for true in callers[leaf]]
+    report = cli("doctor", cwd=tmp_path).stdout
+    assert "SBCL's code has no unwind tables, but keeps frame pointers" in report
 
 
 @pytest.mark.parametrize("link_flags", ["", "-s -w"])

@@ -9,7 +9,7 @@ import numpy as np
 
 from pyunwind.binary.jit.layer import Layer
 from pyunwind.binary.module import Kind, Module, Symbol
-from pyunwind.walk.runtimes import frame_pointer, hotspot, julia, v8
+from pyunwind.walk.runtimes import frame_pointer, hotspot, julia, sbcl, v8
 from pyunwind.walk.runtimes.choosing import Chooser, Judge, Question
 from pyunwind.walk.runtimes.phases import ENTERED, PADDED, PUSHED, phases_of
 
@@ -29,6 +29,10 @@ _NO_SYMBOL = Symbol("", 0, 0)
 def stand_ins(arch: Arch, module: Module, offsets: Ints, exact: bool) -> Ints:
     """Return for each offset one that has the same `jit_rule`, so that a function takes few of those."""
     if arch.jit_frame_pointer is None:
+        return offsets
+    if exact and sbcl.is_lisp(module):
+        return np.full_like(offsets, offsets[0])
+    if module.kind is not Kind.JIT:
         return offsets
     if not isinstance(module, Layer):  # Code that nothing lists has no rule.
         is_unlisted = module.symbol_numbers((offsets - (not exact)).view(np.uint64)) == 0
@@ -54,6 +58,8 @@ def may_be_caller(arch: Arch, module: Module, offset: int) -> bool:
 
 def jit_rule(arch: Arch, module: Module, offset: int, exact: bool) -> Rule | Chooser | None:
     """Return the way out of a pc, if `exact`, or else of a return address."""
+    if sbcl.is_lisp(module):
+        return None
     if isinstance(module, Layer):
         symbols = [module.listing.symbol(row) for row in module.candidates(offset - (not exact))]
     elif symbol := module.symbol(offset - (not exact)):
