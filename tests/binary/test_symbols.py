@@ -120,6 +120,12 @@ def test_code_outside_any_symbol_gets_no_neighbours_name(tmp_path):
     assert names(mapped(file), offsets) == ["sized", None, "bare", None, "last", None]
 
 
+def test_a_label_ends_where_code_declared_as_a_variable_starts(tmp_path):
+    assembly = f"{function('sized')} .fill 16; bare: .fill 16; .type area, @object; area: .fill 16\n"
+    start = offset_of(file := library(tmp_path, assembly), "sized")
+    assert names(mapped(file), [start + 31, start + 32]) == ["bare", None]
+
+
 def test_offsets_in_one_function_share_one_symbol(program):
     module, start = mapped(program), offset_of(program, "hidden")
     first, second, before, beyond = module.symbols([start, start + 1, -1, 2**64 - 1])

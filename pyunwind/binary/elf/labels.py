@@ -35,14 +35,14 @@ def infer_sizes(elf: Elf, values: Unsigned, sizes: Unsigned, limits: Unsigned, o
     bare, at = bare[~covered], at[~covered]
     index = frame_index(elf)
     entries = index.starts.view(np.uint64) if index else at[:0]
-    ends = np.minimum(np.minimum(_next_above(ordered, at), _next_above(entries, at)), limits[bare])
+    ends = np.minimum(np.minimum(next_above(ordered, at), next_above(entries, at)), limits[bare])
     ends = np.maximum(ends, at)
     sizes[bare] = ends - at
-    doubtful: Ints = bare[(ends > at) & (_next_above(entries, at - np.uint64(1)) != at)]
+    doubtful: Ints = bare[(ends > at) & (next_above(entries, at - np.uint64(1)) != at)]
     return doubtful
 
 
-def _next_above(ordered: Unsigned, values: Unsigned) -> Unsigned:
+def next_above(ordered: Unsigned, values: Unsigned) -> Unsigned:
     following: Unsigned = np.append(ordered, np.uint64(ADDRESS_MASK))[ordered.searchsorted(values, "right")]
     return following
 

@@ -13,7 +13,7 @@ import numpy as np
 from pyunwind.binary.elf.demangle import demangle
 from pyunwind.binary.elf.dynamic import dynamic_tables
 from pyunwind.binary.elf.file import SHF_EXECINSTR, Elf, Section
-from pyunwind.binary.elf.labels import TableWithLabels, infer_sizes
+from pyunwind.binary.elf.labels import TableWithLabels, infer_sizes, next_above
 from pyunwind.binary.module import Function
 from pyunwind.binary.symbol_table import GLOBAL, LOCAL, SymbolTable
 from pyunwind.columnar.arrays import ADDRESS_MASK, unsigned, word_view
@@ -71,7 +71,7 @@ class SymbolSection:
         return next((int(indices[0]) for indices in found if len(indices)), None)
 
     def functions(self, program: Elf) -> tuple[Ints, Unsigned, Unsigned, Unsigned]:
-        """Return the row, value and size of each function, and where its section ends."""
+        """Return the row, value and size of each function, and the next variable or end of section."""
         sections, arch, names = self.elf.sections, program.arch, self.entries["name"]
         kind = self.entries["info"] & 15
         homes = np.minimum(self.entries["section"].astype(np.intp), len(sections))
@@ -91,6 +91,9 @@ class SymbolSection:
         values, sizes = (self.entries[field][rows].astype(np.uint64) for field in ("value", "size"))
         section_ends = unsigned([s.address + s.size for s in sections] + [0])
         limits = section_ends[homes[rows]]
+        if len(variables := self.entries["value"][(kind == STT_OBJECT) & is_code[homes]]):
+            # Poly/ML declares its code as a variable, which must not pass for the rest of `frame_dummy`.
+            limits = np.minimum(limits, next_above(np.sort(variables).astype(np.uint64), values))
         if arch and arch.descriptor_section and (descriptors := program.section(arch.descriptor_section)):
             # The symbol names a descriptor, whose first word is the code's address.
             words = word_view(program.read(descriptors.address, descriptors.size), "u8", program.byte_order)
@@ -186,6 +189,7 @@ class ElfSymbols:
     def __init__(self, program: Elf, sources: Sequence[SymbolSection], bias: int | None = None) -> None:
         parts = [source.functions(program) for source in sources]
         self._tables = [(source, part[0]) for source, part in zip(sources, parts, strict=True)]
+        self._offsets: dict[str, int | None] = {}
         columns = zip(np.zeros((3, 0), np.uint64), *(part[1:] for part in parts), strict=True)
         self._values, sizes, limits = map(np.concatenate, columns)
         self._mode_bits = program.arch.mode_bits if program.arch else 0
@@ -219,6 +223,11 @@ class ElfSymbols:
         return Function(table.starts.item(index), table.ends.item(index), mode)
 
     def offset_of(self, name: str) -> int | None:
+        if name not in self._offsets:
+            self._offsets[name] = self._search(name)
+        return self._offsets[name]
+
+    def _search(self, name: str) -> int | None:
         first = 0
         for table, chosen in self._tables:
             if (index := table.first_named(name, chosen)) is not None:
