@@ -162,6 +162,8 @@ class Arch:
     v8: V8Layout | None = None
     has_hotspot_prologues: bool = False
     """Whether `walk/runtimes/hotspot.py` describes the JVM's code here."""
+    ghc_idioms: tuple[bytes, ...] = ()
+    """Instructions that only GHC's Haskell code is full of."""
     python_trampolines: Mapping[int, PythonTrampoline] = {}
     """By their size, which is all that a recording tells of their code."""
     instruction_set: str | None = None

@@ -17,6 +17,7 @@ from pyunwind.walk import handlers, switches
 from pyunwind.walk.arrival import Arrival
 from pyunwind.walk.inference import tableless
 from pyunwind.walk.inference.system_calls import follow_system_calls
+from pyunwind.walk.runtimes import ghc
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
@@ -89,7 +90,10 @@ class Bulk:
         rules = tableless.skimmed_rules(arch, module, found.tolist(), exact)
         is_skimmed, alike = np.array([rule is not None for rule in rules], np.bool_), offsets.copy()
         if exact and len(pcs := found[~is_skimmed]):
-            alike[asked[~is_skimmed]] += tableless.firsts_of_runs(arch, module, pcs.tolist()) - pcs
+            unread = asked[~is_skimmed]
+            alike[unread] += tableless.firsts_of_runs(arch, module, pcs.tolist()) - pcs
+            haskell = unread[[ghc.is_haskell(arch, elf, pc) for pc in pcs.tolist()]]
+            alike[haskell] = offsets.take(haskell[:1])
         return Likeness(asked[is_skimmed], list(filter(None, rules)), alike)
 
     def _row_finder(self, module: Module, elf: Elf, index: int, exact: bool) -> RowFinder | None:

@@ -14,6 +14,7 @@ from pyunwind.walk import handlers, starts, switches
 from pyunwind.walk.arrival import Arrival
 from pyunwind.walk.inference import tableless
 from pyunwind.walk.inference.system_calls import AfterTrampoline
+from pyunwind.walk.runtimes import ghc
 
 if TYPE_CHECKING:
     from pyunwind.arch import Arch
@@ -119,6 +120,9 @@ class Planner:
 
         if entry is None and (skimmed := tableless.skimmed_rules(arch, module, [found], exact)[0]):
             return Plan(back, skimmed)
+        if entry is None and ghc.is_haskell(arch, elf, address):
+            is_refuted = arrival == Arrival.GUESSED and not tableless.follows_call(arch, module, found)
+            return None if is_refuted else Plan(back, Stop.STACK_SWITCH)
         # A handler returns to the trampoline's first instruction, which follows no call.
         if rule and rule.signal and len(rule.saved) >= FEWEST_SIGNAL_REGISTERS:
             return Plan(mode, rule, entry, address)

@@ -222,6 +222,28 @@ def test_ocaml_5_calls_c_on_another_stack(other, stop, tmp_path):
     assert stops(record(build(tmp_path, source=source))) == {stop}
 
 
+@pytest.mark.parametrize("replay", [True, False])
+@pytest.mark.parametrize(
+    ("before", "after", "stop"),
+    [
+        ("jmp *-8(%r13)", "jmp *0(%rbp)", Stop.STACK_SWITCH),
+        ("cmp 856(%r13), %r12", "jmp *-16(%r13)", Stop.STACK_SWITCH),
+        ("jmp *-8(%r13); jmp *0(%rbp)", "nop", Stop.COMPLETE),
+        ("jmp *0(%rbp)", "jmp *0(%rbp)", Stop.COMPLETE),
+    ],
+)
+def test_haskell_has_its_callers_on_another_stack(before, after, stop, replay, tmp_path):
+    (source := tmp_path / "haskell.s").write_text(f"""
+        .globl main; .type leaf, @function
+        main: .cfi_startproc; call leaf; xor %eax, %eax; ret; .cfi_endproc
+        {before}
+        leaf: mov $300000000, %ecx
+        1:  dec %ecx; jne 1b; ret; .size leaf, . - leaf
+        {after}
+        .section .note.GNU-stack, "", @progbits\n""")
+    assert stops(record(build(tmp_path, source=source)), replay=replay) == {stop}
+
+
 def test_frame_pointers_across_the_switches_of_go(tmp_path):
     program = tmp_path / "program"
     run("go", "build", "-o", program, PROGRAMS / "switches.go", env=os.environ | {"CGO_ENABLED": "0"})

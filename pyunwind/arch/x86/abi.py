@@ -92,6 +92,12 @@ class X86_64(Arch):
         epilogue="488be5 5d",  # mov rsp, rbp; pop rbp
     )
     has_hotspot_prologues = True
+    ghc_idioms = (
+        bytes.fromhex("ff6500"),  # jmp *0(%rbp): a return, by Haskell's own stack.
+        bytes.fromhex("41ff65f8"),  # jmp *-8(%r13): to the garbage collector, from a function.
+        bytes.fromhex("41ff65f0"),  # jmp *-16(%r13): the same, from a thunk.
+        bytes.fromhex("4d3ba558030000"),  # cmp 856(%r13), %r12: whether the heap has room.
+    )
     python_trampolines = {
         # sub rsp; call; add rsp; ret. The longer of each pair starts with endbr64.
         11: PythonTrampoline(range(4, 10), saves_frame_pointer=False),
