@@ -25,7 +25,7 @@ LONGEST_PROBE_LOOP = 32
 """In bytes. -fstack-clash-protection lowers sp in a loop, a page at a time."""
 LONGEST_PLT_HEADER = 32
 LONGEST_INSTRUCTION = 15
-MAX_CACHED_INSTRUCTIONS = 50_000
+MAX_CACHED_INSTRUCTIONS = 200_000
 KEPT_SYMBOLS = 4096
 MOST_WITH_ALL_TABLES = 12
 """Bytes of code for each byte of .eh_frame. Files that describe all their functions have 5 to 10."""
