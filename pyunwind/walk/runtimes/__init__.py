@@ -1,1 +1,1 @@
-"""Frames of generated code, by each runtime's conventions."""
+"""Frames of generated code and of Haskell, by each runtime's conventions."""
