@@ -88,7 +88,7 @@ def test_leaving_a_context_makes_up_no_caller(flags, tmp_path):
 @pytest.mark.parametrize("replay", [True, False])
 @pytest.mark.parametrize("compiler", ["gcc", "musl-gcc"])
 def test_a_thread_that_has_not_returned_from_clone_has_one_frame(compiler, replay, tmp_path):
-    flags = ("-e", "cpu-clock", "-c", 20_000)
+    flags = ("-e", "cpu-clock", "-c", 10_000)  # The least period. Most threads have returned by their first.
     path = record(build(tmp_path, compiler=compiler), "threads", graph="dwarf,1024", flags=flags)
     new = [s for s in read(path, replay=replay) if any("ret_from_fork" in (name or "") for name in names(s))]
     assert new

@@ -66,7 +66,7 @@ int main(int count, char **arguments) {
     if (!strcmp(root, "thread")) run_thread(&root);
     if (!strcmp(root, "deep")) deep(count > 2 ? atoi(arguments[2]) : 20);
     if (!strcmp(root, "wave")) wave(4);
-    for (int i = 0; i < 300 && !strcmp(root, "threads"); i++) run_thread(NULL);
+    for (int i = 0; i < 1500 && !strcmp(root, "threads"); i++) run_thread(NULL);
     if (strstr(root, "signal")) {
         sigaltstack(&(stack_t){.ss_sp = other_stack, .ss_size = sizeof other_stack}, NULL);
         int flags = strstr(root, "alternate") ? SA_ONSTACK : 0;
