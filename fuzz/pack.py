@@ -1,6 +1,6 @@
-"""Fuzz packs, and the legend and tails of a converted recording inside them.
+"""Fuzz packs, and the legend and tails of a converted recording inside them. atheris leaks arrays, so:
 
-python fuzz/pack.py CORPUS_DIR -max_total_time=600 -max_len=4096
+for _ in 1 2 3 4; do python fuzz/pack.py CORPUS_DIR -max_total_time=150 -max_len=4096; done
 """
 
 import gc
