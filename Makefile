@@ -4,6 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := -i docs/demo/perf.data --symfs docs/demo/sysroot
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard ci/*.py ci/patches/* stubs/*)
+# Container images often set it, and each command that a test starts would then compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench clean
 
