@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -68,7 +69,9 @@ def test_a_file_that_is_truncated_under_the_command_gets_one_line(folder, name):
 def test_a_bus_error_leaves_no_half_written_output(tmp_path):
     command = [*PYUNWIND, "fold", "-i", "-", "-o", "out"]
     with subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as child:
-        while child.poll() is None and not os.listdir(tmp_path):
+        # A real one comes from a read. Sent while the interpreter is busy, it could land in the allocator.
+        status = Path(f"/proc/{child.pid}/status")
+        while child.poll() is None and not (os.listdir(tmp_path) and "(sleeping)" in status.read_text()):
             time.sleep(0.01)
         child.send_signal(signal.SIGBUS)
         assert b"truncated" in child.stderr.read()
