@@ -9,9 +9,11 @@ import warnings
 import atheris
 
 with atheris.instrument_imports(include=["pyunwind"]):
+    from pyunwind.binary.jit.hotspot_map import HotSpotMap
     from pyunwind.binary.jit.perf_map import PerfMap
     from pyunwind.binary.kallsyms import Kallsyms, Listed
     from pyunwind.columnar.arrays import unsigned
+    from pyunwind.errors import RecordingWarning
 
 WORDS = [
     *(b"%016x " % address for address in (0, 0x1000, 0x1010, 2**63, 2**64 - 16, 2**64 - 1)),
@@ -26,11 +28,21 @@ def test_one_input(data):
     perf_map, addresses = PerfMap(""), unsigned(ADDRESSES).view("i8")
     perf_map.add(text, [(1, len(text) // 2)])
     perf_map.layer_numbers(addresses, perf_map.moments(addresses & 3, addresses))
+    snapshot = HotSpotMap("", text, lambda _: False)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RecordingWarning)
+        snapshot.review(addresses, (addresses & 3) << 30)
+    snapshot.layer_numbers(
+        addresses, snapshot.moments(addresses & 3, addresses) if snapshot.attempts else addresses & 0
+    )
     kallsyms = Kallsyms(text)
     kallsyms.address_of("_text")
     kallsyms.start_of("m")
     tables = [Listed(kallsyms, shift, owner) for shift in (0, 4096, -4096) for owner in (None, "m")]
-    for table in (*(layer.tenants for layer in perf_map.layers), *(() if kallsyms.is_hidden else tables)):
+    for table in (
+        *(layer.tenants for layer in perf_map.layers + snapshot.layers),
+        *(() if kallsyms.is_hidden else tables),
+    ):
         for address in ADDRESSES:
             row = table.find(unsigned([address]))
             symbol = table.describe(row)[0] if row[0] >= 0 else None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pyunwind.backends.base import STACK_REACH
 from pyunwind.binary.finding.search import ON_TRUST, USED
+from pyunwind.binary.jit.hotspot_map import KEEP_METHODS, LACKS_FREED
 from pyunwind.binary.module import Kind
 from pyunwind.doctor.findings import SP_GRAIN, UNMAPPED, V8_BUILTIN
 from pyunwind.perfdata.constants import LARGEST_DUMP
@@ -214,8 +215,8 @@ def _for_generated(attempts: list[Attempt]) -> str:
         return (
             f"This is generated code, and nothing lists it. {_WRITE_JITDUMP}, or keep frame pointers and "
             "write a perf-PID.map (node --perf-basic-prof, python -X perf, java -XX:+PreserveFramePointer "
-            "-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit, DOTNET_PerfMapEnabled=2 with "
-            "DOTNET_PerfMapStubGranularity=2)."
+            "-XX:-MethodFlushing -Xnoclassgc -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit, "
+            "DOTNET_PerfMapEnabled=2 with DOTNET_PerfMapStubGranularity=2)."
         )
     if listing.endswith(JITDUMP_SUFFIX):
         return (
@@ -277,6 +278,8 @@ def _for_unnamed_generated(attempts: list[Attempt]) -> str:
         return f"{_WRITE_JITDUMP}, or a perf-PID.map that stays in /tmp or in the symfs's tmp."
     if listing.endswith(JITDUMP_SUFFIX):
         return f"The jitdump does not list this code. {_UNFLUSHED}"
+    if any(attempt.outcome == LACKS_FREED for attempt in attempts):
+        return f"The map {LACKS_FREED}. {KEEP_METHODS}"
     return (
         "The runtime's map lacks these addresses, or gives them to several functions without saying when. "
         f"{_WRITE_JITDUMP}, which has times, or record with `pyunwind record`, which notes them."

@@ -16,6 +16,7 @@ from pyunwind.binary.finding.clock import Clock
 from pyunwind.binary.finding.finder import FileFinder
 from pyunwind.binary.finding.host import Origin
 from pyunwind.binary.jit.lookup import Moments
+from pyunwind.binary.jit.sightings import Sightings
 from pyunwind.errors import Error, FormatError, RecordingWarning
 from pyunwind.perfdata.batch import Batch
 from pyunwind.perfdata.constants import PIPE_HEADER_SIZE, Feature, Flag
@@ -25,7 +26,7 @@ from pyunwind.perfdata.layout import Words
 from pyunwind.perfdata.order import in_time_order
 from pyunwind.perfdata.records import EventIndex
 from pyunwind.perfdata.rounds import Rounds
-from pyunwind.perfdata.samples import SampleDecoder
+from pyunwind.perfdata.samples import SampleDecoder, sampled_places
 from pyunwind.perfdata.scout import findings_on, read_in_huge_pages
 from pyunwind.perfdata.sideband import Sideband
 from pyunwind.perfdata.spool import COMPRESSED_MAGIC, decompress, spool
@@ -113,7 +114,8 @@ class PerfData:
             window, words, index, rounds, ordered = self._start_pass(problems.append, scale=scale)
             survey = (lambda: self._reused) if self.rereadable else None
             sideband = Sideband(self.header, self.files, words, self.dialect, rounds.losses, survey)
-            decoder, moments = SampleDecoder(index, words), Moments(is_live=not self.rereadable)
+            decoder = SampleDecoder(index, words)
+            moments = Moments((lambda: self._sightings) if self.rereadable else None)
             for number, (records, held) in enumerate(ordered):
                 self.position = window.position
                 if wanted(number):
@@ -121,7 +123,9 @@ class PerfData:
                     decoder.add_chains(columns, held)
                     fields = sideband.follow(records, columns.pop("row"), columns["pid"], columns["tid"])
                     batch = Batch(data=window.data, records=records, **fields, **columns)
-                    batch.spaces, batch.space = moments.split(batch.spaces, batch.space, batch.time, batch.ip)
+                    batch.spaces, batch.space = moments.split(
+                        batch.spaces, batch.space, batch.pid, batch.time, batch.ip
+                    )
                     yield batch
                     continue
                 if decoder.reads_counters:
@@ -152,6 +156,14 @@ class PerfData:
         for records, _ in ahead.ordered:
             sideband.look_over(records)
         return sideband.survey.reused
+
+    @cached_property
+    def _sightings(self) -> Sightings:
+        ahead, sightings = self._start_pass(lambda _: None), Sightings()
+        for records, _ in ahead.ordered:
+            for columns in sampled_places(records, self.header.events, ahead.words):
+                sightings.add(*columns)
+        return sightings
 
     def _describe_origin(self) -> None:
         header = self.header

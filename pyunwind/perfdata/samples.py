@@ -18,9 +18,11 @@ from pyunwind.perfdata.constants import (
     Record,
     SampleType,
 )
-from pyunwind.perfdata.layout import Words, locate, read_layout
+from pyunwind.perfdata.layout import Words, fixed_offsets, locate, read_layout
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from pyunwind.columnar.arrays import Flags, Ints
     from pyunwind.perfdata.event import Event
     from pyunwind.perfdata.records import EventIndex, Records
@@ -186,6 +188,16 @@ class SampleDecoder:
         rises = np.empty_like(values)
         rises[order] = values - before
         return rises
+
+
+def sampled_places(records: Records, events: list[Event], words: Words) -> Iterator[tuple[Ints, Ints, Ints]]:
+    """Yield the pid, the ip and the time of each event's samples, which is far quicker than decoding them."""
+    samples = records.take(np.flatnonzero(records.kind == Record.SAMPLE))
+    for event, own in by_event(samples.event):
+        tid_offset, _ = fixed_offsets(events[event], SampleType.TID)
+        if tid_offset and events[event].sample_type & SampleType.IP:
+            at = samples.at[own] + tid_offset
+            yield words(at, "i4"), words(at - 8), samples.time[own]  # The ip is the field before.
 
 
 def by_event(events: Ints) -> list[tuple[int, Ints | slice]]:

@@ -12,6 +12,7 @@ import pyunwind
 from pyunwind.arch import named
 from pyunwind.backends.base import FrameState
 from pyunwind.backends.python import apply
+from pyunwind.errors import RecordingWarning
 from pyunwind.rule import Method
 from pyunwind.walk.runtimes.jit import jit_rule
 from support.code import Generated
@@ -147,6 +148,21 @@ def test_java(keeps_frame_pointer, tmp_path):
     else:
         assert chains.total() > 50
         assert all(names == (names[0], *callers[names[0]]) for names, is_complete in chains if is_complete)
+
+
+def test_java_methods_that_were_freed_get_no_later_ones_name(tmp_path):
+    run("javac", "-J-XX:TieredStopAtLevel=1", "-d", tmp_path, PROGRAMS / "Phases.java")
+    flags = ["+UnlockDiagnosticVMOptions", "+DumpPerfMapAtExit", "+PreserveFramePointer", "-Inline"]
+    flags += ["TieredStopAtLevel=1", "Tier3BackEdgeThreshold=1000", "SweeperThreshold=0"]
+    flags += ["CompileCommand=compileonly,*::applyAsLong"]
+    data = record(tmp_path, ["java", *(f"-XX:{flag}" for flag in flags), "Phases"], injected=False)
+    with pytest.warns(RecordingWarning, match="the JVM freed"), pyunwind.open(data) as recording:
+        samples = list(recording)
+    Path(f"/tmp/perf-{samples[-1].pid}.map").unlink()
+    leaves = Counter((one.comm, "Late" in (one.frames[0].name or "")) for one in samples)
+    assert leaves["early", True] == 0 < leaves["late", True]
+    freed = [one for one in samples if one.comm == "early" and one.frames[0].name is None]
+    assert any(one.stop == "complete" for one in freed)
 
 
 @pytest.mark.parametrize("is_saved", [False, True], ids=["generated", "in a core"])

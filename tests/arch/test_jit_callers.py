@@ -79,10 +79,29 @@ def test_an_old_return_address_does_not_stop_a_runtime_that_keeps_frame_pointers
     assert caller(mapped(*names), [1, STALE, 0, CALLER], frame_at=2) == CALLER
 
 
-def test_a_java_method_does_not_take_the_interpreters_frame_for_its_own():
-    frame_at = 14
-    interpreted = [*[0] * 9, SP + 8 * (frame_at + 4), 0, CALLERS_CALLER]
-    assert caller(mapped(JAVA), [1, 2, SP + 8 * frame_at, CALLER, *interpreted], frame_at) is None
+JAVA_FRAME_AT = 15
+JAVA_FRAME = SP + 8 * JAVA_FRAME_AT
+
+
+def java_caller(fixed_part):
+    """The frame pointer and a return address lie deep in the frame. `fixed_part` is by offset."""
+    words = [1, 2, JAVA_FRAME, CALLER, *[0] * (JAVA_FRAME_AT - 3), CALLERS_CALLER]
+    for offset, word in ({-1: JAVA_FRAME + 32} | fixed_part).items():
+        words[JAVA_FRAME_AT + offset] = word % 2**64
+    return caller(mapped(JAVA), words, JAVA_FRAME_AT)
+
+
+@pytest.mark.parametrize(
+    "fixed_part",
+    [{-8: JAVA_FRAME - 64}, {-9: JAVA_FRAME - 72}, {-9: JAVA_FRAME - 88}, {-9: -9}, {-6: JAVA_FRAME + 80}],
+    ids=["JDK 8", "JDK 17", "with a lock", "JDK 25", "the call stub"],
+)
+def test_a_java_method_does_not_take_the_interpreters_frame_for_its_own(fixed_part):
+    assert java_caller(fixed_part) is None
+
+
+def test_traces_of_an_interpreted_frame_do_not_stop_a_java_method():
+    assert java_caller({-9: 0x6_A000_0000}) == CALLERS_CALLER
 
 
 def test_a_function_is_read_past_calls_that_leave_its_image():

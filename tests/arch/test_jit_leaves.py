@@ -9,8 +9,10 @@ from pyunwind.arch import named
 from pyunwind.arch.x86.abi import RBP, RCX, RDI, RSP
 from pyunwind.backends.base import FrameState
 from pyunwind.backends.python import apply
+from pyunwind.binary.jit.hotspot_map import UNKNOWN_METHOD
 from pyunwind.binary.mappings import Mapping, Mappings
 from pyunwind.rule import Rule
+from pyunwind.walk.runtimes import jit
 from pyunwind.walk.runtimes.jit import jit_rule
 from support.code import Generated
 
@@ -82,6 +84,15 @@ def caller_at(moment):
 def test_the_caller_is_neither_skipped_nor_made_up(moment):
     return_address, registers = caller_at(DECIDED[moment])
     assert (return_address, registers[RBP]) == (CALLER, CALLERS_FRAME)
+
+
+@pytest.mark.parametrize("moment", [name for name in DECIDED if name.startswith("HotSpot")])
+def test_a_method_whose_entry_is_not_known_has_its_caller_or_none(moment, monkeypatch):
+    monkeypatch.setattr(jit, "is_method", lambda _: True)
+    known = DECIDED[moment]
+    found = caller_at(known._replace(name=UNKNOWN_METHOD, size=0x1000, offset=known.offset + 0x400))
+    is_certain = moment == "HotSpot has touched the stack"
+    assert (found and found[0]) == (CALLER if is_certain else None)
 
 
 @pytest.mark.parametrize("moment", UNDECIDED)

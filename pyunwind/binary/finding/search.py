@@ -77,6 +77,7 @@ class Search:
         self.evidence = Evidence()
         self.debuginfod = Debuginfod()
         self.held: Callable[[Wanted], str | None] | None = None
+        self.trusts_changed = trust_changed
         self._worst_used = Grade.SUSPECT if trust_changed else Grade.DOUBTFUL
         self._said: set[str] = set()
 

@@ -68,7 +68,8 @@ class _Tenants(Functions):
 
     def _symbol(self, tenant: Tenant) -> Symbol | None:
         last = self._listing.symbol(tenant.rows[-1])
-        return last if all(self._listing.name(row) == last.name for row in tenant.rows[:-1]) else None
+        is_agreed = all(self._listing.name(row) == last.name for row in tenant.rows[:-1])
+        return last if last.name and is_agreed else None
 
 
 class Layer(Module):

@@ -36,6 +36,8 @@ class Listing:
     """Whether a function may run before its row is written."""
     has_code = False
     """Whether `image` gives anything."""
+    is_snapshot = False
+    """Whether it lists the code of one moment only, and so needs `review`."""
     is_broken_off = False
     debug_size = 0
 
@@ -71,6 +73,9 @@ class Listing:
     def image(self, row: int) -> Elf | None:
         """Return the function's code, at offset 0, and its unwind table if it has one."""
         return None
+
+    def review(self, pcs: Ints, last_seen: Ints) -> None:
+        """Take note of the addresses at which the process was sampled, and the last time of each."""
 
     def moments(self, times: Ints, pcs: Ints) -> Ints | None:
         """Return the moment of each sample, or None if the rows have no times."""

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
+from weakref import WeakSet
 
 import numpy as np
 
 from pyunwind.binary.jit.process import JitModule
+from pyunwind.binary.jit.sightings import Sightings
 from pyunwind.columnar.arrays import Numbering, groups
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Callable, Iterator, Sequence
 
     from pyunwind.binary.jit.builtins import Builtins
     from pyunwind.binary.jit.listing import Listing
@@ -46,11 +48,13 @@ def listed_many(spaces: Sequence[Mappings], space: Ints, addresses: Ints) -> Ite
 class Moments:
     """Fits samples' address spaces to what their runtimes have listed.
 
-    With `is_live`, the samples may come while the runtimes still add to their lists.
+    `survey` looks through the whole recording. Without it that can be read only once, and the samples may
+    come while the runtimes still add to their lists.
     """
 
-    def __init__(self, *, is_live: bool = False) -> None:
-        self._is_live = is_live
+    def __init__(self, survey: Callable[[], Sightings] | None) -> None:
+        self._survey = survey
+        self._so_far, self._reviewed = Sightings(), WeakSet["Module"]()
         self._renewed: dict[Mappings, Mappings] = {}
         self._builtins: Builtins | None = None
         self._named: dict[Mappings, Mappings] = {}
@@ -58,17 +62,19 @@ class Moments:
         """All three have those of the last batch, as walks remember what they found in each."""
 
     def split(
-        self, spaces: list[Mappings], space: Ints, times: Ints, pcs: Ints
+        self, spaces: list[Mappings], space: Ints, pids: Ints, times: Ints, pcs: Ints
     ) -> tuple[list[Mappings], Ints]:
         """Return the spaces and indices anew. Samples part where generated code changed between them."""
         seen: dict[Page, bool] = {}
-        if self._is_live:
+        if not self._survey:
             spaces = self._caught_up(spaces, seen)
         listings = {
             one: listing for one in spaces if (jit := _runtime(one, seen)) and (listing := jit.listing)
         }
         if not listings:
             return spaces, space
+        if snapshots := {cast("JitModule", one.jit): own for one, own in listings.items() if own.is_snapshot}:
+            self._review(snapshots, pids, times, pcs)
         numbers, moments = Numbering(None), np.zeros(len(space), np.int64)
         process = numbers.of([listings.get(one) for one in spaces])
         for number, rows in groups(process.take(space) * (times > 0)):
@@ -86,6 +92,15 @@ class Moments:
         keys = [(spaces[pair // len(moments)], moments.item(pair % len(moments))) for pair in pairs.tolist()]
         self._made = {key: self._made.get(key) or key[0].at(key[1]) for key in keys}
         return [self._made[key] for key in keys], space
+
+    def _review(self, snapshots: dict[JitModule, Listing], pids: Ints, times: Ints, pcs: Ints) -> None:
+        if not self._survey:
+            self._so_far.add(pids, pcs, times)
+            self._reviewed.clear()
+        for jit, listing in snapshots.items():
+            if jit not in self._reviewed:
+                self._reviewed.add(jit)
+                listing.review(*(self._survey() if self._survey else self._so_far).of(jit.pid))
 
     def _caught_up(self, spaces: list[Mappings], seen: dict[Page, bool]) -> list[Mappings]:
         """Read on in the lists. Where one has grown, the space is replaced by one that no walk knows."""

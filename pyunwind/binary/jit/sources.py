@@ -16,6 +16,7 @@ from pyunwind.binary.finding.locations import Location, explain
 from pyunwind.binary.finding.search import USED
 from pyunwind.binary.finding.wanted import DELETED
 from pyunwind.binary.jit.following import FollowedDump, FollowedMap
+from pyunwind.binary.jit.hotspot_map import HotSpotMap, is_hotspot_map
 from pyunwind.binary.jit.perf_map import PerfMap
 from pyunwind.binary.module import Attempt
 from pyunwind.errors import FormatError, RecordingWarning
@@ -46,6 +47,7 @@ class ListingFiles:
         self._pid, self._path, self._started = process.pid, process.path, process.started
         self._jitdump, self._attempts = process.jitdump, process.attempts
         self._candidates, self._evidence = search.candidates, search.evidence
+        self._trusts_changed = search.trusts_changed
         self._followed: FollowedMap | FollowedDump | None = None
         self._followed_places: list[_Source] | None = None
 
@@ -128,11 +130,22 @@ class ListingFiles:
         return JitDump(path, map_file(source.location.resolve()), None if shares_clock else mapped_at)
 
     def _read_map(self, source: _Source) -> Listing:
-        text, listing = read_file(source.location.resolve(), MAX_MAP_BYTES), PerfMap(self._path)
-        listing.add(text, self._lengths() if source.is_saved else None)
+        path = source.location.resolve()
+        text, lengths = read_file(path, MAX_MAP_BYTES), self._lengths() if source.is_saved else None
+        if is_hotspot_map(text) and not self._trusts_changed:
+            listing: PerfMap = HotSpotMap(self._path, text, self._age_test(path, lengths))
+        else:
+            listing = PerfMap(self._path)
+            listing.add(text, lengths)
         if text.strip() and not len(listing.ranges):
             raise FormatError('it has no line of the form "START SIZE name"')
         return listing
+
+    def _age_test(self, path: str, lengths: list[tuple[int, int]] | None) -> Callable[[int], bool]:
+        """Return a test of whether a map had been written at a time. A saved one has lost its own date."""
+        if lengths:
+            return lambda when: when >= lengths[-1][0]
+        return partial(self._evidence.may_precede, os.stat(path).st_mtime + CLOCK_SLACK)
 
     def _lengths(self) -> list[tuple[int, int]] | None:
         """Return how long the map was when, if it was watched as it grew."""

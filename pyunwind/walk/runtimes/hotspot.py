@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pyunwind.binary.jit.hotspot_map import INTERPRETER, UNKNOWN_METHOD, is_method
 from pyunwind.walk.runtimes import frame_pointer
 from pyunwind.walk.runtimes.choosing import Judge, first_that_holds
 from pyunwind.walk.runtimes.phases import BODY, ENTERED, PADDED, PUSHED, UNDECIDED, phases_of
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Flags, Ints
     from pyunwind.walk.runtimes.clues import Clues
 
-INTERPRETER = "Interpreter"
-"""Every map of HotSpot's has code of this name."""
 ALIGNMENT = 16
 AFTER_LOWERING, AFTER_PUSH, AFTER_STORE, AFTER_COPY = 7, 8, 12, 15
 """Offsets from the entry."""
@@ -38,26 +37,26 @@ FIXED_FRAME_WORDS = 9
 """An interpreted frame has at least so many (interpreter_frame_initial_sp_offset in frame_x86.hpp)."""
 SENDER_SP, FURTHEST_SENDER = -1, 1 << 16
 """The word at which such a frame, or that of the stub that calls Java, points a little up the stack."""
+CALL_WRAPPER = -6
+"""On x86-64 the stub has another such word here (entry_frame_call_wrapper_offset in frame_x86.hpp)."""
+MONITORS_TOP = (-8, -9)
+"""Up to JDK 8, and since: the word of an interpreted frame that points at itself, or at locks below it
+(interpreter_frame_monitor_block_top_offset). Recent JDKs store it in words from the frame pointer."""
 
 
 def wrote(listing: Listing) -> bool:
     return listing.has(f"{INTERPRETER}$")
 
 
-def is_method(name: str) -> bool:
-    """The JVM names a method as in "int java.lang.String.hashCode()"."""
-    result, _, method = name.partition("(")[0].partition(" ")
-    # .NET's names have the same form, but for the assembly in brackets and a "::".
-    return name.endswith(")") and "." in method and "::" not in method and ":" not in result + method
-
-
 def judge(arch: Arch, name: str, exact: bool) -> Judge | int:
     """The interpreter and the stubs keep a frame pointer whatever the flags."""
-    if not is_method(name):
+    if name != UNKNOWN_METHOD and not is_method(name):
         return frame_pointer.kept(exact)
     if not exact:
         return in_caller
-    return _in_leaf if arch.has_hotspot_prologues else _in_other_leaf
+    if not arch.has_hotspot_prologues:
+        return _in_other_leaf
+    return _in_unknown_leaf if name == UNKNOWN_METHOD else _in_leaf
 
 
 def in_caller(clues: Clues) -> Ints:
@@ -68,8 +67,9 @@ def in_caller(clues: Clues) -> Ints:
     phases = np.full(len(clues), BODY)
     below = clues.words_below_frame() - FIXED_FRAME_WORDS
     if len(large := (below > 0).nonzero()[0]):
-        sender = clues.take(large).frame_word(SENDER_SP) - clues.frame_pointer.take(large)
-        large = large[(sender > 0) & (sender < FURTHEST_SENDER)]
+        large = large[_points_up(clues.take(large), SENDER_SP)]
+    if len(large) and clues.arch.has_hotspot_prologues:
+        large = large[_has_fixed_part(clues.take(large))]
     if len(large):
         clues = clues.take(large)
         frame, index, words = clues.slots(below.take(large).clip(0, 16 * frame_pointer.MOST_FRAME_WORDS))
@@ -79,9 +79,31 @@ def in_caller(clues: Clues) -> Ints:
     return phases
 
 
+def _points_up(clues: Clues, index: int) -> Flags:
+    distance = clues.frame_word(index) - clues.frame_pointer
+    return (distance > 0) & (distance < FURTHEST_SENDER)
+
+
+def _has_fixed_part(clues: Clues) -> Flags:
+    """Whether a frame is the interpreter's or the call stub's, and not a method's with traces of those."""
+    has_part, lowest = _points_up(clues, CALL_WRAPPER), -clues.words_below_frame()
+    for index in MONITORS_TOP:
+        word = clues.frame_word(index)
+        for top in (word, (word - clues.frame_pointer) // clues.arch.word_size):
+            has_part |= (lowest <= top) & (top <= index)
+    return has_part
+
+
 def _in_other_leaf(clues: Clues) -> Ints:
     phases = frame_pointer.in_framed_leaf(clues)
     return np.where(phases == BODY, in_caller(clues), phases)
+
+
+def _in_unknown_leaf(clues: Clues) -> Ints:
+    """Its entry may be anywhere, so any pc may be in its prologue, and none is sure to be."""
+    clues.start, clues.end = clues.pc - ALIGNMENT, clues.pc + SMALL_METHOD
+    phases = _in_leaf(clues)
+    return np.where(phases == PUSHED, UNDECIDED, phases)
 
 
 def _in_leaf(clues: Clues) -> Ints:

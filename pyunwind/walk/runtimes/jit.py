@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pyunwind.binary.jit.hotspot_map import INTERPRETER, UNKNOWN_METHOD, is_method
 from pyunwind.binary.jit.layer import Layer
 from pyunwind.binary.module import Kind, Module, Symbol
 from pyunwind.walk.runtimes import frame_pointer, hotspot, julia, sbcl, v8
@@ -42,7 +43,7 @@ def stand_ins(arch: Arch, module: Module, offsets: Ints, exact: bool) -> Ints:
     if module.listing.has_code:  # Code that follows no known convention is read, address by address.
         functions, places = np.unique(starts[is_alike], return_inverse=True)
         names = [module.listing.name(module.candidates(start)[0]) for start in functions.tolist()]
-        is_known = [name.startswith(v8.PREFIXES) or hotspot.is_method(name) for name in names]
+        is_known = [name.startswith(v8.PREFIXES) or is_method(name) for name in names]
         is_alike[is_alike] = np.array(is_known, np.bool_).take(places)
     return np.where(is_alike, starts + OPENING, offsets)
 
@@ -108,9 +109,10 @@ def _convention(arch: Arch, module: Module, symbol: Symbol, offset: int, exact: 
         return julia.in_caller if not exact else ENTERED if offset == 0 else julia.in_leaf
     # A stub's name does not tell its runtime, but the rest of its list does. Its own bytes tell more.
     listing = module.listing if isinstance(module, Layer) and not module.listing.has_code else None
-    is_java = name == hotspot.INTERPRETER or hotspot.is_method(name)
+    is_java = name == INTERPRETER or is_method(name)
     if is_java or (listing and hotspot.wrote(listing)):
-        return ENTERED if exact and offset == 0 else hotspot.judge(arch, name, exact)
+        is_entry = offset == 0 and name != UNKNOWN_METHOD
+        return ENTERED if exact and is_entry else hotspot.judge(arch, name, exact)
     if listing and listing.has(WASMTIME_STUB):
         return ENTERED if exact and offset == 0 else frame_pointer.kept(exact)
     return None
