@@ -144,6 +144,8 @@ class Decoder(ABC):
     """Where a prologue has the return address on its way from the link register to the stack."""
     call_alignment = 1
     """What a frame's size is a multiple of when it makes a call, where that tells frames apart."""
+    keeps_sp_aligned = False
+    """Whether it is so throughout a function's body, which then cannot be taken for its entry."""
     resolver_arguments: Sequence[Effect] = ()
     """Takes off the stack what the PLT's header passes to the lazy-binding resolver."""
     stub_sections: Sequence[str] = (".plt", ".plt.got", ".plt.sec", ".iplt")

@@ -49,6 +49,36 @@ def test_the_only_way_to_a_return_may_be_through_a_switch(table, tmp_path):
     assert rule_at_here(source, tmp_path, exact=False).cfa == Place(RSP, 32)
 
 
+DIES = "\n.p2align 4, 0xcc\ndie: syscall; hlt"
+BEFORE_ENTRY = {
+    "a return": "ret",
+    "an odd number of zeros": "ret; .byte 0, 0, 0",
+    "a call that never returns": "push %rax; call die",
+    "a long way": "ret; .fill 3000, 1, 0xcc",
+}
+
+
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize("before", BEFORE_ENTRY)
+def test_a_function_that_never_returns_is_read_from_its_entry(before, exact, tmp_path):
+    """Pushing arguments looks like a prologue too."""
+    source = f"""
+        {BEFORE_ENTRY[before]}
+        push %rbx; push %rbp; push %r12; sub $32, %rsp
+        1: call callee; push %rax; push %rax; call callee; add $16, %rsp
+        .rept 300; inc %rax; .endr; call callee
+        here: test %eax, %eax; jne 1b; call die {DIES}"""
+    rule = rule_at_here(source, tmp_path, exact=exact)
+    assert (rule.cfa, dict(rule.saved)[RBP]) == (Place(RSP, 64), Place(CFA, -24, load=True))
+
+
+@pytest.mark.parametrize("last_call", ["call die", "call *%rax; nop"])
+def test_cold_code_does_not_get_the_frame_of_the_function_before_it(last_call, tmp_path):
+    source = f"push %rbx; {last_call}; mov %rsp, %rdi; call callee\nhere: call die {DIES}"
+    module, labels = assembled(source, tmp_path, stripped=True)
+    assert rule_without_table(ARCH, module, labels["here"], False) is None
+
+
 def test_stray_bytes_that_call_a_return_address_do_not_end_a_function(tmp_path):
     source = """
         sub $8, %rsp; call callee; nop; call callee; inc %eax; call callee; inc %eax; call callee; inc %eax

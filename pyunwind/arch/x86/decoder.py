@@ -61,6 +61,7 @@ class X86Decoder(Decoder):
             low = (abi.RAX, abi.RCX, abi.RDX, abi.RBX, abi.RSP, abi.RBP, abi.RSI)
             self.registers = (*low, abi.RDI, *range(8, 16))
             self.preserved = (abi.RBX, abi.RBP, 12, 13, 14, 15)
+            self.keeps_sp_aligned = True
         else:
             self.registers = tuple(range(8))
             self.preserved = (abi.EBX, abi.EBP, abi.ESI, abi.EDI)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pyunwind.arch.steps import CALL, COMPUTED, GO, POPPED, RETURN, Step
@@ -70,11 +71,24 @@ class Callees:
             return is_plain or 2 * plain > calls or calls < FEWEST_TO_OUTVOTE or self.is_plain(call.callee)
         return plain > calls * (NEARLY_ALL if functions else 0.5)
 
+    def surely_returns(self, call: Step) -> bool:
+        """Whether the callee is seen to return, or else nothing in the whole file jumps to what follows."""
+        if call.callee is not None and self._verdict(call.callee, self._depth):
+            return True
+        if any(segment.size > self._surveyed_bytes for segment in self._code.elf.code_segments):
+            return False
+        start, sites = self._sites_around(call.next - 1)
+        return sites is not None and sites.is_plain(call.next - start)
+
+    @cached_property
+    def _surveyed_bytes(self) -> int:
+        is_island = self._code.bytes_per_table_byte < CODE_PER_TABLE_BYTE
+        return ISLAND_BYTES if is_island or self._code.worth_skimming else SURVEYED_BYTES
+
     def _sites_around(self, address: int) -> tuple[int, CallSites | None]:
+        extent = self._surveyed_bytes
         for segment in self._code.elf.code_segments:
             if 0 <= (inside := address - segment.address) < segment.size:
-                is_island = self._code.bytes_per_table_byte < CODE_PER_TABLE_BYTE
-                extent = ISLAND_BYTES if is_island or self._code.worth_skimming else SURVEYED_BYTES
                 start = address - inside % extent
                 if start not in self._sites:
                     size = min(extent + LONGEST_CALL, segment.address + segment.size - start)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from pyunwind.arch.steps import CALL, COMPUTED_JUMP, GO, RETURN, STORE, TARGET, writes
 from pyunwind.rule import Method, Place, Rule
+from pyunwind.walk.inference.entries import Entries
 from pyunwind.walk.inference.from_entry import FunctionFrames
 from pyunwind.walk.inference.prologues import Prologues
 from pyunwind.walk.inference.skimming.paths import Paths
@@ -42,7 +43,9 @@ class FrameReader:
         self._functions: dict[tuple[int, int], FunctionFrames] = {}
         self._kept_instructions = self._skimmed_lately = 0
         self._rule_of = cache(lambda *registers: SymbolicCaller(dict(registers)).rule(code.arch))
-        self._prologues = Prologues(code, cache(self.reaches_return))
+        self._unnamed = (
+            Entries(code) if code.decoder.keeps_sp_aligned else Prologues(code, cache(self.reaches_return))
+        )
 
     @cached_property
     def _skim_readers(self) -> list[tuple[Paths, SkimReader]]:
@@ -158,7 +161,7 @@ class FrameReader:
             return
         yield to_return(self._returns)
         if symbol is None and not is_stub:
-            readings = self._prologues.readings(inside | mode)
+            readings = self._unnamed.readings(inside | mode)
             callers = [
                 from_entry(frames, address) or to_return(JoinFinder(self.code, frames, is_bounded=False))
                 for frames in readings
