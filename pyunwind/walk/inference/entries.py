@@ -13,6 +13,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from pyunwind.arch.steps import CALL, GO, MOVE, STORE
+from pyunwind.walk.inference.callees import SURVEYED_BYTES
 from pyunwind.walk.inference.from_entry import FunctionFrames
 
 if TYPE_CHECKING:
@@ -65,7 +66,8 @@ class Entries:
 
     def _entries_before(self, address: int) -> Iterator[int]:
         segments = (one for one in self._code.elf.code_segments if 0 <= address - one.address < one.size)
-        for segment in islice(segments, 1):
+        # In a larger one few calls are sure to return, and a browser would pay 5% for nearly nothing.
+        if (segment := next(segments, None)) and segment.size <= SURVEYED_BYTES:
             lowest = max(segment.address, address - LONGEST_FUNCTION)
             for page in range(address - address % PAGE, lowest - PAGE, -PAGE):
                 yield from (at for at in reversed(self._entries_in(page, segment.address)) if at <= address)
