@@ -13,7 +13,7 @@ from pyunwind.binary.jit.jitdump import JitDump
 from pyunwind.binary.jit.perf_map import PerfMap
 from pyunwind.binary.mappings import Mapping, Mappings
 from pyunwind.binary.module import Module
-from pyunwind.rule import Method, Rule
+from pyunwind.rule import Method, Rule, Stop
 from pyunwind.walk.arrival import Arrival
 from pyunwind.walk.plan import Planner
 from pyunwind.walk.runtimes.jit import jit_rule, stand_ins
@@ -77,6 +77,12 @@ def test_an_unknown_runtimes_frame_pointer_is_followed_if_no_return_address_lies
 )
 def test_an_old_return_address_does_not_stop_a_runtime_that_keeps_frame_pointers(names):
     assert caller(mapped(*names), [1, STALE, 0, CALLER], frame_at=2) == CALLER
+
+
+@pytest.mark.parametrize("name", ["StubRoutines (continuation stubs)", "StubRoutines (continuationstubs)"])
+def test_a_virtual_threads_callers_in_the_heap_are_not_skipped(name):
+    plan = Planner(ARCH).plan(layer_of(mapped(name, "Interpreter")), START + 0x40, Arrival.GUESSED)
+    assert plan.way is Stop.STACK_SWITCH
 
 
 JAVA_FRAME_AT = 15

@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from pyunwind.columnar.arrays import Flags, Ints
     from pyunwind.walk.runtimes.clues import Clues
 
+CONTINUATION_STUBS = "StubRoutines (continuation"
+"""Since JDK 21. A virtual thread gets its frames back from the heap a few at a time, and the outermost so far
+returns to one of these. The frame pointer leads from there to the carrier thread, past the rest."""
 ALIGNMENT = 16
 AFTER_LOWERING, AFTER_PUSH, AFTER_STORE, AFTER_COPY = 7, 8, 12, 15
 """Offsets from the entry."""

@@ -10,6 +10,7 @@ import numpy as np
 from pyunwind.binary.jit.hotspot_map import INTERPRETER, UNKNOWN_METHOD, is_method
 from pyunwind.binary.jit.layer import Layer
 from pyunwind.binary.module import Kind, Module, Symbol
+from pyunwind.rule import Stop
 from pyunwind.walk.runtimes import frame_pointer, hotspot, julia, sbcl, v8
 from pyunwind.walk.runtimes.choosing import Chooser, Judge, Question
 from pyunwind.walk.runtimes.phases import ENTERED, PADDED, PUSHED, phases_of
@@ -57,7 +58,7 @@ def may_be_caller(arch: Arch, module: Module, offset: int) -> bool:
     return images.follows_call(arch, module, offset)
 
 
-def jit_rule(arch: Arch, module: Module, offset: int, exact: bool) -> Rule | Chooser | None:
+def jit_rule(arch: Arch, module: Module, offset: int, exact: bool) -> Rule | Chooser | Stop | None:
     """Return the way out of a pc, if `exact`, or else of a return address."""
     if sbcl.is_lisp(module):
         return None
@@ -69,6 +70,8 @@ def jit_rule(arch: Arch, module: Module, offset: int, exact: bool) -> Rule | Cho
         symbols = [] if module.kind is Kind.JIT else [_NO_SYMBOL]
     if not symbols:
         return None
+    if symbols[0].name.startswith(hotspot.CONTINUATION_STUBS):
+        return Stop.STACK_SWITCH
     if arch.jit_frame_pointer is None:
         return _read(arch, module, offset, exact, symbols[0])
     judges = [_convention(arch, module, one, offset - one.start, exact) for one in symbols]
