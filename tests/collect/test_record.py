@@ -121,7 +121,9 @@ def test_a_rootless_container_has_the_rights_of_any_user(build):
         done = run("unshare", "-r", *PYUNWIND, "record", "true", check=False)
         assert "may not record" in done.stderr
     else:
-        run("unshare", "-r", *PYUNWIND, "record", f"./{build('app')}")
+        # Rings of 1 MiB then fit without the user's shared allowance, which other tests take and give back.
+        limit = f"--memlock={os.cpu_count() * (1032 << 10)}"
+        run("prlimit", limit, "unshare", "-r", *PYUNWIND, "record", f"./{build('app')}")
         assert_whole("spin")
 
 

@@ -141,15 +141,17 @@ def test_trusting_a_touched_file(tmp_path):
 
 def test_rebuilding_with_tables(tmp_path):
     source = tmp_path / "lost.c"
-    # The code never returns, and its frame has no fixed size.
+    # The code never returns, its frame has no fixed size, and only a computed jump leads to its loop.
     source.write_text("""
         #include <stdlib.h>
         #include <time.h>
         __attribute__((noipa)) void leaf(volatile char *room) { for (int i = 0; i < 99999; i++) *room = i; }
         __attribute__((noipa)) void lost(int size) {
             char room[size];
-            while (clock() < CLOCKS_PER_SEC / 20) leaf(room);
-            exit(0);
+            void *volatile places[] = {&&loop, &&end};
+            goto *places[size > 1];
+            loop: while (clock() < CLOCKS_PER_SEC / 20) leaf(room);
+            end: exit(0);
         }
         int main(int count, char **arguments) { lost(count); }""")
     bare = [
