@@ -82,13 +82,10 @@ class FileWindow:
         """Workers must agree on the batches, so these are the same with a scout's help as without."""
         if self.data.size() < self._end:  # Touching a page that is gone would raise SIGBUS.
             raise FormatError("truncated by another process since it was opened")
-        if self._findings:
-            listed = os.fstat(self._findings.starts).st_size // 8 - len(self._known)
-            fresh = os.pread(self._findings.starts, 8 * max(listed, 0), 8 * len(self._known))
-            self._known.extend(np.frombuffer(fresh, np.int64))
         until, damage, heads = min(self.position + size, self._end), None, b""
-        ahead = self._known.values[self._count :]
-        if (count := min(int(ahead.searchsorted(until)), most)) < len(ahead):
+        ahead = self._known_ahead()
+        count = min(int(ahead.searchsorted(until)), most)
+        if count < len(ahead) and ahead[0] == self.position:
             bounds, heads = ahead[: count + 1].copy(), self._heads(count)
         else:
             bounds, damage = self._hopped(until, most)
@@ -98,6 +95,14 @@ class FileWindow:
         self.position = bounds.item(-1)
         self.finished = self.position == self._end
         return self._index.describe(self._words, bounds[:-1], heads), damage
+
+    def _known_ahead(self) -> Ints:
+        """Return the bounds from the next record on, with those that a scout has found in the meantime."""
+        if self._findings:
+            listed = os.fstat(self._findings.starts).st_size // 8 - len(self._known)
+            fresh = os.pread(self._findings.starts, 8 * max(listed, 0), 8 * len(self._known))
+            self._known.extend(np.frombuffer(fresh, np.int64))
+        return self._known.values[self._count :]
 
     def _heads(self, count: int) -> bytes:
         """Return those of the next records, if a scout has found them all."""
