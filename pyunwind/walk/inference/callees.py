@@ -86,15 +86,13 @@ class Callees:
         return ISLAND_BYTES if is_island or self._code.worth_skimming else SURVEYED_BYTES
 
     def _sites_around(self, address: int) -> tuple[int, CallSites | None]:
-        extent = self._surveyed_bytes
-        for segment in self._code.elf.code_segments:
-            if 0 <= (inside := address - segment.address) < segment.size:
-                start = address - inside % extent
-                if start not in self._sites:
-                    size = min(extent + LONGEST_CALL, segment.address + segment.size - start)
-                    self._sites[start] = self._code.decoder.call_sites(start, size)
-                return start, self._sites[start]
-        return address, None
+        if (segment := self._code.segment_at(address)) is None:
+            return address, None
+        start = address - (address - segment.address) % self._surveyed_bytes
+        if start not in self._sites:
+            size = min(self._surveyed_bytes + LONGEST_CALL, segment.address + segment.size - start)
+            self._sites[start] = self._code.decoder.call_sites(start, size)
+        return start, self._sites[start]
 
     def _verdict(self, callee: int, depth: int) -> bool | None:
         """Whether a function returns, or None if its code does not show."""

@@ -18,7 +18,7 @@ from pyunwind.walk.inference.state import State
 
 if TYPE_CHECKING:
     from pyunwind.arch.steps import Decoder
-    from pyunwind.binary.elf.file import Elf
+    from pyunwind.binary.elf.file import Elf, Segment
     from pyunwind.binary.module import Module
 
 LONGEST_PROBE_LOOP = 32
@@ -183,11 +183,15 @@ class Code:
         function = None if offset is None else self.module.function(offset)
         return function is not None and function.end - 1 == offset
 
-    def _offset(self, address: int) -> int | None:
+    def segment_at(self, address: int) -> Segment | None:
         for segment in self.elf.code_segments:
             if 0 <= address - segment.address < segment.size:
-                return address - segment.address + segment.offset
+                return segment
         return None
+
+    def _offset(self, address: int) -> int | None:
+        segment = self.segment_at(address)
+        return address - segment.address + segment.offset if segment else None
 
     def with_mode(self, pc: int) -> int | None:
         """Add to a sampled pc the mode bits that it lacks."""

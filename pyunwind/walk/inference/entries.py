@@ -65,9 +65,8 @@ class Entries:
         return []
 
     def _entries_before(self, address: int) -> Iterator[int]:
-        segments = (one for one in self._code.elf.code_segments if 0 <= address - one.address < one.size)
         # In a larger one few calls are sure to return, and a browser would pay 5% for nearly nothing.
-        if (segment := next(segments, None)) and segment.size <= SURVEYED_BYTES:
+        if (segment := self._code.segment_at(address)) and segment.size <= SURVEYED_BYTES:
             lowest = max(segment.address, address - LONGEST_FUNCTION)
             for page in range(address - address % PAGE, lowest - PAGE, -PAGE):
                 yield from (at for at in reversed(self._entries_in(page, segment.address)) if at <= address)
@@ -92,7 +91,7 @@ class Entries:
         return entries
 
     def _builds_frame(self, address: int) -> bool:
-        """Whether the first change of sp lowers it. Branches are not taken, and a call ends the search."""
+        """Whether the first change of sp lowers it. Only jumps are taken, and a call ends the search."""
         sp = self._code.arch.sp
         for _ in range(LATEST_PROLOGUE):
             steps = self._code.decoder.decode(address)

@@ -101,7 +101,7 @@ class Prologues:
     def _matches(self, patterns: Patterns, start: int, mode_of: int) -> Iterator[int]:
         """Yield the instructions of a page that match, in the mode of `mode_of`."""
         code, mode = self._code, mode_of & self._code.arch.mode_bits
-        segment = next((s for s in code.elf.code_segments if 0 <= mode_of - s.address < s.size), None)
+        segment = code.segment_at(mode_of)
         if segment is None:
             return
         start, end = max(start, segment.address), min(start + PAGE, segment.address + segment.size)
