@@ -72,6 +72,10 @@ class HotSpotMap(PerfMap):
         self._edges = self._lowest + np.append(np.arange(0, span, self._zone_bytes), span)
         self._doubted_until = np.zeros(len(self._edges) - 1, np.int64)
 
+    @property
+    def _has_zones(self) -> bool:
+        return len(self.ranges) > self._listed
+
     def review(self, pcs: Ints, last_seen: Ints) -> None:
         inside = ((pcs >= self._lowest) & (pcs < self._edges[-1])).nonzero()[0]
         pcs, last_seen = pcs.take(inside), last_seen.take(inside)
@@ -87,7 +91,7 @@ class HotSpotMap(PerfMap):
         for near in (zones - 1, zones, zones + 1):
             own = near.clip(0, len(self._doubted_until) - 1)
             np.maximum.at(self._doubted_until, own, last_seen.take(freed) + MARGIN)
-        if len(self.ranges) == self._listed:
+        if not self._has_zones:
             self._add_zones()
 
     def _add_zones(self) -> None:
@@ -99,7 +103,7 @@ class HotSpotMap(PerfMap):
         warnings.warn(f"{self.path} {LACKS_FREED}. {KEEP_METHODS}", RecordingWarning, stacklevel=2)
 
     def moments(self, times: Ints, pcs: Ints) -> Ints | None:
-        if len(self.ranges) == self._listed:
+        if not self._has_zones:
             return None
         order = self._doubted_until.argsort()
         still_doubted = np.append((1 << order)[::-1].cumsum()[::-1], 0)
@@ -108,7 +112,7 @@ class HotSpotMap(PerfMap):
 
     def _possible(self, index: Ints, rows: Ints, moments: Ints) -> tuple[Ints, Ints]:
         """The interpreter and the stubs are never freed."""
-        if len(self.ranges) == self._listed:
+        if not self._has_zones:
             return index, rows
         in_stub = np.bincount(index[self._is_stub.take(rows)], minlength=len(moments)) > 0
         is_doubted = (moments.take(index) >> (rows - self._listed).clip(0)) & 1 != 0
