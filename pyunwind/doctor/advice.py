@@ -194,6 +194,11 @@ def for_file(stop: Stop, file: File, attempts: list[Attempt], commonest_function
         return "No recorded mapping holds this code."
     if file.is_lisp:
         return "SBCL's code has no unwind tables, but keeps frame pointers: record with --call-graph fp."
+    if file.is_appended:
+        return (
+            "This code was appended to the program, and its build id does not vouch for it. Keep it in a "
+            "file of its own, as `dart compile aot-snapshot` does."
+        )
     if file.kind is Kind.JIT:
         return _for_generated(attempts)
     if stop in NOT_FOUND:

@@ -39,6 +39,8 @@ class File(NamedTuple):
     build_id: str
     kind: Kind
     is_lisp: bool = False
+    is_appended: bool = False
+    """It stands for code that was added to the file's end."""
 
 
 UNMAPPED = File(UNKNOWN.path, "", UNKNOWN.kind)
@@ -129,7 +131,8 @@ def examine(unwound: Iterable[tuple[Batch, Stacks]], names: Names, header: Heade
         (module, offset), symbol = sites[site], names.symbols[names.symbol[site]]
         place = f"offset {offset:#x}" if module.kind is Kind.USER else f"{offset:#x}"
         function = symbol.name if symbol else place * (site > SOMEWHERE_IN_KERNEL)
-        found.endings[STOPS[stop], files[module], function] += count
+        is_appended = bool(module.kind is Kind.USER and module.elf and module.elf.is_appended(offset))
+        found.endings[STOPS[stop], files[module]._replace(is_appended=is_appended), function] += count
     counted = frames.shape[1]
     frames[0] *= names.symbol[:counted] == 0
     is_builtin = np.array([bool(symbol and symbol.name.startswith(V8_BUILTIN)) for symbol in names.symbols])

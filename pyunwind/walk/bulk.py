@@ -41,7 +41,9 @@ class Likeness(NamedTuple):
 def _needs_plans(arch: Arch, doubts: Callable[[Rows], bool] | None, may_switch: bool, rows: Rows) -> bool:
     if may_switch and switches.may_resume(arch, rows):
         return True
-    return handlers.may_install(arch, rows) or bool(doubts and doubts(rows))
+    return (
+        handlers.may_install(arch, rows) or tableless.is_blanket(arch, rows) or bool(doubts and doubts(rows))
+    )
 
 
 class Bulk:

@@ -102,6 +102,8 @@ class Planner:
             address = first - back
         if exact and elf.arch is None:
             return Plan(back, Stop.UNSUPPORTED_ARCHITECTURE)
+        if address is None and arrival == Arrival.RETURNED and elf.is_appended(offset):
+            return Plan(back, Stop.NO_UNWIND_INFO)
         if address is None or elf.arch is not arch:
             return UNMAPPED if exact else None
         found = address + back

@@ -151,10 +151,19 @@ class Elf:
         return next(filter(None, (noted_build_id(data, self.byte_order) for data in notes)), "")
 
     @property
+    def _sections_end(self) -> int:
+        end: int = self._sections_at + self._section_count * self.layout(SECTION_HEADER).size
+        return end
+
+    @property
     def is_cut_short(self) -> bool:
         """Whether the section headers, which come last, lie past the end."""
-        end: int = self._sections_at + self._section_count * self.layout(SECTION_HEADER).size
-        return end > len(self.data)
+        return self._sections_end > len(self.data)
+
+    def is_appended(self, offset: int) -> bool:
+        """Whether an offset is past the headers and segments, where `dart compile exe` puts its code."""
+        end = max(self._sections_end, *(one.offset + one.size for one in self.loads), 0)
+        return end <= offset < len(self.data)
 
     @property
     def interpreter(self) -> str | None:

@@ -77,6 +77,13 @@ class FrameReader:
         rule = self._find(address, address, lambda way: way.from_pc(address), FunctionFrames.at_pc)
         return rule._replace(method=Method.STUB) if rule and self.code.in_plt(address) else rule
 
+    def by_what_follows(self, pc: int) -> Rule | None:
+        """Like `at_pc`, without taking a symbol for a function's entry: it may run in another's frame."""
+        if skimmed := self.skimmed([pc], exact=True)[0]:
+            return skimmed
+        caller = self._returns.from_pc(pc)
+        return self._rule_of(*caller.registers.items()) if caller else None
+
     def at_return_address(self, address: int) -> Rule | None:
         """Find the rule of a frame that waits for a call to return to `address`."""
         call = self.code.call_before(address)

@@ -149,6 +149,14 @@ def _omits_epilogues(rows: Rows) -> bool:
     return sum(cfa == frames[0] for cfa, _ in groupby(frames)) == 1 < len(set(frames))
 
 
+def is_blanket(arch: Arch, rows: Rows) -> bool:
+    """Whether an FDE claims a frame record from its first byte to its last, as Dart's does for all its code.
+
+    That is false in prologues, epilogues and leaves. It is true of the cold part of a function.
+    """
+    return len(rows.rows) == 1 and rows.rows[0].cfa == (arch.jit_frame_pointer, 2 * arch.word_size, False)
+
+
 def _is_loader(module: Module) -> bool:
     return module.path.rpartition("/")[2].startswith(LOADERS)
 
@@ -190,6 +198,7 @@ def correct_cfi(
 
     clang up to 14 describes a prologue too late or too early, and no epilogue; gcc leaves out part of a large
     Thumb epilogue. glibc's CFI for its lazy-binding resolver is wrong on aarch64, PowerPC and RISC-V.
+    Dart describes only the bodies of functions.
     """
     if exact and (register := saved_through_itself(arch, rule)) is not None:
         return _without_popped(arch, module, address, rule, register)
@@ -197,18 +206,19 @@ def correct_cfi(
         sound = without_stale_registers(arch, module.elf, address, rule)
         if sound is not rule:
             return sound or rule_without_table(arch, module, address, exact) or Stop.NO_UNWIND_INFO
-    if not doubts(arch, module, exact):
-        return rule
-    in_loader = _is_loader(module)
-    is_doubtful = exact and isinstance(entry, CfiEntry) and _omits_epilogues(entry.rows())
+    rows = entry.rows() if exact and isinstance(entry, CfiEntry) else None
+    is_coarse = rows is not None and is_blanket(arch, rows)
+    is_doubtful = is_coarse or (arch.has_false_cfi and rows is not None and _omits_epilogues(rows))
+    in_loader = arch.has_false_cfi and _is_loader(module)
     if not (in_loader or is_doubtful) or (reader := reader_of(arch, module)) is None:
         return rule
-    if (in_loader and reader.ends_in_tail_call(entry.end)) or (
-        is_doubtful and reader.is_stale(address, entry, rule)
+    found = reader.by_what_follows(address) if is_coarse else None
+    if found is None and (
+        (in_loader and reader.ends_in_tail_call(entry.end))
+        or (is_doubtful and reader.is_stale(address, entry, rule))
     ):
         found = rule_without_table(arch, module, address, exact)
-        return found if found and found[:2] != rule[:2] else rule
-    return rule
+    return found if found and found[:2] != rule[:2] else rule
 
 
 def follows_call(arch: Arch, module: Module, address: int) -> bool:
