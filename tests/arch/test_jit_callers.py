@@ -117,6 +117,12 @@ def test_a_function_is_read_past_calls_that_leave_its_image():
         assert caller(dumped(code), [STALE, CALLER, 0, CALLERS_CALLER], 2, offset) == CALLER
 
 
+def test_no_entry_is_guessed_in_generated_code_which_need_not_align_its_stack():
+    # push rbp; mov rbp, rsp; call; sub rsp, 8; call; leave; jmp
+    code = bytes.fromhex("55 4889e5 e800100000 4883ec08 e800100000 c9 e900100000")
+    assert caller(dumped(code), [1, 0, CALLER], frame_at=1, offset=18) == CALLER
+
+
 def test_a_jitdumps_table_is_used():
     code = bytes.fromhex("cc" * 16)
     # Augmentation zR with pc-relative addresses. The CFA is rsp + 24, and the return address is below it.

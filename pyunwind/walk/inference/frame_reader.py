@@ -36,16 +36,15 @@ class FrameReader:
 
     return_finder = ReturnFinder
 
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: Code, *, follows_abi: bool = True) -> None:
         self.code = code
         self.arch = code.arch
         self._returns = self.return_finder(code)
         self._functions: dict[tuple[int, int], FunctionFrames] = {}
         self._kept_instructions = self._skimmed_lately = 0
         self._rule_of = cache(lambda *registers: SymbolicCaller(dict(registers)).rule(code.arch))
-        self._unnamed = (
-            Entries(code) if code.decoder.keeps_sp_aligned else Prologues(code, cache(self.reaches_return))
-        )
+        is_aligned = follows_abi and code.decoder.keeps_sp_aligned
+        self._unnamed = Entries(code) if is_aligned else Prologues(code, cache(self.reaches_return))
 
     @cached_property
     def _skim_readers(self) -> list[tuple[Paths, SkimReader]]:

@@ -58,7 +58,7 @@ class _Image(Module):
         code = Code(proxy(self), self._elf, decoder)
         if self._is_lone:
             code.callees = _UnseenCallees(code)
-        return FrameReader(code)
+        return FrameReader(code, follows_abi=False)
 
 
 _images: WeakKeyDictionary[Module, dict[int, _Image | None]] = WeakKeyDictionary()
