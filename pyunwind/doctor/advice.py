@@ -15,6 +15,7 @@ from pyunwind.doctor.findings import SP_GRAIN, UNMAPPED, V8_BUILTIN
 from pyunwind.perfdata.constants import LARGEST_DUMP
 from pyunwind.rule import NOT_FOUND, NOTEWORTHY_SHARE, Stop
 from pyunwind.walk.endings import JITDUMP_SUFFIX, lacks_jitdump
+from pyunwind.walk.runtimes import erlang
 
 if TYPE_CHECKING:
     from pyunwind.binary.module import Attempt
@@ -188,6 +189,8 @@ def for_file(stop: Stop, file: File, attempts: list[Attempt], commonest_function
     """Return what to do about a file in which stacks end for this reason, if the file is at fault."""
     if stop is Stop.STACK_SWITCH and commonest_function.startswith("runtime."):
         return "Go keeps frame pointers, which lead across most of its switches: record with --call-graph fp."
+    if stop is Stop.STACK_SWITCH and erlang.is_fragment(commonest_function):
+        return "With +JPperf true on x86-64, Erlang keeps frame pointers: record with --call-graph fp."
     if stop not in (Stop.NO_UNWIND_INFO, Stop.BAD_UNWIND_INFO, *NOT_FOUND):
         return None
     if file == UNMAPPED:

@@ -1,4 +1,4 @@
-"""Stacks through code that has no DWARF: that of CPython, V8, HotSpot, SBCL, a small runtime, and Go."""
+"""Stacks through code that has no DWARF: that of CPython, V8, HotSpot, SBCL, Erlang, a small runtime, and Go."""
 
 import os
 import re
@@ -183,6 +183,24 @@ def test_sbcl_has_no_caller_from_an_earlier_call(is_saved, tmp_path):
         assert tuple(found) in [true[: len(found)] for true in callers[leaf]]
     report = cli("doctor", cwd=tmp_path).stdout
     assert "SBCL's code has no unwind tables, but keeps frame pointers" in report
+
+
+def test_erlang(tmp_path):
+    callers = {"leaf/2": ("middle/1", "top/1", "main/1"), "middle/1": ("top/1", "main/1")}
+    callers |= {"in_c/1": ("top/1", "main/1"), "top/1": ("main/1",), "main/1": ()}
+    command = ["escript", PROGRAMS / "calls.escript"]
+    chains = recorded_chains(
+        tmp_path, command, lambda name: name.partition("escript__")[2].partition(":")[2], callers
+    )
+    check(chains, callers, 0.97)
+    with pyunwind.open(tmp_path / "perf.data") as recording:
+        hashing = [
+            one for one in recording if "hash" in (one.frames[0].name or "") and one.frames[-1].kind == "jit"
+        ]
+    assert len(hashing) > 10
+    assert Counter(sample.stop for sample in hashing)["switch of stacks"] > 0.9 * len(hashing)
+    assert "Erlang keeps frame pointers" in cli("doctor", cwd=tmp_path).stdout
+    Path(f"/tmp/jit-{hashing[0].pid}.dump").unlink()
 
 
 @pytest.mark.parametrize("link_flags", ["", "-s -w"])

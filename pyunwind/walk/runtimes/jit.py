@@ -11,7 +11,7 @@ from pyunwind.binary.jit.hotspot_map import INTERPRETER, UNKNOWN_METHOD, is_meth
 from pyunwind.binary.jit.layer import Layer
 from pyunwind.binary.module import Kind, Module, Symbol
 from pyunwind.rule import Stop
-from pyunwind.walk.runtimes import frame_pointer, hotspot, julia, sbcl, v8
+from pyunwind.walk.runtimes import erlang, frame_pointer, hotspot, julia, sbcl, v8
 from pyunwind.walk.runtimes.choosing import Chooser, Judge, Question
 from pyunwind.walk.runtimes.phases import ENTERED, PADDED, PUSHED, phases_of
 
@@ -72,6 +72,8 @@ def jit_rule(arch: Arch, module: Module, offset: int, exact: bool) -> Rule | Cho
         return None
     if symbols[0].name.startswith(hotspot.CONTINUATION_STUBS):
         return Stop.STACK_SWITCH
+    if not exact and (stop := erlang.ending(symbols[0].name)):
+        return stop
     if arch.jit_frame_pointer is None:
         return _read(arch, module, offset, exact, symbols[0])
     judges = [_convention(arch, module, one, offset - one.start, exact) for one in symbols]
