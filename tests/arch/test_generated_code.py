@@ -1,4 +1,4 @@
-"""Stacks through code that has no DWARF: that of CPython, V8, HotSpot, SBCL, Erlang, a small runtime, and Go."""
+"""Stacks through code without DWARF: CPython, V8, HotSpot, SBCL, Erlang, a small runtime, and Go."""
 
 import os
 import re
