@@ -123,6 +123,23 @@ def test_no_entry_is_guessed_in_generated_code_which_need_not_align_its_stack():
     assert caller(dumped(code), [1, 0, CALLER], frame_at=1, offset=18) == CALLER
 
 
+@pytest.mark.parametrize("padding", [0, 1], ids=["aligned", "unaligned"])
+def test_a_function_that_leaves_by_a_jump_is_read_from_its_entry(padding):
+    # push rbp; mov rbp, rsp; sub rsp, 8; leave; jmp far away
+    layer = layer_of(dumped(bytes.fromhex("55 4889e5 4883ec08 c9 e900100000")))
+    for offset, words, frame_at in [(8, [STALE, 0, CALLER], 1), (9, [CALLER, 0, CALLERS_CALLER], 1)]:
+        frame = frame_of([0] * padding + words, padding + frame_at)
+        frame.registers[RSP] += 8 * padding
+        assert apply(rule_at(layer, START + offset, frame, exact=True), frame)[0] == CALLER
+
+
+def test_a_piece_that_runs_in_anothers_frame_is_not_read_as_a_function():
+    # inc rax; jmp far away
+    layer = layer_of(dumped(bytes.fromhex("48ffc0 e900100000")))
+    frame = frame_of([1, 0, CALLER], frame_at=1)
+    assert apply(rule_at(layer, START + 3, frame, exact=True), frame)[0] == CALLER
+
+
 def test_a_jitdumps_table_is_used():
     code = bytes.fromhex("cc" * 16)
     # Augmentation zR with pc-relative addresses. The CFA is rsp + 24, and the return address is below it.

@@ -167,7 +167,7 @@ class FrameReader:
             return
         yield to_return(self._returns)
         if symbol is None and not is_stub:
-            readings = self._unnamed.readings(inside | mode)
+            readings = self._readings(inside | mode)
             callers = [
                 from_entry(frames, address) or to_return(JoinFinder(self.code, frames, is_bounded=False))
                 for frames in readings
@@ -176,6 +176,10 @@ class FrameReader:
             found = [caller for caller in callers if caller]
             if found and found.count(found[0]) == len(found) and len(found[0].registers[TARGET]) > 2:
                 yield found[0]
+
+    def _readings(self, address: int) -> list[FunctionFrames]:
+        """Read the functions that an address outside any symbol may be in."""
+        return self._unnamed.readings(address)
 
     def _reads_from_entry_first(self, entry: int, end: int) -> bool:
         """A long function is cheaper read once from its entry, than to a return from each address."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cached_property
 from heapq import heappop, heappush
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from pyunwind.arch.steps import CALL, COMPUTED, RETURN, TARGET, Step
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 MAX_VISITS = 30_000
 """How many instructions are read for one function, counting those read again."""
+LONGEST_OPENING = 3
+"""In instructions: a landing pad, the push of the frame pointer, and its new value."""
 RECORD_SIZE = 16
 """How far above its saved value a frame pointer may point."""
 
@@ -61,6 +64,14 @@ class FunctionFrames:
 
     def reaches(self, address: int) -> bool:
         return address in self._tops
+
+    @cached_property
+    def opens_with_record(self) -> bool:
+        """Whether its first instructions set up a frame pointer, which shows that it was called."""
+        opening = islice(self.code.run_from(self.extent.start), LONGEST_OPENING)
+        ends = [step.next for _, step in opening if self.reaches(step.next)]
+        states = (state for end in ends for state in self._through(self._tops[end], end))
+        return any(self._record(state) is not None for state in states)
 
     def at_join(self, address: int) -> SymbolicCaller | None:
         """Like `at_pc`, but only at the top of a block, where it costs little."""

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from pyunwind.arch import Arch
     from pyunwind.arch.steps import Step
     from pyunwind.binary.elf.file import Elf
+    from pyunwind.walk.inference.from_entry import FunctionFrames
 
 
 class _UnseenCallees(Callees):
@@ -30,6 +31,18 @@ class _UnseenCallees(Callees):
 
     def may_return(self, call: Step, depth: int | None = None) -> bool:
         return not self._code.ends_function(call.next)
+
+
+class _LoneReader(FrameReader):
+    """A function that leaves only by jumps out of its image has no return to read up to."""
+
+    def _readings(self, address: int) -> list[FunctionFrames]:
+        if readings := super()._readings(address):
+            return readings
+        # A runtime also lists pieces that run in another's frame, so not every start is an entry.
+        segment = self.code.elf.code_segments[0]
+        frames = self._function(segment.address, segment.address + segment.size)
+        return [frames] if frames.opens_with_record else []
 
 
 class _Image(Module):
@@ -56,9 +69,10 @@ class _Image(Module):
         if not (decoder := decoder_for(self._arch, self._elf.read)):
             return None
         code = Code(proxy(self), self._elf, decoder)
-        if self._is_lone:
-            code.callees = _UnseenCallees(code)
-        return FrameReader(code, follows_abi=False)
+        if not self._is_lone:
+            return FrameReader(code, follows_abi=False)
+        code.callees = _UnseenCallees(code)
+        return _LoneReader(code, follows_abi=False)
 
 
 _images: WeakKeyDictionary[Module, dict[int, _Image | None]] = WeakKeyDictionary()
