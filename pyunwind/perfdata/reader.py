@@ -12,14 +12,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-import numpy as np
-
 from pyunwind.binary.finding.clock import Clock
 from pyunwind.binary.finding.finder import FileFinder
 from pyunwind.binary.finding.host import Origin
 from pyunwind.binary.jit.lookup import Moments
 from pyunwind.binary.jit.sightings import Sightings
-from pyunwind.columnar.arrays import Column
 from pyunwind.errors import Error, FormatError, RecordingWarning
 from pyunwind.perfdata.batch import Batch
 from pyunwind.perfdata.constants import PIPE_HEADER_SIZE, Feature, Flag
@@ -70,7 +67,6 @@ class PerfData:
         self._map: mmap.mmap | None = None
         self._pipe: ReadInto | None = None
         self._parts: list[tuple[str, int]] = []
-        self._record_bounds = Column(np.int64)
         self._warned: set[str] = set()
         with self._plain_errors(), ExitStack() as self._resources:
             self._open(source)
@@ -274,8 +270,7 @@ class PerfData:
         compressed = header.is_compressed
         if self._map is not None:
             if not (compressed or self._parts):
-                findings = findings_on(os.fstat(self._file.fileno()))
-                return FileWindow(self._map, header, index, findings, self._record_bounds)
+                return FileWindow(self._map, header, index, findings_on(os.fstat(self._file.fileno())))
             inputs = [read_file(self._file, header.data_start, header.data_end)]
             inputs += [read_file(path, 0, size) for path, size in self._parts]
         elif self._pipe:

@@ -15,10 +15,10 @@ from pyunwind.errors import FormatError
 from pyunwind.perfdata.hopping import STEP_BYTES, Damage, hop
 from pyunwind.perfdata.layout import Words
 from pyunwind.perfdata.records import EventIndex, Records
-from pyunwind.perfdata.scout import HEAD_BYTES, MOST_RECORDS, Scouted
+from pyunwind.perfdata.scout import HEAD_BYTES, Scouted
 
 if TYPE_CHECKING:
-    from pyunwind.columnar.arrays import Column, Ints
+    from pyunwind.columnar.arrays import Ints
     from pyunwind.perfdata.header import Header
     from pyunwind.perfdata.rounds import Rounds
     from pyunwind.perfdata.streams import RecordSource
@@ -62,18 +62,10 @@ class FileWindow:
 
     crowded = merges_rings = False
 
-    def __init__(
-        self,
-        data: mmap.mmap,
-        header: Header,
-        index: EventIndex,
-        findings: Scouted | None,
-        known: Column[np.int64],
-    ) -> None:
-        """`known` has the bounds of the file's first records. Each pass adds to it, for the next."""
+    def __init__(self, data: mmap.mmap, header: Header, index: EventIndex, findings: Scouted | None) -> None:
         self.data, self.position, self._end = data, header.data_start, header.data_end
         self._order, self._words, self._index = header.order, Words(data, header.byte_order), index
-        self._findings, self._known = findings, known
+        self._findings = findings
         self._count = 0
         """Of the records read so far."""
         self.finished = False
@@ -82,33 +74,27 @@ class FileWindow:
         """Workers must agree on the batches, so these are the same with a scout's help as without."""
         if self.data.size() < self._end:  # Touching a page that is gone would raise SIGBUS.
             raise FormatError("truncated by another process since it was opened")
-        until, damage, heads = min(self.position + size, self._end), None, b""
-        ahead = self._known_ahead()
-        count = min(int(ahead.searchsorted(until)), most)
-        if count < len(ahead) and ahead[0] == self.position:
-            bounds, heads = ahead[: count + 1].copy(), self._heads(count)
-        else:
+        until, damage = min(self.position + size, self._end), None
+        bounds, heads = self._scouted(until, most)
+        if not heads:
             bounds, damage = self._hopped(until, most)
-            if self._count <= len(self._known) < MOST_RECORDS:
-                self._known.extend(bounds[len(ahead) :])
         self._count += len(bounds) - 1
         self.position = bounds.item(-1)
         self.finished = self.position == self._end
         return self._index.describe(self._words, bounds[:-1], heads), damage
 
-    def _known_ahead(self) -> Ints:
-        """Return the bounds from the next record on, with those that a scout has found in the meantime."""
-        if self._findings:
-            listed = os.fstat(self._findings.starts).st_size // 8 - len(self._known)
-            fresh = os.pread(self._findings.starts, 8 * max(listed, 0), 8 * len(self._known))
-            self._known.extend(np.frombuffer(fresh, np.int64))
-        return self._known.values[self._count :]
-
-    def _heads(self, count: int) -> bytes:
-        """Return those of the next records, if a scout has found them all."""
-        size = HEAD_BYTES * count
-        heads = os.pread(self._findings.heads, size, HEAD_BYTES * self._count) if self._findings else b""
-        return heads if len(heads) == size else b""
+    def _scouted(self, until: int, most: int) -> tuple[Ints, bytes]:
+        """Return the bounds of the records that start before `until`, and their heads if all are known."""
+        if not self._findings:
+            return np.zeros(0, np.int64), b""
+        listed = os.pread(self._findings.starts, 8 * (most + 1), 8 * self._count)
+        starts = np.frombuffer(listed, np.int64, len(listed) // 8)
+        count = min(int(starts.searchsorted(until)), most)
+        if count == len(starts) or starts[0] != self.position:
+            return starts, b""
+        return starts[: count + 1], os.pread(
+            self._findings.heads, HEAD_BYTES * count, HEAD_BYTES * self._count
+        )
 
     def _hopped(self, until: int, most: int) -> tuple[Ints, str | None]:
         found: list[int] = []
