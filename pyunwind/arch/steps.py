@@ -86,6 +86,10 @@ def writes(step: Step, register: int) -> bool:
     return any(effect[1] == register and effect[0] != STORE for effect in step.effects)
 
 
+def lowers(step: Step, register: int) -> bool:
+    return any(effect[:3] == (MOVE, register, register) and effect[3] < 0 for effect in step.effects)
+
+
 def go(address: int, *effects: Effect) -> Steps:
     return (tuple.__new__(Step, (effects, GO, address, None)),)  # In a third of the constructor's time.
 

@@ -11,7 +11,7 @@ from bisect import bisect_right
 from functools import cache
 from typing import TYPE_CHECKING
 
-from pyunwind.arch.steps import CALL, GO, MOVE, move, writes
+from pyunwind.arch.steps import CALL, GO, lowers, move, writes
 from pyunwind.binary.elf.file import SHF_EXECINSTR
 from pyunwind.walk.inference.tableless import reader_of
 
@@ -138,7 +138,7 @@ class _Sweep:
                 return False
             step = min(steps, key=lambda way: way.flow != GO)
             if writes(step, sp):
-                return not any(each[:3] == (MOVE, sp, sp) and each[3] < 0 for each in step.effects)
+                return not lowers(step, sp)
             if step.flow != GO:
                 return step.flow == CALL
         return False

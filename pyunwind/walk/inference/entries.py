@@ -12,7 +12,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from pyunwind.arch.steps import CALL, GO, MOVE, STORE
+from pyunwind.arch.steps import CALL, GO, lowers, writes
 from pyunwind.walk.inference.callees import SURVEYED_BYTES
 from pyunwind.walk.inference.from_entry import FunctionFrames
 
@@ -97,8 +97,7 @@ class Entries:
             steps = self._code.decoder.decode(address)
             if not steps or steps[0].flow != GO:
                 return False
-            for kind, register, base, amount in steps[0].effects:
-                if register == sp and kind != STORE:
-                    return (kind, base) == (MOVE, sp) and amount < 0
+            if writes(steps[0], sp):
+                return lowers(steps[0], sp)
             address = steps[0].next
         return False

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyunwind.arch.steps import CALL, MOVE, TARGET, Step
+from pyunwind.arch.steps import CALL, TARGET, Step, lowers
 from pyunwind.columnar.arrays import word_view
 from pyunwind.walk.inference.from_entry import FunctionFrames
 
@@ -46,11 +46,10 @@ class _GuessedFrames(FunctionFrames):
     def _goes_on(self, step: Step) -> bool:
         if step.flow != CALL:
             return super()._goes_on(step)
-        sp = self.arch.sp
-        after = (e for _, way in islice(self.code.run_from(step.next), FEW_INSTRUCTIONS) for e in way.effects)
+        after = islice(self.code.run_from(step.next), FEW_INSTRUCTIONS)
         return (
             super()._goes_on(step)
-            and not any(effect[:3] == (MOVE, sp, sp) and effect[3] < 0 for effect in after)
+            and not any(lowers(way, self.arch.sp) for _, way in after)
             and (step.callee is None or self._callee_returns(step.callee))
         )
 
