@@ -36,15 +36,18 @@ class FrameReader:
 
     return_finder = ReturnFinder
 
-    def __init__(self, code: Code, *, follows_abi: bool = True) -> None:
+    def __init__(self, code: Code) -> None:
         self.code = code
         self.arch = code.arch
         self._returns = self.return_finder(code)
         self._functions: dict[tuple[int, int], FunctionFrames] = {}
         self._kept_instructions = self._skimmed_lately = 0
         self._rule_of = cache(lambda *registers: SymbolicCaller(dict(registers)).rule(code.arch))
-        is_aligned = follows_abi and code.decoder.keeps_sp_aligned
-        self._unnamed = Entries(code) if is_aligned else Prologues(code, cache(self.reaches_return))
+        self._prologues = Prologues(code, cache(self.reaches_return))
+
+    @cached_property
+    def _entries(self) -> Entries:
+        return Entries(self.code)
 
     @cached_property
     def _skim_readers(self) -> list[tuple[Paths, SkimReader]]:
@@ -179,7 +182,7 @@ class FrameReader:
 
     def _readings(self, address: int) -> list[FunctionFrames]:
         """Read the functions that an address outside any symbol may be in."""
-        return self._unnamed.readings(address)
+        return (self._entries if self.code.decoder.keeps_sp_aligned else self._prologues).readings(address)
 
     def _reads_from_entry_first(self, entry: int, end: int) -> bool:
         """A long function is cheaper read once from its entry, than to a return from each address."""

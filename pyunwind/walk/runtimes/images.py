@@ -33,7 +33,14 @@ class _UnseenCallees(Callees):
         return not self._code.ends_function(call.next)
 
 
-class _LoneReader(FrameReader):
+class _ImageReader(FrameReader):
+    """Generated code need not align its stack, so that tells nothing of where a function begins."""
+
+    def _readings(self, address: int) -> list[FunctionFrames]:
+        return self._prologues.readings(address)
+
+
+class _LoneReader(_ImageReader):
     """A function that leaves only by jumps out of its image has no return to read up to."""
 
     def _readings(self, address: int) -> list[FunctionFrames]:
@@ -70,9 +77,9 @@ class _Image(Module):
             return None
         code = Code(proxy(self), self._elf, decoder)
         if not self._is_lone:
-            return FrameReader(code, follows_abi=False)
+            return _ImageReader(code)
         code.callees = _UnseenCallees(code)
-        return _LoneReader(code, follows_abi=False)
+        return _LoneReader(code)
 
 
 _images: WeakKeyDictionary[Module, dict[int, _Image | None]] = WeakKeyDictionary()
